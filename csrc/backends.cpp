@@ -1,0 +1,58 @@
+#include "backends.h"
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <stdexcept>
+
+#include "cpu/targets.h"
+
+namespace poolgrad {
+namespace {
+
+std::vector<const Kernels*> runnable() {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("f16c")) {
+    return {&cpu::kAvx2, &cpu::kBaseline};
+  }
+#endif
+  return {&cpu::kBaseline};
+}
+
+std::atomic<const Kernels*> cpu_kernels{runnable().front()};
+std::atomic<const Kernels*> cuda_kernels{nullptr};
+
+}  // namespace
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const Kernels* kernels : runnable()) names.emplace_back(kernels->name);
+  return names;
+}
+
+void use_instruction_set(const std::string& name) {
+  for (const Kernels* kernels : runnable()) {
+    if (name == kernels->name) {
+      cpu_kernels = kernels;
+      return;
+    }
+  }
+  throw std::invalid_argument("this processor has no instruction set named " + name);
+}
+
+void load_kernels(bool cuda, const std::string& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library ? dlsym(library, kEntryPoint) : nullptr;
+  if (!entry) throw std::runtime_error(dlerror());
+  (cuda ? cuda_kernels : cpu_kernels) = reinterpret_cast<EntryPoint>(entry)();
+}
+
+const Kernels& kernels_for(bool cuda) {
+  const Kernels* kernels = cuda ? cuda_kernels : cpu_kernels;
+  if (!kernels) throw std::runtime_error("poolgrad: this build has no CUDA kernels");
+  return *kernels;
+}
+
+}  // namespace poolgrad

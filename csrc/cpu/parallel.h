@@ -1,0 +1,77 @@
+// Splits a loop over torch's OpenMP threads.
+#pragma once
+
+#include <exception>
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#include "../kernels.h"
+
+namespace poolgrad::cpu {
+
+// Below this many elements per thread, waking a thread costs more than it saves.
+constexpr Index kGrain = 16384;
+
+inline int threads_for(const Call& call) {
+  const Geometry& g = call.geometry;
+  const Index elements = g.outer * g.inner * greater(g.input_cells(), g.output_cells());
+  if (elements < 2 * kGrain) return 1;
+  return static_cast<int>(lesser<Index>(call.services.threads(), elements / kGrain));
+}
+
+// Calls body(Range) once per thread, with its share of the tasks. An exception must not leave an
+// OpenMP region, so it is carried out of it.
+template <typename Body>
+void parallel(const Call& call, Index tasks, const Body& body) {
+#ifdef _OPENMP
+  if (lesser<Index>(threads_for(call), tasks) > 1) {
+    const Index shares = lesser<Index>(threads_for(call), tasks);
+    std::exception_ptr error;
+    // The team always has torch's size, since a smaller one would make the runtime end threads.
+    // Left unsaid, the size would ignore set_num_threads in a new Python thread.
+#pragma omp parallel for schedule(static, 1) num_threads(call.services.threads())
+    for (Index share = 0; share < shares; ++share) {
+      const auto start = [&](Index s) { return s * (tasks / shares) + lesser(s, tasks % shares); };
+      try {
+        body(Range{start(share), start(share + 1)});
+      } catch (...) {
+#pragma omp critical
+        error = std::current_exception();
+      }
+    }
+    if (error) std::rethrow_exception(error);
+    return;
+  }
+#endif
+  body(Range{0, tasks});
+}
+
+struct Box {
+  Range d, h, w;
+};
+
+// Calls f(outer, box) for boxes, one deep, that cover a range of cells counted across outer.
+template <typename F>
+void for_each_box(Point size, Range cells, const F& f) {
+  const Index plane = size.d * size.h * size.w;
+  for (Index cell = cells.begin; cell < cells.end;) {
+    const Index outer = cell / plane, row = cell % plane / size.w, w = cell % size.w;
+    const Index d = row / size.h, h = row % size.h, left = cells.end - cell;
+    Box box{{d, d + 1}, {h, h + 1}, {w, lesser(size.w, w + left)}};
+    if (box.w.size() == size.w) box.h.end = lesser(size.h, h + left / size.w);
+    f(outer, box);
+    cell += box.h.size() * box.w.size();
+  }
+}
+
+// The same, in parallel, for all outputs.
+template <typename F>
+void parallel_boxes(const Call& call, const F& f) {
+  const Geometry& g = call.geometry;
+  parallel(call, g.outer * g.output_cells(),
+           [&](Range cells) { for_each_box({g.d.output, g.h.output, g.w.output}, cells, f); });
+}
+
+}  // namespace poolgrad::cpu

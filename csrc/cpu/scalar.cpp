@@ -1,0 +1,204 @@
+#include "scalar.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "../generic.h"
+#include "band_table.h"
+#include "parallel.h"
+#include "scratch.h"
+#include "winners.h"
+
+namespace poolgrad::cpu::scalar {
+namespace {
+
+template <typename Policy, typename T>
+void select_each(const Call& call, const T* x, T* y, void* code) {
+  const Geometry& g = call.geometry;
+  parallel_boxes(call, [&](Index outer, const Box& box) {
+    const T* slice = x + outer * g.input_cells() * g.inner;
+    const Index first = g.output_cell({box.d.begin, box.h.begin, box.w.begin});
+    Index at = (outer * g.output_cells() + first) * g.inner;
+    for (Index h = box.h.begin; h < box.h.end; ++h) {
+      for (Index w = box.w.begin; w < box.w.end; ++w) {
+        for (Index c = 0; c < g.inner; ++c, ++at) {
+          const Winner<T> winner = select_one<Policy>(g, slice + c, {box.d.begin, h, w});
+          y[at] = winner.value;
+          if (code) store_code(code, call.code_type, at, winner.code);
+        }
+      }
+    }
+  });
+}
+
+// Writes result(slice, cell, channel) for every output, from the cell that its code names.
+template <typename Code, typename T, typename F>
+void follow_codes(const Call& call, const Code* code, T* out, const F& result) {
+  const Geometry& g = call.geometry;
+  const Winners<Code> winners(g);
+  parallel_boxes(call, [&](Index outer, const Box& box) {
+    const Index first = outer * g.output_cells() * g.inner;
+    const Index slice = outer * g.input_cells() * g.inner;
+    winners.for_each(code + first, box, [=, to = out + first](Index at, Index cell, Index c) {
+      to[at] = result(slice, cell, c);
+    });
+  });
+}
+
+template <typename T>
+struct Pick {
+  const T* x;
+  Index inner;
+
+  T operator()(Index slice, Index cell, Index c) const {
+    return cell < 0 ? T{} : x[slice + cell * inner + c];
+  }
+};
+
+// Adds each value where its code points, in ascending order. A task owns a run of input cells, and
+// goes through all the outputs that can reach it; its cost does not grow with the window.
+template <typename T, typename Code>
+void scatter_serial(const Call& call, const T* values, const Code* code, T* result) {
+  const Geometry& g = call.geometry;
+  // Runs are cut along the first axis that has a length, to stay in cache and to feed every thread,
+  // but are kept longer than a window: outputs that straddle two runs are read twice.
+  const auto cut = g.d.input > 1 ? &Box::d : g.h.input > 1 ? &Box::h : &Box::w;
+  const Axis& axis = g.d.input > 1 ? g.d : g.h.input > 1 ? g.h : g.w;
+  const Index layer = g.input_cells() / axis.input;
+  constexpr Index kCachedElements = 16384;
+  Index thickness = greater(kCachedElements / (layer * g.inner), 8 * axis.reach() + 1);
+  thickness = lesser(thickness, ceil_div(axis.input, ceil_div<Index>(threads_for(call), g.outer)));
+  if (kIsFlat<Code>) thickness = axis.input;  // flat indices can point anywhere
+  const Index runs = ceil_div(axis.input, thickness);
+
+  using Sum = std::conditional_t<kIsHalf<T>, float, T>;
+  const Winners<Code> winners(g);
+  parallel(call, g.outer * runs, [&](Range tasks) {
+    const Scratch<Sum> scratch(kIsHalf<T> ? thickness * layer * g.inner : 0);
+    for (Index task = tasks.begin; task < tasks.end; ++task) {
+      const Index outer = task / runs, start = task % runs * thickness;
+      const Range layers{start, lesser(start + thickness, axis.input)};
+      const Index first = start * layer, cells = layers.size() * layer, inner = g.inner;
+      Box outputs{{0, g.d.output}, {0, g.h.output}, {0, g.w.output}};
+      if (runs > 1) outputs.*cut = axis.readers(layers);
+
+      T* const out = result + (outer * g.input_cells() + first) * inner;
+      Sum* sums = scratch.data();
+      if constexpr (!kIsHalf<T>) sums = out;
+      std::fill_n(sums, cells * inner, Sum{});
+      const Index slice = outer * g.output_cells() * inner;
+      const T* const in = values + slice;
+      winners.for_each(code + slice, outputs, [=](Index at, Index cell, Index c) {
+        if (static_cast<size_t>(cell - first) >= static_cast<size_t>(cells)) return;
+        Sum& sum = sums[(cell - first) * inner + c];
+        sum = add(sum, static_cast<Sum>(widen(in[at])));
+      });
+      if constexpr (kIsHalf<T>) std::transform(sums, sums + cells * inner, out, narrow<T>);
+    }
+  });
+}
+
+// Integer sums are exact: their weights are all 1, and their divisors whole.
+template <typename T>
+void resample_each(const Call& call, const Resampling& r, const T* x, T* y) {
+  using Table = BandTable<double>;
+  const Geometry& g = call.geometry;
+  Table ds(r.bands<double>(g, 0), r.transposed), hs(r.bands<double>(g, 1), r.transposed),
+      ws(r.bands<double>(g, 2), r.transposed);
+  ds.tabulate(), hs.tabulate(), ws.tabulate();
+  const Point results{ds.results(), hs.results(), ws.results()};
+  parallel(call, g.outer * results.d * results.h * results.w, [&](Range cells) {
+    T* to = y + cells.begin * g.inner;
+    for_each_box(results, cells, [&](Index outer, const Box& box) {
+      for (Index cell = 0; cell < box.h.size() * box.w.size(); ++cell) {
+        const Table::Row &d = ds[box.d.begin], &h = hs[box.h.begin + cell / box.w.size()],
+                         &w = ws[box.w.begin + cell % box.w.size()];
+        for (Index c = 0; c < g.inner; ++c) {
+          Wide<T> sum = 0;
+          for (Index i = 0; i < d.count; ++i) {
+            for (Index j = 0; j < h.count; ++j) {
+              const Index row =
+                  (outer * ds.sources() + d.position(i)) * hs.sources() + h.position(j);
+              const T* const from = x + row * ws.sources() * g.inner + c;
+              for (Index k = 0; k < w.count; ++k) {
+                const double weight = d.weight(i) * h.weight(j) * w.weight(k);
+                sum = add(sum, weighted(widen(from[w.position(k) * g.inner]), weight));
+              }
+            }
+          }
+          *to++ = narrow<T>(divided(sum, d.divisor * h.divisor * w.divisor));
+        }
+      }
+    });
+  });
+}
+
+}  // namespace
+
+void select(const Call& call, bool minimum, const void* input, void* values, void* code) {
+  with_element(call.dtype, [&](auto element) {
+    using T = decltype(element);
+    with_extreme(minimum, [&](auto policy) {
+      select_each<decltype(policy)>(call, static_cast<const T*>(input), static_cast<T*>(values),
+                                    code);
+    });
+  });
+}
+
+void scatter(const Call& call, bool /*distinct*/, const void* values, const void* code,
+             void* result) {
+  with_element(call.dtype, [&](auto element) {
+    with_code(call.code_type, [&](auto code_element) {
+      using T = decltype(element);
+      scatter_serial(call, static_cast<const T*>(values),
+                     static_cast<const decltype(code_element)*>(code), static_cast<T*>(result));
+    });
+  });
+}
+
+void gather(const Call& call, const void* input, const void* code, void* result) {
+  with_element(call.dtype, [&](auto element) {
+    with_code(call.code_type, [&](auto code_element) {
+      using T = Bits<decltype(element)>;
+      const T* const x = static_cast<const T*>(input);
+      follow_codes(call, static_cast<const decltype(code_element)*>(code), static_cast<T*>(result),
+                   Pick<T>{x, call.geometry.inner});
+    });
+  });
+}
+
+void locate(const Call& call, const void* code, int64_t* indices) {
+  with_tap_code(call.code_type, [&](auto code_element) {
+    follow_codes(call, static_cast<const decltype(code_element)*>(code), indices,
+                 [](Index, Index cell, Index) { return cell; });
+  });
+}
+
+void keep_last(const Call& call, const int64_t* indices, int64_t* kept) {
+  const Geometry& g = call.geometry;
+  parallel(call, g.outer, [&](Range slices) {
+    const Index inner = g.inner, cells = g.input_cells(), slice = g.output_cells() * inner;
+    const Scratch<bool> scratch(cells * inner);
+    bool* const seen = scratch.data();
+    for (Index outer = slices.begin; outer < slices.end; ++outer) {
+      std::fill_n(seen, cells * inner, false);
+      for (Index at = (outer + 1) * slice - 1, c = inner - 1; at >= outer * slice; --at) {
+        const Index index = indices[at];
+        if (index < -1 || index >= cells) refuse_index(index, cells);
+        kept[at] = index < 0 || std::exchange(seen[index * inner + c], true) ? -1 : index;
+        c = (c == 0 ? inner : c) - 1;
+      }
+    }
+  });
+}
+
+void resample(const Call& call, const Resampling& resampling, const void* input, void* result) {
+  with_element(call.dtype, [&](auto element) {
+    using T = decltype(element);
+    if constexpr (!std::is_same_v<Wide<T>, float>) {  // those are summed on vectors
+      resample_each(call, resampling, static_cast<const T*>(input), static_cast<T*>(result));
+    }
+  });
+}
+
+}  // namespace poolgrad::cpu::scalar

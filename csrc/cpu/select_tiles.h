@@ -1,0 +1,242 @@
+// `select` on packed tiles: channels-first at any stride, and large windows in either layout.
+#pragma once
+
+#include "contest.h"
+#include "tiles.h"
+
+namespace poolgrad::cpu {
+namespace {
+
+// How a window's taps are gone through. Overlapping windows share work through sweeps, each of
+// which leaves the best of a few taps at every position of the tile; `last` then gives the results.
+struct Schedule {
+  std::vector<std::vector<Tap>> sweeps;
+  std::vector<Tap> last;
+};
+
+inline Schedule schedule_taps(const Tiling& t) {
+  const Geometry& g = t.g;
+  // A window is the product of these steps. Width comes first: the other order would break ties
+  // column by column.
+  std::vector<std::vector<Tap>> steps;
+  for (const auto& [axis, along] :
+       {std::pair{&g.w, &Point::w}, std::pair{&g.h, &Point::h}, std::pair{&g.d, &Point::d}}) {
+    const bool dealt = axis == &g.w && t.phases > 1;
+    if (axis->kernel == 1 && !dealt) continue;
+    // A long kernel takes log(kernel) steps, of runs that may overlap: meeting a tap twice is
+    // harmless.
+    const Index radix = dealt || axis->kernel < 2 * axis->stride + 6 ? axis->kernel : 5;
+    Index covered = 1;
+    do {
+      std::vector<Tap>& step = steps.emplace_back();
+      for (Index i = 0; i < lesser(radix, ceil_div(axis->kernel, covered)); ++i) {
+        Point tap{}, distance{};
+        tap.*along = lesser(i * covered, axis->kernel - covered);
+        distance.*along = tap.*along * axis->dilation;
+        const int32_t offset = t.offset(distance) - (dealt ? 0 : t.offset({}));
+        step.push_back({offset, static_cast<int32_t>(g.code_of(tap))});
+      }
+      covered = lesser(covered * radix, axis->kernel);
+    } while (covered < axis->kernel);
+  }
+
+  // Costs are in taps per vector of results. A sweep also visits positions that no window starts
+  // at.
+  const double positions = double(t.volume) / double(t.size.d * t.size.h) /
+                           double(ceil_div<Index>(t.size.w * t.unit, kLanes) * kLanes);
+  size_t cheapest = 0;
+  double least = 0, swept = 0;
+  for (size_t split = 0; split < steps.size(); ++split) {
+    double direct = split == 0 ? 1 : 1.4;  // after a sweep, a tap has a code to load
+    for (size_t i = split; i < steps.size(); ++i) direct *= double(steps[i].size());
+    if (split == 0 || swept + direct < least) least = swept + direct, cheapest = split;
+    swept += positions * double(steps[split].size() + 3);
+  }
+
+  Schedule schedule{{steps.begin(), steps.begin() + cheapest}, {{0, 0}}};
+  for (size_t i = cheapest; i < steps.size(); ++i) {
+    std::vector<Tap> product;
+    for (const Tap& outer : steps[i]) {
+      for (const Tap& inner : schedule.last) {
+        product.push_back({outer.offset + inner.offset, outer.code + inner.code});
+      }
+    }
+    schedule.last = std::move(product);
+  }
+  return schedule;
+}
+
+// The best taps of a group of vectors. With kSwept, each position has a code, `codes` floats on.
+template <bool kNans, bool kSwept>
+POOLGRAD_INLINE void best_of(const Tap* tap, const Tap* end, const float* const (&at)[kGroup],
+                             Index codes, Best (&best)[kGroup]) {
+  const auto code = [&](int i) POOLGRAD_INLINE_LAMBDA {
+    return kSwept ? read<Ints>(at[i] + (codes + tap->offset)) + tap->code : splat(tap->code);
+  };
+  for (int i = 0; i < kGroup; ++i) best[i] = {load(at[i] + tap->offset), code(i)};
+  for (++tap; tap != end; ++tap) {
+    for (int i = 0; i < kGroup; ++i) best[i].meet<Max, kNans>(load(at[i] + tap->offset), code(i));
+  }
+}
+
+// Taps lie ahead of their position, so `to` may be `from`.
+template <bool kNans, bool kSwept, bool kWithCodes>
+void sweep(const std::vector<Tap>& taps, const float* from, float* to, Index codes, Index count) {
+  const Tap *const first = taps.data(), *const end = first + taps.size();
+  for (Index start = 0; start < count; start += kGroup * kLanes) {
+    const float* at[kGroup];
+    for (int i = 0; i < kGroup; ++i) at[i] = from + start + i * kLanes;
+    Best best[kGroup];
+    best_of<kNans, kSwept && kWithCodes>(first, end, at, codes, best);
+    for (int i = 0; i < kGroup; ++i) {
+      store(to + start + i * kLanes, best[i].value);
+      if constexpr (kWithCodes) write(to + codes + start + i * kLanes, best[i].code);
+    }
+  }
+}
+
+// Packs a minimum as a maximum, and notes whether any value is a NaN or equals the padding.
+template <typename T>
+struct Oriented {
+  Ints sign;
+  Ints ordinary = ~Ints{};
+
+  POOLGRAD_INLINE Floats operator()(const T* p) {
+    const Floats v = Floats(Ints(load(p)) ^ sign);
+    if constexpr (!std::is_integral_v<T>) ordinary &= v > Max::kIdentity<float>;
+    return v;
+  }
+};
+
+template <typename T, typename Code>
+class TileSelector {
+ public:
+  TileSelector(const Tiling& tiling, const Schedule& schedule, bool minimum)
+      : sign_(splat(minimum ? INT32_MIN : 0)),
+        packed_(tiling, splat(Max::kIdentity<float>)),
+        t_(tiling),
+        schedule_(schedule),
+        minimum_(minimum),
+        swept_(schedule.sweeps.empty() ? 0 : 2 * tiling.phase_size) {}
+
+  void select(const Tile& tile, const T* x, T* y, Code* code) {
+    const Geometry& g = t_.g;
+    Oriented<T> oriented{sign_};
+    packed_.pack(tile, x, oriented);
+    const Point first{tile.box.d.begin, tile.box.h.begin, tile.box.w.begin};
+    const Index at =
+        (tile.outer * g.output_cells() + g.output_cell(first)) * g.inner + tile.channels.begin;
+    y += at;
+    if constexpr (kCoded<Code>) code += at;
+    if (!any(~oriented.ordinary)) return reduce<false>(tile, y, code);
+    reduce<true>(tile, y, code);
+    if constexpr (kCoded<Code>) take_codes_off_padding(tile, y, code);
+  }
+
+ private:
+  template <bool kNans>
+  void reduce(const Tile& tile, T* y, Code* code) {
+    const float* from = packed_.data();
+    Index count = t_.volume;
+    for (const std::vector<Tap>& taps : schedule_.sweeps) {
+      count -= taps.back().offset % t_.phase_size;
+      const auto run = from == swept_.data() ? sweep<kNans, true, kCoded<Code>>
+                                             : sweep<kNans, false, kCoded<Code>>;
+      run(taps, from, swept_.data(), t_.phase_size, count);
+      from = swept_.data();
+    }
+    if (from == packed_.data()) return finish<kNans, false>(spots(tile), from, y, code);
+    finish<kNans, kCoded<Code>>(spots(tile), from, y, code);
+  }
+
+  template <bool kNans, bool kSwept>
+  __attribute__((noinline)) void finish(const std::vector<Spot>& spots, const float* from, T* y,
+                                        Code* code) const {
+    const Tap *const first = schedule_.last.data(), *const end = first + schedule_.last.size();
+    const Index codes = t_.phase_size;
+    const Ints sign = sign_;
+    for (const Spot *spot = spots.data(), *last = spot + spots.size(); spot != last;
+         spot += kGroup) {
+      const float* at[kGroup];
+      for (int i = 0; i < kGroup; ++i) at[i] = from + spot[i].from;
+      Best best[kGroup];
+      best_of<kNans, kSwept>(first, end, at, codes, best);
+#pragma GCC unroll 4
+      for (int i = 0; i < kGroup; ++i) {
+        const Spot s = spot[i];
+        store(y + s.to, Exact{Floats(Ints(best[i].value) ^ sign)}, s.count);
+        if constexpr (kCoded<Code>) store(code + s.to, best[i].code, s.count);
+      }
+    }
+  }
+
+  const std::vector<Spot>& spots(const Tile& tile) {
+    std::vector<Spot>& spots = spots_[tile.shape];
+    if (!spots.empty()) return spots;
+    const Geometry& g = t_.g;
+    const bool adjacent = t_.unit == g.inner && t_.phases == g.w.stride;
+    const Index runs = adjacent ? 1 : tile.box.w.size();
+    const Index length = (adjacent ? tile.box.w.size() : 1) * tile.channels.size();
+    const int32_t count = static_cast<int32_t>(lesser<Index>(length, kLanes));
+    for (Index d = 0; d < tile.box.d.size(); ++d) {
+      for (Index h = 0; h < tile.box.h.size(); ++h) {
+        for (Index w = 0; w < runs; ++w) {
+          const Index from = t_.start({d, h, w}), to = g.output_cell({d, h, w}) * g.inner;
+          for (Index i = 0; i < length; i += kLanes) {
+            const Index lane = lesser(i, length - count);
+            spots.push_back({static_cast<int32_t>(from + lane), count, to + lane});
+          }
+        }
+      }
+    }
+    fill_last_group(spots);
+    return spots;
+  }
+
+  // Where all of a window equals the padding, the winner is its first tap inside the input.
+  void take_codes_off_padding(const Tile& tile, const T* y, Code* code) const {
+    const Geometry& g = t_.g;
+    const Wide<T> padding = minimum_ ? Min::kIdentity<T> : Max::kIdentity<T>;
+    const Box& box = tile.box;
+    for (Index d = 0; d < box.d.size(); ++d) {
+      for (Index h = 0; h < box.h.size(); ++h) {
+        const Point row{g.d.taps(box.d.begin + d).begin, g.h.taps(box.h.begin + h).begin, 0};
+        for (Index w = 0; w < box.w.size(); ++w) {
+          const Index first = g.code_of(row) + g.w.taps(box.w.begin + w).begin;
+          if (first == 0) break;
+          const Index at = g.output_cell({d, h, w}) * g.inner;
+          for (Index c = at; c < at + tile.channels.size(); ++c) {
+            if (widen(y[c]) == padding) code[c] = static_cast<Code>(first);
+          }
+        }
+      }
+    }
+  }
+
+  const Ints sign_;
+  Packed packed_;
+  const Tiling& t_;
+  const Schedule& schedule_;
+  const bool minimum_;
+  Scratch<float> swept_;
+  std::vector<Spot> spots_[Tiling::kShapes];
+};
+
+template <typename T, typename Code>
+bool select_tiles(const Call& call, bool minimum, const T* x, T* y, Code* code) {
+  const Geometry& g = call.geometry;
+  if (!Tiling::suits(g) || g.has_empty_window()) return false;
+  const Tiling tiling(stack_planes(g), 4096, threads_for(call));
+  if (!tiling.fits()) return false;
+  const Schedule schedule = schedule_taps(tiling);
+  // Channels-last needs no packing, unless windows share work or cells are narrower than a vector.
+  if (g.inner > 1 && schedule.sweeps.empty() && (g.inner >= kLanes || g.w.stride > 1)) return false;
+  parallel(call, tiling.tiles(), [&](Range tiles) {
+    TileSelector<T, Code> selector(tiling, schedule, minimum);
+    for (Index i = tiles.begin; i < tiles.end; ++i) selector.select(tiling.tile(i), x, y, code);
+  });
+  return true;
+}
+
+}  // namespace
+}  // namespace poolgrad::cpu

@@ -1,0 +1,294 @@
+// A thin layer over the compiler's vectors, at the target's width. Every element type is computed
+// in float lanes, and every code in int32 lanes. Conversions use intrinsics, since g++ spends
+// dozens of instructions on a __builtin_convertvector between widths.
+#pragma once
+
+#include "targets.h"
+
+#define POOLGRAD_INLINE inline __attribute__((always_inline))
+#define POOLGRAD_INLINE_LAMBDA __attribute__((always_inline))
+
+namespace poolgrad::cpu {
+namespace {
+
+#ifdef POOLGRAD_AVX2
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+
+// Vectors worked on together, to hide latency and share a loop's overhead.
+constexpr int kGroup = 4;
+
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+
+template <typename V>
+POOLGRAD_INLINE V read(const void* from) {
+  V v;
+  std::memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <typename V>
+POOLGRAD_INLINE void write(void* to, V v) {
+  std::memcpy(to, &v, sizeof v);
+}
+
+POOLGRAD_INLINE Floats splat(float x) { return x - Floats{}; }
+POOLGRAD_INLINE Ints splat(int32_t x) { return x - Ints{}; }
+
+// Lanes of a, then of b, numbered from 0.
+template <int... kPicks>
+POOLGRAD_INLINE Floats shuffle(Floats a, Floats b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, kPicks...);
+#else
+  return __builtin_shuffle(a, b, Ints{kPicks...});
+#endif
+}
+
+struct Pair {
+  Floats first, second;
+};
+
+// What each target spells its own way:
+//   blend       a where the mask is set, else b
+//   larger      a > b ? a : b, so b on a tie or a NaN; smaller likewise
+//   unzip, zip  two vectors to their even and odd lanes, and back
+//   load_ints   unsigned 8 or 16 bits to lanes; store_ints keeps the low bits of lanes that fit
+#if defined(POOLGRAD_AVX2)
+
+constexpr Ints kLaneNumbers{0, 1, 2, 3, 4, 5, 6, 7};
+
+POOLGRAD_INLINE Floats blend(Ints mask, Floats a, Floats b) {
+  return _mm256_blendv_ps(b, a, Floats(mask));
+}
+POOLGRAD_INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+POOLGRAD_INLINE Floats smaller(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+POOLGRAD_INLINE unsigned lane_bits(Ints mask) { return _mm256_movemask_ps(Floats(mask)); }
+
+POOLGRAD_INLINE Pair swap_halves(Floats a, Floats b) {
+  return {_mm256_permute2f128_ps(a, b, 0x20), _mm256_permute2f128_ps(a, b, 0x31)};
+}
+POOLGRAD_INLINE Pair unzip(Floats a, Floats b) {
+  const auto [low, high] = swap_halves(a, b);
+  return {_mm256_shuffle_ps(low, high, 0x88), _mm256_shuffle_ps(low, high, 0xdd)};
+}
+POOLGRAD_INLINE Pair zip(Floats a, Floats b) {
+  return swap_halves(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+}
+
+POOLGRAD_INLINE Ints load_ints(const uint8_t* p) {
+  return Ints(_mm256_cvtepu8_epi32(_mm_loadu_si64(p)));
+}
+POOLGRAD_INLINE Ints load_ints(const uint16_t* p) {
+  return Ints(_mm256_cvtepu16_epi32(read<__m128i>(p)));
+}
+POOLGRAD_INLINE __m128i pack_words(Ints v) {
+  const __m256i x = __m256i(v);
+  return _mm_packus_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1));
+}
+POOLGRAD_INLINE void store_ints(uint16_t* p, Ints v) { write(p, pack_words(v)); }
+POOLGRAD_INLINE void store_ints(uint8_t* p, Ints v) {
+  write(p, _mm_cvtsi128_si64(_mm_packus_epi16(pack_words(v), pack_words(v))));
+}
+
+POOLGRAD_INLINE Floats load(const Half* p) { return _mm256_cvtph_ps(read<__m128i>(p)); }
+POOLGRAD_INLINE void store(Half* p, Floats v) {
+  write(p, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+POOLGRAD_INLINE void transpose(Floats (&v)[kLanes]) {
+  Floats t[kLanes];
+  for (int i = 0; i < kLanes; i += 4) {
+    const Floats a = _mm256_unpacklo_ps(v[i], v[i + 1]), b = _mm256_unpacklo_ps(v[i + 2], v[i + 3]);
+    const Floats c = _mm256_unpackhi_ps(v[i], v[i + 1]), d = _mm256_unpackhi_ps(v[i + 2], v[i + 3]);
+    t[i] = _mm256_shuffle_ps(a, b, 0x44), t[i + 1] = _mm256_shuffle_ps(a, b, 0xee);
+    t[i + 2] = _mm256_shuffle_ps(c, d, 0x44), t[i + 3] = _mm256_shuffle_ps(c, d, 0xee);
+  }
+  for (int i = 0; i < 4; ++i) {
+    const auto [low, high] = swap_halves(t[i], t[i + 4]);
+    v[i] = low, v[i + 4] = high;
+  }
+}
+
+#else
+
+constexpr Ints kLaneNumbers{0, 1, 2, 3};
+
+POOLGRAD_INLINE Floats blend(Ints mask, Floats a, Floats b) {
+  return Floats((mask & Ints(a)) | (~mask & Ints(b)));
+}
+POOLGRAD_INLINE Pair unzip(Floats a, Floats b) {
+  return {shuffle<0, 2, 4, 6>(a, b), shuffle<1, 3, 5, 7>(a, b)};
+}
+POOLGRAD_INLINE Pair zip(Floats a, Floats b) {
+  return {shuffle<0, 4, 1, 5>(a, b), shuffle<2, 6, 3, 7>(a, b)};
+}
+POOLGRAD_INLINE void transpose(Floats (&v)[kLanes]) {
+  const Pair even = zip(v[0], v[2]), odd = zip(v[1], v[3]);
+  const Pair top = zip(even.first, odd.first), bottom = zip(even.second, odd.second);
+  v[0] = top.first, v[1] = top.second, v[2] = bottom.first, v[3] = bottom.second;
+}
+
+#if defined(__x86_64__)
+
+POOLGRAD_INLINE Floats larger(Floats a, Floats b) { return _mm_max_ps(a, b); }
+POOLGRAD_INLINE Floats smaller(Floats a, Floats b) { return _mm_min_ps(a, b); }
+POOLGRAD_INLINE unsigned lane_bits(Ints mask) { return _mm_movemask_ps(Floats(mask)); }
+
+POOLGRAD_INLINE Ints load_ints(const uint8_t* p) {
+  const __m128i words = _mm_unpacklo_epi8(_mm_cvtsi32_si128(read<int32_t>(p)), __m128i{});
+  return Ints(_mm_unpacklo_epi16(words, __m128i{}));
+}
+POOLGRAD_INLINE Ints load_ints(const uint16_t* p) {
+  return Ints(_mm_unpacklo_epi16(_mm_cvtsi64_si128(read<int64_t>(p)), __m128i{}));
+}
+POOLGRAD_INLINE void store_ints(uint16_t* p, Ints v) {
+  const __m128i extended = __m128i(Ints(Words(v) << 16) >> 16);  // SSE2 packs only signed words
+  write(p, _mm_cvtsi128_si64(_mm_packs_epi32(extended, extended)));
+}
+POOLGRAD_INLINE void store_ints(uint8_t* p, Ints v) {
+  const __m128i words = _mm_packs_epi32(__m128i(v), __m128i(v));
+  write(p, _mm_cvtsi128_si32(_mm_packus_epi16(words, words)));
+}
+
+// The vector forms of widen and narrow in element.h.
+POOLGRAD_INLINE Floats load(const Half* p) {
+  const Ints half = load_ints(&p->bits), magnitude = half & 0x7fff;
+  const Ints normal = (magnitude << 13) + 0x38000000 + ((magnitude >= 0x7c00) & 0x38000000);
+  const Floats subnormal = __builtin_convertvector(magnitude, Floats) * 0x1p-24f;
+  const Words sign = Words(half & 0x8000) << 16;
+  return Floats(Words(blend(magnitude < 0x0400, subnormal, Floats(normal))) | sign);
+}
+POOLGRAD_INLINE void store(Half* p, Floats v) {
+  const Ints magnitude = Ints(v) & 0x7fffffff;
+  Ints bits = (magnitude - 0x38000000 + 0xfff + (magnitude >> 13 & 1)) >> 13;
+  bits = magnitude < 0x38800000 ? Ints(Floats(magnitude) + 0.5f) : bits;
+  bits = magnitude >= 0x47800000 ? 0x7c00 | ((magnitude > 0x7f800000) & 0x200) : bits;
+  store_ints(&p->bits, bits | (Ints(v) >> 16 & 0x8000));
+}
+
+#elif defined(__aarch64__)
+
+POOLGRAD_INLINE Floats larger(Floats a, Floats b) { return blend(a > b, a, b); }
+POOLGRAD_INLINE Floats smaller(Floats a, Floats b) { return blend(a < b, a, b); }
+POOLGRAD_INLINE unsigned lane_bits(Ints mask) { return vaddvq_s32(mask & (1 << kLaneNumbers)); }
+
+POOLGRAD_INLINE Ints load_ints(const uint8_t* p) {
+  return Ints(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(read<uint32_t>(p))))));
+}
+POOLGRAD_INLINE Ints load_ints(const uint16_t* p) { return Ints(vmovl_u16(read<uint16x4_t>(p))); }
+POOLGRAD_INLINE void store_ints(uint16_t* p, Ints v) { write(p, vmovn_s32(v)); }
+POOLGRAD_INLINE void store_ints(uint8_t* p, Ints v) {
+  const int8x8_t bytes = vmovn_s16(vcombine_s16(vmovn_s32(v), vmovn_s32(v)));
+  write(p, vget_lane_s32(vreinterpret_s32_s8(bytes), 0));
+}
+
+POOLGRAD_INLINE Floats load(const Half* p) { return vcvt_f32_f16(read<float16x4_t>(p)); }
+POOLGRAD_INLINE void store(Half* p, Floats v) { write(p, vcvt_f16_f32(v)); }
+
+#else
+#error "poolgrad has kernels for x86-64 and AArch64 only"
+#endif
+#endif
+
+POOLGRAD_INLINE Ints blend(Ints mask, Ints a, Ints b) {
+  return Ints(blend(mask, Floats(a), Floats(b)));
+}
+POOLGRAD_INLINE bool any(Ints mask) { return lane_bits(mask) != 0; }
+
+POOLGRAD_INLINE float sum_of_lanes(Floats v) {
+  float sum = 0;
+  for (int i = 0; i < kLanes; i += 4) sum += (v[i] + v[i + 2]) + (v[i + 1] + v[i + 3]);
+  return sum;
+}
+
+// Zero where the mask is clear, even in place of an infinity or a NaN.
+POOLGRAD_INLINE Floats keep(Ints mask, Floats v) { return Floats(mask & Ints(v)); }
+
+POOLGRAD_INLINE Ints load_ints(const int32_t* p) { return read<Ints>(p); }
+POOLGRAD_INLINE void store_ints(int32_t* p, Ints v) { write(p, v); }
+
+POOLGRAD_INLINE Floats load(const float* p) { return read<Floats>(p); }
+POOLGRAD_INLINE Floats load(const BFloat16* p) { return Floats(Words(load_ints(&p->bits)) << 16); }
+POOLGRAD_INLINE Floats load(const uint8_t* p) {
+  return __builtin_convertvector(load_ints(p), Floats);
+}
+
+POOLGRAD_INLINE void store(float* p, Floats v) { write(p, v); }
+POOLGRAD_INLINE void store(uint8_t* p, Floats v) {
+  store_ints(p, __builtin_convertvector(v, Ints));
+}
+POOLGRAD_INLINE void store(BFloat16* p, Floats v) {
+  const Words bits = Words(v), rounded = bits + 0x7fffu + (bits >> 16 & 1u);
+  store_ints(&p->bits, Ints(Words(blend(v != v, Ints(bits | 0x400000u), Ints(rounded))) >> 16));
+}
+
+// Lanes that were loaded from the type they are stored to, and so need no rounding.
+struct Exact {
+  Floats lanes;
+};
+
+template <typename T>
+POOLGRAD_INLINE void store(T* p, Exact v) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    store_ints(&p->bits, Ints(Words(v.lanes) >> 16));
+  } else {
+    store(p, v.lanes);
+  }
+}
+
+template <typename Code>
+POOLGRAD_INLINE void store(Code* p, Ints v) {
+  store_ints(p, v);
+}
+
+// Copies from 1 to 2 * kCount - 1 elements as two moves that overlap. Masked stores are far slower
+// on AMD processors.
+template <int kCount, typename T>
+POOLGRAD_INLINE void copy_few(T* to, const T* from, Index count) {
+  if constexpr (kCount == 1) {
+    *to = *from;
+  } else if (count < kCount) {
+    copy_few<kCount / 2>(to, from, count);
+  } else {
+    std::memcpy(to, from, kCount * sizeof(T));
+    std::memcpy(to + count - kCount, from + count - kCount, kCount * sizeof(T));
+  }
+}
+
+// Stores the first lanes: at least one, and all if count is kLanes or more.
+template <typename T, typename V>
+POOLGRAD_INLINE void store(T* p, V v, Index count) {
+  if (__builtin_expect(count >= kLanes, 1)) return store(p, v);
+  T lanes[kLanes];
+  store(lanes, v);
+  copy_few<kLanes / 2>(p, lanes, count);
+}
+
+// Gives p, or a zero-filled copy in `spare` where kCount elements from p would pass the end.
+template <int kCount, typename T>
+POOLGRAD_INLINE const T* readable(const T* p, const T* end, T (&spare)[kCount]) {
+  if (__builtin_expect(end - p >= kCount, 1)) return p;
+  for (int i = 0; i < kCount; ++i) spare[i] = i < end - p ? p[i] : T{};
+  return spare;
+}
+
+template <int kCount>
+using Count = std::integral_constant<int, kCount>;
+
+// Covers [0, length) with calls f(start, Count<vectors>). The last vector steps back to end at
+// `length`, so f must not mind doing some lanes twice; only below kLanes does it stick out.
+template <typename F>
+POOLGRAD_INLINE void for_each_vector(Index length, const F& f) {
+  Index start = 0;
+  for (; start + kGroup * kLanes <= length; start += kGroup * kLanes) f(start, Count<kGroup>{});
+  const Index last = greater<Index>(length - kLanes, 0);
+  for (; start < length; start += kLanes) f(lesser(start, last), Count<1>{});
+}
+
+}  // namespace
+}  // namespace poolgrad::cpu

@@ -1,0 +1,29 @@
+// The kernels are built once per instruction set. This header declares the results, and includes
+// all that the builds share. It comes before a target's pragma, so whatever the linker may merge
+// between the builds is compiled for the baseline.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include "../generic.h"
+#include "../kernels.h"
+#include "band_table.h"
+#include "parallel.h"
+#include "scalar.h"
+#include "scratch.h"
+
+namespace poolgrad::cpu {
+
+extern const Kernels kBaseline;
+extern const Kernels kAvx2;
+
+}  // namespace poolgrad::cpu

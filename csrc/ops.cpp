@@ -1,0 +1,146 @@
+// The native ops: each checks its arguments, allocates its result and calls one kernel.
+// Exported programs store these schemas, so they may only gain trailing arguments with defaults.
+#include <torch/csrc/stable/library.h>
+
+#include <tuple>
+
+#include "backends.h"
+#include "checks.h"
+#include "tensors.h"
+
+namespace poolgrad {
+namespace {
+
+// One call of an op, described by its first tensor.
+struct Op {
+  Op(const Tensor& tensor, const char* name, Side side, const Sizes& windows, bool channels_last)
+      : shapes(tensor, name, side, windows, channels_last),
+        memory(tensor),
+        kernels(kernels_for(memory.cuda())),
+        dtype(dtype_of(tensor)) {}
+
+  Tensor empty(Side side, ScalarType type) const { return memory.empty(shapes, side, type); }
+  const void* dense(const Tensor& tensor, Side side) { return memory.dense(tensor, shapes, side); }
+  Call call(CodeType code_type) { return {shapes.geometry(code_type), dtype, code_type, memory}; }
+
+  const Shapes shapes;
+  Memory memory;
+  const Kernels& kernels;
+  const Dtype dtype;
+};
+
+Tensor run_select(Op& op, const Tensor& input, bool minimum, void* code) {
+  const CodeType code_type = op.shapes.tap_code_type();
+  Tensor values = op.empty(Side::kOutput, input.scalar_type());
+  if (values.numel() == 0) return values;
+  op.kernels.select(op.call(code_type), minimum, op.dense(input, Side::kInput), values.data_ptr(),
+                    code);
+  return values;
+}
+
+std::tuple<Tensor, Tensor> select(const Tensor& input, const Sizes& windows, bool channels_last,
+                                  bool minimum) {
+  Op op(input, "input", Side::kInput, windows, channels_last);
+  Tensor code = op.empty(Side::kOutput, scalar_type_of(op.shapes.tap_code_type()));
+  return {run_select(op, input, minimum, code.data_ptr()), code};
+}
+
+Tensor select_values(const Tensor& input, const Sizes& windows, bool channels_last, bool minimum) {
+  Op op(input, "input", Side::kInput, windows, channels_last);
+  return run_select(op, input, minimum, nullptr);
+}
+
+Tensor scatter(const Tensor& values, const Tensor& code, const Sizes& windows, bool channels_last,
+               bool distinct) {
+  Op op(values, "values", Side::kOutput, windows, channels_last);
+  const CodeType code_type = check_code(code, values, op.shapes);
+  Tensor result = op.empty(Side::kInput, values.scalar_type());
+  if (values.numel() == 0) return torch::stable::zero_(result);
+  op.kernels.scatter(op.call(code_type), distinct, op.dense(values, Side::kOutput),
+                     op.dense(code, Side::kOutput), result.data_ptr());
+  return result;
+}
+
+// `distinct` is only carried along, for the derivative.
+Tensor gather(const Tensor& input, const Tensor& code, const Sizes& windows, bool channels_last,
+              bool /*distinct*/) {
+  Op op(input, "input", Side::kInput, windows, channels_last);
+  const CodeType code_type = check_code(code, input, op.shapes);
+  Tensor result = op.empty(Side::kOutput, input.scalar_type());
+  if (result.numel() == 0) return result;
+  op.kernels.gather(op.call(code_type), op.dense(input, Side::kInput),
+                    op.dense(code, Side::kOutput), result.data_ptr());
+  return result;
+}
+
+Tensor locate(const Tensor& code, const Sizes& windows, bool channels_last) {
+  Op op(code, "code", Side::kOutput, windows, channels_last);
+  const CodeType code_type = check_code(code, code, op.shapes);
+  if (code_type == CodeType::kFlat) refuse("code must be Byte or Int, as select gives; got Long");
+  Tensor indices = op.empty(Side::kOutput, ScalarType::Long);
+  if (indices.numel() == 0) return indices;
+  op.kernels.locate(op.call(code_type), op.dense(code, Side::kOutput),
+                    static_cast<int64_t*>(indices.data_ptr()));
+  return indices;
+}
+
+Tensor keep_last(const Tensor& indices, const Sizes& windows, bool channels_last) {
+  Op op(indices, "indices", Side::kOutput, windows, channels_last);
+  if (op.dtype != Dtype::kInt64) {
+    refuse("indices must be Long; got ", toString(indices.scalar_type()));
+  }
+  Tensor kept = op.empty(Side::kOutput, ScalarType::Long);
+  if (kept.numel() == 0) return kept;
+  op.kernels.keep_last(op.call(CodeType::kFlat),
+                       static_cast<const int64_t*>(op.dense(indices, Side::kOutput)),
+                       static_cast<int64_t*>(kept.data_ptr()));
+  return kept;
+}
+
+Tensor resample(const Tensor& input, const Sizes& windows, bool channels_last,
+                const std::string& filter, const std::vector<double>& scales, bool align_corners,
+                bool transposed) {
+  const Side from = transposed ? Side::kOutput : Side::kInput;
+  Op op(input, "input", from, windows, channels_last);
+  const Resampling resampling =
+      parse_resampling(op.shapes, op.dtype, filter, scales, align_corners, transposed);
+  Tensor result = op.empty(transposed ? Side::kInput : Side::kOutput, input.scalar_type());
+  if (input.numel() == 0 || result.numel() == 0) return torch::stable::zero_(result);
+  op.kernels.resample(op.call(CodeType::kFlat), resampling, op.dense(input, from),
+                      result.data_ptr());
+  return result;
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY(poolgrad, m) {
+  m.def(
+      "select(Tensor input, SymInt[] windows, bool channels_last, bool minimum) "
+      "-> (Tensor, Tensor)");
+  m.def(
+      "select_values(Tensor input, SymInt[] windows, bool channels_last, bool minimum) -> Tensor");
+  m.def(
+      "scatter(Tensor values, Tensor code, SymInt[] windows, bool channels_last, bool distinct) "
+      "-> Tensor");
+  m.def(
+      "gather(Tensor input, Tensor code, SymInt[] windows, bool channels_last, bool distinct) "
+      "-> Tensor");
+  m.def("locate(Tensor code, SymInt[] windows, bool channels_last) -> Tensor");
+  m.def("keep_last(Tensor indices, SymInt[] windows, bool channels_last) -> Tensor");
+  m.def(
+      "resample(Tensor input, SymInt[] windows, bool channels_last, str filter, float[] scales, "
+      "bool align_corners, bool transposed) -> Tensor");
+}
+
+// These serve CUDA tensors too, which reach them through _ops.py.
+STABLE_TORCH_LIBRARY_IMPL(poolgrad, CPU, m) {
+  m.impl("select", TORCH_BOX(&select));
+  m.impl("select_values", TORCH_BOX(&select_values));
+  m.impl("scatter", TORCH_BOX(&scatter));
+  m.impl("gather", TORCH_BOX(&gather));
+  m.impl("locate", TORCH_BOX(&locate));
+  m.impl("keep_last", TORCH_BOX(&keep_last));
+  m.impl("resample", TORCH_BOX(&resample));
+}
+
+}  // namespace poolgrad
