@@ -1,0 +1,68 @@
+"""Reads the spellings of an argument that torch accepts, with errors of torch's types."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import torch
+
+Ints: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
+Error: TypeAlias = type[Exception]
+
+# Torch's limit on a kernel size, stride, padding or dilation.
+LIMIT = 2**31 - 1
+
+
+def integer(caller: str, name: str, value: Any) -> int:
+    """An int, from an int, a numpy int or an integer tensor of one element."""
+    if isinstance(value, int | torch.SymInt) and not isinstance(value, bool):
+        return value  # type: ignore[return-value]
+    if not isinstance(value, bool) and hasattr(value, "__index__"):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise TypeError(f"{caller}: {name} must be made of ints; got {value!r}")
+
+
+def per_axis(caller: str, name: str, value: Any, rank: int, error: Error) -> list[Any]:
+    """One entry per axis, from one entry or a sequence of length 1 or `rank`."""
+    if not isinstance(value, tuple | list):
+        return [value] * rank
+    if len(value) != 1 and len(value) != rank:
+        raise error(
+            f"{caller}: {name} must be one value, or one for each of {rank} axes; got {value!r}"
+        )
+    return list(value) * (rank // len(value))
+
+
+def bounded(caller: str, name: str, value: Any, least: int, error: Error) -> int:
+    """An int from `least` to the limit."""
+    number = integer(caller, name, value)
+    if number < least or number > LIMIT:
+        raise error(f"{caller}: {name} must be from {least} to {LIMIT}; got {number}")
+    return number
+
+
+def positives(caller: str, name: str, value: Any, rank: int, error: Error) -> list[int]:
+    """One positive int per axis."""
+    return [bounded(caller, name, v, 1, error) for v in per_axis(caller, name, value, rank, error)]
+
+
+def flag(caller: str, name: str, value: Any) -> bool:
+    """A bool, and nothing that only converts to one: it is usually a misplaced argument."""
+    if not isinstance(value, bool):
+        raise TypeError(f"{caller}: {name} must be a bool; got {value!r}")
+    return value
+
+
+def is_plain(values: tuple[Any, ...]) -> bool:
+    """Whether these can key a cache: 2.0 and True equal ints, and a tensor can change."""
+    for value in values:
+        kind = type(value)
+        if kind is int or kind is str or value is None:
+            continue
+        if kind is not tuple or not is_plain(value):
+            return False
+    return True

@@ -1,0 +1,80 @@
+"""What is asked of an input tensor: whether it is valid, and whether the kernels can take it."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.fx import Proxy
+from torch.overrides import handle_torch_function
+
+from poolgrad import _native, _torch_private
+
+_T = TypeVar("_T")
+
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+_DTYPES = (*_FLOATS, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+
+
+def record_call(function: Callable[..., _T], input: Any, *args: Any, **kwargs: Any) -> _T:
+    """Deals with an input that is no tensor: under `torch.fx`, the call becomes one node."""
+    if isinstance(input, Proxy):
+        return handle_torch_function(function, (input,), input, *args, **kwargs)
+    raise TypeError(f"{function.__name__}: input must be a Tensor; got {type(input).__name__}")
+
+
+def exporting_to_onnx() -> bool:
+    # Asked second, since that imports torch.onnx.
+    tracing = torch.jit.is_tracing() or torch.compiler.is_compiling()
+    return tracing and torch.onnx.is_in_onnx_export()
+
+
+def has_kernels(input: Tensor) -> bool:
+    """Whether the native ops take this tensor; if not, torch's ops do."""
+    if input.is_quantized or input.is_nested or input.layout is not torch.strided:
+        return False
+    if torch.jit.is_tracing() or exporting_to_onnx() or not _torch_private.AVAILABLE:
+        return False
+    if input.is_cpu or input.is_meta:
+        return True
+    if input.is_cuda and not _native.HAS_CUDA and not torch.compiler.is_compiling():
+        _warn_of_missing_cuda()
+    return input.is_cuda and _native.HAS_CUDA
+
+
+@functools.cache
+def _warn_of_missing_cuda() -> None:
+    warnings.warn(
+        "poolgrad was built without CUDA kernels, so CUDA tensors are pooled with torch ops. To get "
+        "the kernels, put the CUDA toolkit's nvcc on the PATH and install again with "
+        "`POOLGRAD_CUDA=1 pip install --no-build-isolation --no-cache-dir .`",
+        stacklevel=2,
+    )
+
+
+def check_dtype(caller: str, name: str, dtype: torch.dtype, floating: bool = False) -> None:
+    if dtype not in (_FLOATS if floating else _DTYPES):
+        expected = "floating-point" if floating else "floating-point, uint8 or signed integer"
+        raise NotImplementedError(f"{caller}: {name} must have a {expected} dtype; got {dtype}")
+
+
+def check_shape(caller: str, shape: Sequence[int], rank: int) -> None:
+    """Checks for `(N, C, ...)` or `(C, ...)`, where only the batch may be empty."""
+    if len(shape) != rank + 1 and len(shape) != rank + 2:
+        raise RuntimeError(
+            f"{caller}: input must have {rank + 1} axes, or {rank + 2} with a batch; "
+            f"got shape {tuple(shape)}"
+        )
+    if not torch.jit.is_tracing() and any(size == 0 for size in shape[-rank - 1 :]):
+        raise RuntimeError(
+            f"{caller}: only the batch axis of input may be empty; got shape {tuple(shape)}"
+        )
+
+
+def autocast_to_float32(input: Tensor, device_type: str = "cpu") -> Tensor:
+    """What autocast does for the ops that torch runs in float32 on that device."""
+    if not torch.is_autocast_enabled(device_type) or input.device.type != device_type:
+        return input
+    return input.float() if input.dtype in (torch.float16, torch.bfloat16) else input

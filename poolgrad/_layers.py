@@ -1,0 +1,259 @@
+"""What each family of modules does, whatever its rank.
+
+A module reads its attributes at every call, since users change them. TorchScript cannot compile
+our functions, so under it a module runs torch's own `forward` or the torch-op form. A `forward`
+that may return indices has no return annotation: TorchScript must infer it from `return_indices`.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from poolgrad import _geometry, _portable, functional
+from poolgrad._arguments import Ints, Padding
+from poolgrad._geometry import Window
+from poolgrad.functional._blur import parse_blur
+from poolgrad.functional._indices import parse_unpool
+
+
+class Layer(nn.Module):
+    """A module that calls one of our functions."""
+
+    _function: ClassVar[Callable[..., Any]]
+    _rank: ClassVar[int]
+
+    # Torch's own classes set these, and hold more spellings than they declare.
+    __getattr__: Callable[[str], Any]  # type: ignore[assignment]
+
+
+class Sliding(Layer):
+    """A module with sliding windows, which are normalised for TorchScript just before it runs."""
+
+    def _parse(self) -> Window:
+        dilation = getattr(self, "dilation", 1)
+        arguments = (self.kernel_size, self.stride, self.padding, dilation, self.ceil_mode)
+        return _geometry.parse_window(type(self).__name__, self._rank, *arguments)
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        self._window = tuple(self._parse())
+        return self
+
+
+class LikeTorch(Layer):
+    """A module with only torch's arguments, which can lend TorchScript torch's `forward`."""
+
+    def __init_subclass__(cls) -> None:
+        for base in cls.__mro__:
+            if not issubclass(base, Layer) and "forward" in vars(base):
+                cls._torch_forward = vars(base)["forward"]
+                break
+
+
+class Extreme(Sliding):
+    __constants__ = ("return_indices", "_minimum")
+    _minimum = False
+
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        dilation: Ints = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+    ) -> None:
+        nn.Module.__init__(self)
+        self.kernel_size = kernel_size
+        self.stride = kernel_size if stride is None else stride
+        self.padding = padding
+        self.dilation = dilation
+        self.return_indices = return_indices
+        self.ceil_mode = ceil_mode
+
+    def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
+        if not torch.jit.is_scripting():
+            arguments = (self.kernel_size, self.stride, self.padding, self.dilation)
+            return self._function(input, *arguments, self.ceil_mode, self.return_indices)
+        elif self.return_indices:
+            return _portable.select_with_indices(input, Window(*self._window), self._minimum, False)
+        else:
+            return _portable.select(input, Window(*self._window), self._minimum, False)
+
+    def extra_repr(self) -> str:
+        return _describe(self, "kernel_size", "stride", "padding", "dilation", "ceil_mode")
+
+
+class Sum(Sliding):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        ceil_mode: bool = False,
+        *,
+        dilation: Ints = 1,
+    ) -> None:
+        nn.Module.__init__(self)
+        self.kernel_size = kernel_size
+        self.stride = kernel_size if stride is None else stride
+        self.padding = padding
+        self.ceil_mode = ceil_mode
+        self.dilation = dilation
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            return _portable.average(input, Window(*self._window), False, 1)
+        else:
+            arguments = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
+            return self._function(input, *arguments, dilation=self.dilation)
+
+    def extra_repr(self) -> str:
+        dilation = () if self.dilation == 1 else ("dilation",)
+        return _describe(self, "kernel_size", "stride", "padding", *dilation)
+
+
+class Average(Sum):
+    __constants__ = ("count_include_pad", "divisor_override")
+
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+        *,
+        dilation: Ints = 1,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, ceil_mode, dilation=dilation)
+        self.count_include_pad = count_include_pad
+        self.divisor_override = divisor_override
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            window = Window(*self._window)
+            return _portable.average(input, window, self.count_include_pad, self.divisor_override)
+        else:
+            arguments = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
+            divisor = () if self.divisor_override is None else (self.divisor_override,)
+            return self._function(
+                input, *arguments, self.count_include_pad, *divisor, dilation=self.dilation
+            )
+
+
+class Norm(Sliding):
+    __constants__ = ("norm_type",)
+
+    def __init__(
+        self,
+        norm_type: float,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        ceil_mode: bool = False,
+        *,
+        padding: Padding = 0,
+    ) -> None:
+        super().__init__(norm_type, kernel_size, stride, ceil_mode)
+        self.padding = padding
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            window, p = Window(*self._window), float(self.norm_type)
+            if math.isinf(p):
+                return _portable.select(input.abs(), window, p < 0, False)
+            means = _portable.average(_portable.powers(input, p), window, True, None)
+            return _portable.norms(means, window, p).to(input.dtype)
+        else:
+            arguments = (self.norm_type, self.kernel_size, self.stride, self.ceil_mode)
+            return self._function(input, *arguments, padding=self.padding)
+
+    def extra_repr(self) -> str:
+        padding = () if self.padding == 0 else ("padding",)
+        return _describe(self, "norm_type", "kernel_size", "stride", "ceil_mode", *padding)
+
+
+class Blur(Sliding):
+    def __init__(
+        self, kernel_size: Ints = 3, stride: Ints = 2, padding_mode: str = "reflect"
+    ) -> None:
+        super().__init__()
+        self.kernel_size = kernel_size
+        self.stride = stride
+        self.padding_mode = padding_mode
+
+    def _parse(self) -> Window:
+        arguments = (self.kernel_size, self.stride, self.padding_mode)
+        return parse_blur(type(self).__name__, self._rank, *arguments)[0]
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            return _portable.blur(input, Window(*self._window), self.padding_mode)
+        else:
+            return self._function(input, self.kernel_size, self.stride, self.padding_mode)
+
+    def extra_repr(self) -> str:
+        return _describe(self, "kernel_size", "stride", "padding_mode")
+
+
+class AdaptiveAverage(LikeTorch):
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            return self._torch_forward(input)
+        else:
+            return self._function(input, self.output_size)
+
+
+class AdaptiveMaximum(LikeTorch):
+    def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
+        if torch.jit.is_scripting():
+            return self._torch_forward(input)
+        else:
+            return self._function(input, self.output_size, self.return_indices)
+
+
+class Fractional(LikeTorch):
+    def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
+        if torch.jit.is_scripting():
+            return self._torch_forward(input)
+        else:
+            sizes = (self.kernel_size, self.output_size, self.output_ratio)
+            return self._function(input, *sizes, self.return_indices, self._random_samples)
+
+
+class Unpool(Sliding):
+    def __init__(self, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0) -> None:
+        super().__init__(kernel_size, stride)
+        self.padding = (padding,) * self._rank if isinstance(padding, int) else padding
+
+    def _parse(self) -> Window:
+        arguments = (self.kernel_size, self.stride, self.padding)
+        return parse_unpool(type(self).__name__, self._rank, *arguments)
+
+    def forward(
+        self, input: Tensor, indices: Tensor, output_size: list[int] | None = None
+    ) -> Tensor:
+        if torch.jit.is_scripting():
+            size = _geometry.unpooled_size(Window(*self._window), input.shape)
+            if output_size is not None:
+                size = output_size[-len(size) :]
+            return _portable.scatter(input, _portable.keep_last(indices, size), size)
+        else:
+            arguments = (self.kernel_size, self.stride, self.padding)
+            return self._function(input, indices, *arguments, output_size)
+
+
+class Interpolation(LikeTorch):
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            return self._torch_forward(input)
+        else:
+            arguments = (self.size, self.scale_factor, self.mode, self.align_corners)
+            return functional.interpolate(input, *arguments, self.recompute_scale_factor)
+
+
+def _describe(module: nn.Module, *names: str) -> str:
+    return ", ".join(f"{name}={getattr(module, name)!r}" for name in names)

@@ -1,0 +1,118 @@
+"""The native ops, and what torch must know of them beside their derivatives.
+
+`windows` has seven numbers per axis: input size, output size, kernel (0 for adaptive windows),
+stride, dilation, low and high padding. `channels_last` is the layout of the result, and the one
+that the kernels read. It is an argument because strides do not survive every transform.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from poolgrad import _geometry, _native
+
+select: Callable[..., tuple[Tensor, Tensor]] = torch.ops.poolgrad.select.default
+select_values: Callable[..., Tensor] = torch.ops.poolgrad.select_values.default
+scatter: Callable[..., Tensor] = torch.ops.poolgrad.scatter.default
+gather: Callable[..., Tensor] = torch.ops.poolgrad.gather.default
+locate: Callable[..., Tensor] = torch.ops.poolgrad.locate.default
+keep_last: Callable[..., Tensor] = torch.ops.poolgrad.keep_last.default
+resample: Callable[..., Tensor] = torch.ops.poolgrad.resample.default
+
+library = torch.library.Library("poolgrad", "IMPL")
+
+
+def _empty(
+    like: Tensor, sizes: Sequence[int], channels_last: bool, dtype: torch.dtype | None = None
+) -> Tensor:
+    shape = [*like.shape[: like.dim() - len(sizes)], *sizes]
+    order = list(range(len(shape)))
+    if channels_last and len(shape) > len(sizes):
+        order.append(order.pop(-len(sizes) - 1))
+    return torch.empty_permuted(shape, order, dtype=dtype or like.dtype, device=like.device)
+
+
+def _fake_select_values(input: Tensor, windows: list[int], channels_last: bool, _: bool) -> Tensor:
+    return _empty(input, _geometry.output_sizes(windows), channels_last)
+
+
+def _fake_select(
+    input: Tensor, windows: list[int], channels_last: bool, _: bool
+) -> tuple[Tensor, Tensor]:
+    dtype = torch.uint8 if 0 < math.prod(_geometry.kernel_sizes(windows)) <= 255 else torch.int32
+    sizes = _geometry.output_sizes(windows)
+    return _empty(input, sizes, channels_last), _empty(input, sizes, channels_last, dtype)
+
+
+def _fake_scatter(
+    values: Tensor, code: Tensor, windows: list[int], channels_last: bool, _: bool
+) -> Tensor:
+    return _empty(values, _geometry.input_sizes(windows), channels_last)
+
+
+def _fake_gather(
+    input: Tensor, code: Tensor, windows: list[int], channels_last: bool, _: bool
+) -> Tensor:
+    return _empty(input, _geometry.output_sizes(windows), channels_last)
+
+
+def _fake_indices(code: Tensor, windows: list[int], channels_last: bool) -> Tensor:
+    return _empty(code, _geometry.output_sizes(windows), channels_last, torch.int64)
+
+
+def _fake_resample(input: Tensor, windows: list[int], channels_last: bool, *bands: Any) -> Tensor:
+    transposed = bands[-1]
+    sizes = _geometry.input_sizes(windows) if transposed else _geometry.output_sizes(windows)
+    return _empty(input, sizes, channels_last)
+
+
+def _batched(op: Callable[..., Any]) -> Callable[..., Any]:
+    """The vmap rule: every op takes any number of leading axes, so the batch is one more."""
+
+    def rule(info: Any, dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
+        def batch_first(arg: Any, dim: Any) -> Any:
+            if not isinstance(arg, Tensor):
+                return arg
+            return arg.expand(info.batch_size, *arg.shape) if dim is None else arg.movedim(dim, 0)
+
+        result = op(*map(batch_first, args, dims))
+        return result, (0, 0) if isinstance(result, tuple) else 0
+
+    return rule
+
+
+def with_out_of_memory_error(op: Any) -> Callable[..., Any]:
+    """The op's native kernel, raising the error that batch-size finders catch.
+
+    One native function serves both devices, and is registered for the CPU. Through the stable ABI,
+    it can only raise a plain RuntimeError.
+    """
+    native = torch.DispatchKeySet(torch.DispatchKey.CPU)
+
+    def kernel(*args: Any) -> Any:
+        try:
+            return op.redispatch(native, *args)
+        except RuntimeError as error:
+            if str(error).startswith("poolgrad: out of memory"):
+                raise torch.OutOfMemoryError(f"CUDA out of memory. {error}") from None
+            raise
+
+    return kernel
+
+
+for _op, _fake in {
+    select: _fake_select,
+    select_values: _fake_select_values,
+    scatter: _fake_scatter,
+    gather: _fake_gather,
+    locate: _fake_indices,
+    keep_last: _fake_indices,
+    resample: _fake_resample,
+}.items():
+    torch.library.register_fake(_op, _fake, lib=library)
+    torch.library.register_vmap(_op, _batched(_op), lib=library)
+    if _native.HAS_CUDA:
+        library.impl(_op, with_out_of_memory_error(_op), "CUDA")

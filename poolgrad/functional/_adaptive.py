@@ -1,0 +1,96 @@
+"""Pooling to a given output size."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from poolgrad import _arguments, _geometry, _inputs, _primitives
+
+OutputSize: TypeAlias = int | Sequence[int | None] | None
+
+
+def _windows(caller: str, rank: int, input: Tensor, output_size: Any) -> list[int]:
+    if isinstance(output_size, tuple | list) and len(output_size) != rank:
+        raise RuntimeError(
+            f"{caller}: output_size must be one int, or have {rank} entries; got {output_size}"
+        )
+    entries = _arguments.per_axis(caller, "output_size", output_size, rank, RuntimeError)
+    if input.dim() <= rank or any(size == 0 for size in input.shape[-rank:]):
+        raise RuntimeError(
+            f"{caller}: input must have a channel axis and {rank} spatial ones that are not empty; "
+            f"got shape {tuple(input.shape)}"
+        )
+    sizes = [
+        size if entry is None else _arguments.bounded(caller, "output_size", entry, 0, RuntimeError)
+        for size, entry in zip(input.shape[-rank:], entries, strict=True)
+    ]
+    return _geometry.between(input.shape[-rank:], sizes)
+
+
+def _average(function: Callable[..., Tensor], rank: int, input: Tensor, output_size: Any) -> Tensor:
+    if not isinstance(input, Tensor):
+        return _inputs.record_call(function, input, output_size)
+    caller = function.__name__
+    if not _inputs.has_kernels(input):
+        return getattr(F, caller)(input, output_size)  # type: ignore[no-any-return]
+    windows = _windows(caller, rank, input, output_size)
+    # Torch's global 2-D pool is a mean, which takes any leading axes.
+    if input.dim() > rank + 2 and (rank != 2 or list(_geometry.output_sizes(windows)) != [1, 1]):
+        _inputs.check_shape(caller, input.shape, rank)
+    _inputs.check_dtype(caller, "input", input.dtype, floating=True)
+    input = _inputs.autocast_to_float32(input) if rank == 3 else input
+    return _primitives.resample(input, windows, "mean")
+
+
+def _maximum(
+    function: Callable[..., Any], rank: int, input: Tensor, output_size: Any, return_indices: bool
+) -> Any:
+    if not isinstance(input, Tensor):
+        return _inputs.record_call(function, input, output_size, return_indices)
+    caller = function.__name__
+    if not _inputs.has_kernels(input):
+        return getattr(F, caller)(input, output_size, return_indices=bool(return_indices))
+    windows = _windows(caller, rank, input, output_size)
+    _inputs.check_shape(caller, input.shape, rank)
+    _inputs.check_dtype(caller, "input", input.dtype)
+    input = _inputs.autocast_to_float32(input) if rank == 3 else input
+    layout = _primitives.is_channels_last(input, rank)
+    return _primitives.select_natively(input, windows, layout, False, return_indices)
+
+
+def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Averages an `(N, C, L)` or unbatched input to `output_size`; `None` keeps a size."""
+    return _average(adaptive_avg_pool1d, 1, input, output_size)
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Averages an `(N, C, H, W)` or unbatched input to `output_size`; `None` keeps a size."""
+    return _average(adaptive_avg_pool2d, 2, input, output_size)
+
+
+def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Averages an `(N, C, D, H, W)` or unbatched input to `output_size`; `None` keeps a size."""
+    return _average(adaptive_avg_pool3d, 3, input, output_size)
+
+
+def adaptive_max_pool1d(
+    input: Tensor, output_size: OutputSize, return_indices: bool = False
+) -> Any:
+    """The maxima of the windows of `adaptive_avg_pool1d`, and their flat indices if asked."""
+    return _maximum(adaptive_max_pool1d, 1, input, output_size, return_indices)
+
+
+def adaptive_max_pool2d(
+    input: Tensor, output_size: OutputSize, return_indices: bool = False
+) -> Any:
+    """The maxima of the windows of `adaptive_avg_pool2d`, and their flat indices if asked."""
+    return _maximum(adaptive_max_pool2d, 2, input, output_size, return_indices)
+
+
+def adaptive_max_pool3d(
+    input: Tensor, output_size: OutputSize, return_indices: bool = False
+) -> Any:
+    """The maxima of the windows of `adaptive_avg_pool3d`, and their flat indices if asked."""
+    return _maximum(adaptive_max_pool3d, 3, input, output_size, return_indices)

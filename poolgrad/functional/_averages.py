@@ -1,0 +1,287 @@
+"""Average, sum and Lp pooling over sliding windows."""
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from poolgrad import _arguments, _geometry, _inputs, _portable, _primitives
+from poolgrad._arguments import Ints, Padding
+from poolgrad._geometry import Window
+
+
+def _window(caller: str, rank: int, input: Tensor, settings: dict[str, Any]) -> Window:
+    window = _geometry.parse_window(
+        caller,
+        rank,
+        settings["kernel_size"],
+        settings["stride"],
+        settings["padding"],
+        settings.get("dilation", 1),
+        settings["ceil_mode"],
+    )
+    _inputs.check_shape(caller, input.shape, rank)
+    return window
+
+
+def _average(function: Callable[..., Tensor], rank: int, input: Tensor, **settings: Any) -> Tensor:
+    if not isinstance(input, Tensor):
+        return _inputs.record_call(function, input, **settings)
+    caller = function.__name__
+    window = _window(caller, rank, input, settings)
+    input = _inputs.autocast_to_float32(input) if rank == 3 else input
+    if "count_include_pad" not in settings:  # a sum
+        return _primitives.average(caller, input, window, False, 1)
+    count_padding = _arguments.flag(caller, "count_include_pad", settings["count_include_pad"])
+    divisor = settings.get("divisor_override")
+    if divisor is not None:
+        divisor = _arguments.integer(caller, "divisor_override", divisor)
+        if divisor == 0:
+            raise RuntimeError(f"{caller}: divisor_override must not be zero; got 0")
+    return _primitives.average(caller, input, window, count_padding, divisor)
+
+
+def _norm(function: Callable[..., Tensor], rank: int, input: Tensor, **settings: Any) -> Tensor:
+    if not isinstance(input, Tensor):
+        return _inputs.record_call(function, input, **settings)
+    caller, p = function.__name__, settings["norm_type"]
+    window = _window(caller, rank, input, settings)
+    if not isinstance(p, numbers.Real):
+        raise TypeError(f"{caller}: norm_type must be a number; got {p!r}")
+    p = float(p)
+    if p == 0 or p != p:
+        raise ValueError(f"{caller}: norm_type must be a non-zero number; got {p}")
+    _inputs.check_dtype(caller, "input", input.dtype, floating=True)
+    input = _inputs.autocast_to_float32(input) if rank == 3 else input
+    if abs(p) == math.inf:
+        return _primitives.select(caller, input.abs(), window, p < 0)  # type: ignore[return-value]
+    means = _primitives.average(caller, _portable.powers(input, p), window, True, None)
+    return _portable.norms(means, window, p).to(input.dtype)
+
+
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    *,
+    dilation: Ints = 1,
+) -> Tensor:
+    """The mean of each window of an `(N, C, L)` or unbatched input, as in torch.
+
+    `padding` and `dilation` are as in `max_pool2d`. Autograd saves no tensor.
+    """
+    return _average(
+        avg_pool1d,
+        1,
+        input,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        dilation=dilation,
+    )
+
+
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    *,
+    dilation: Ints = 1,
+) -> Tensor:
+    """The mean of each window of an `(N, C, H, W)` or unbatched input, as in torch.
+
+    `padding` and `dilation` are as in `max_pool2d`. Autograd saves no tensor.
+    """
+    return _average(
+        avg_pool2d,
+        2,
+        input,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        divisor_override=divisor_override,
+        dilation=dilation,
+    )
+
+
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    *,
+    dilation: Ints = 1,
+) -> Tensor:
+    """The mean of each window of an `(N, C, D, H, W)` or unbatched input, as in torch.
+
+    `padding` and `dilation` are as in `max_pool2d`. Autograd saves no tensor.
+    """
+    return _average(
+        avg_pool3d,
+        3,
+        input,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        divisor_override=divisor_override,
+        dilation=dilation,
+    )
+
+
+def sum_pool1d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    *,
+    dilation: Ints = 1,
+) -> Tensor:
+    """The sum of each window; otherwise as `avg_pool1d`."""
+    return _average(
+        sum_pool1d,
+        1,
+        input,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        ceil_mode=ceil_mode,
+        dilation=dilation,
+    )
+
+
+def sum_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    *,
+    dilation: Ints = 1,
+) -> Tensor:
+    """The sum of each window; otherwise as `avg_pool2d`."""
+    return _average(
+        sum_pool2d,
+        2,
+        input,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        ceil_mode=ceil_mode,
+        dilation=dilation,
+    )
+
+
+def sum_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    *,
+    dilation: Ints = 1,
+) -> Tensor:
+    """The sum of each window; otherwise as `avg_pool3d`."""
+    return _average(
+        sum_pool3d,
+        3,
+        input,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        ceil_mode=ceil_mode,
+        dilation=dilation,
+    )
+
+
+def lp_pool1d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
+    *,
+    padding: Padding = 0,
+) -> Tensor:
+    """`sum(x ** p) ** (1 / p)` over each window of an `(N, C, L)` input, as in torch.
+
+    Halves are computed in float32, and every derivative is 0 on a window of zeros.
+    """
+    return _norm(
+        lp_pool1d,
+        1,
+        input,
+        norm_type=norm_type,
+        kernel_size=kernel_size,
+        stride=stride,
+        ceil_mode=ceil_mode,
+        padding=padding,
+    )
+
+
+def lp_pool2d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
+    *,
+    padding: Padding = 0,
+) -> Tensor:
+    """`sum(x ** p) ** (1 / p)` over each window of an `(N, C, H, W)` input, as in torch.
+
+    Halves are computed in float32, and every derivative is 0 on a window of zeros.
+    """
+    return _norm(
+        lp_pool2d,
+        2,
+        input,
+        norm_type=norm_type,
+        kernel_size=kernel_size,
+        stride=stride,
+        ceil_mode=ceil_mode,
+        padding=padding,
+    )
+
+
+def lp_pool3d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
+    *,
+    padding: Padding = 0,
+) -> Tensor:
+    """`sum(x ** p) ** (1 / p)` over each window of an `(N, C, D, H, W)` input, as in torch.
+
+    Halves are computed in float32, and every derivative is 0 on a window of zeros.
+    """
+    return _norm(
+        lp_pool3d,
+        3,
+        input,
+        norm_type=norm_type,
+        kernel_size=kernel_size,
+        stride=stride,
+        ceil_mode=ceil_mode,
+        padding=padding,
+    )

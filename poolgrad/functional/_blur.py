@@ -1,0 +1,84 @@
+"""Anti-aliased downsampling."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from poolgrad import _arguments, _geometry, _inputs, _portable, _primitives
+from poolgrad._arguments import Ints
+from poolgrad._geometry import Window
+
+_BORDERS = {"reflect": "reflect", "replicate": "replicate", "zeros": "zeros", "constant": "zeros"}
+_MAX_KERNEL = 64
+
+
+def parse_blur(
+    caller: str, rank: int, kernel_size: Any, stride: Any, padding_mode: Any
+) -> tuple[Window, str]:
+    """The windows, with timm's padding, and the name of the border."""
+    if not isinstance(padding_mode, str) or padding_mode not in _BORDERS:
+        raise ValueError(
+            f"{caller}: padding_mode must be 'reflect', 'replicate' or 'zeros'; "
+            f"got {padding_mode!r}"
+        )
+    kernel = _arguments.positives(caller, "kernel_size", kernel_size, rank, ValueError)
+    steps = _arguments.positives(caller, "stride", stride, rank, ValueError)
+    if max(kernel) > _MAX_KERNEL:
+        raise ValueError(f"{caller}: kernel_size must be at most {_MAX_KERNEL}; got {kernel_size}")
+    padding = [(k + s - 2) // 2 for k, s in zip(kernel, steps, strict=True)]
+    return Window(kernel, steps, [1] * rank, padding, padding, "", False), _BORDERS[padding_mode]
+
+
+def _blur(function: Callable[..., Tensor], rank: int, input: Tensor, *arguments: Any) -> Tensor:
+    if not isinstance(input, Tensor):
+        return _inputs.record_call(function, input, *arguments)
+    caller = function.__name__
+    window, border = parse_blur(caller, rank, *arguments)
+    _inputs.check_shape(caller, input.shape, rank)
+    _inputs.check_dtype(caller, "input", input.dtype, floating=True)
+    if torch.jit.is_tracing():
+        return _portable.blur(input, window, border)
+    if border == "reflect" and any(window.low[a] >= input.shape[a] for a in range(-rank, 0)):
+        raise RuntimeError(
+            f"{caller}: a reflected border needs an input longer than its padding, "
+            f"{tuple(window.low)}; got input of shape {tuple(input.shape)}"
+        )
+    windows = _geometry.sliding(caller, window, input.shape)
+    if not _inputs.has_kernels(input):
+        return _portable.blur(input, window, border)
+    return _primitives.resample(input, windows, f"blur_{border}")
+
+
+def blur_pool1d(
+    input: Tensor, kernel_size: Ints = 3, stride: Ints = 2, padding_mode: str = "reflect"
+) -> Tensor:
+    """Downsamples an `(N, C, L)` or unbatched input through a binomial filter.
+
+    Each side is padded by `(kernel_size + stride - 2) // 2`, as in timm's `BlurPool2d`, with a
+    `"reflect"`, `"replicate"` or `"zeros"` border.
+    """
+    return _blur(blur_pool1d, 1, input, kernel_size, stride, padding_mode)
+
+
+def blur_pool2d(
+    input: Tensor, kernel_size: Ints = 3, stride: Ints = 2, padding_mode: str = "reflect"
+) -> Tensor:
+    """Downsamples an `(N, C, H, W)` or unbatched input through a binomial filter.
+
+    Each side is padded by `(kernel_size + stride - 2) // 2`, as in timm's `BlurPool2d`, with a
+    `"reflect"`, `"replicate"` or `"zeros"` border.
+    """
+    return _blur(blur_pool2d, 2, input, kernel_size, stride, padding_mode)
+
+
+def blur_pool3d(
+    input: Tensor, kernel_size: Ints = 3, stride: Ints = 2, padding_mode: str = "reflect"
+) -> Tensor:
+    """Downsamples an `(N, C, D, H, W)` or unbatched input through a binomial filter.
+
+    Each side is padded by `(kernel_size + stride - 2) // 2`, as in timm's `BlurPool2d`, with a
+    `"reflect"`, `"replicate"` or `"zeros"` border.
+    """
+    return _blur(blur_pool3d, 3, input, kernel_size, stride, padding_mode)

@@ -1,0 +1,105 @@
+"""Fractional max pooling: a max pool of stride 1, read at pseudo-random places."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from poolgrad import _arguments, _geometry, _inputs, _primitives
+from poolgrad._arguments import Ints
+
+
+def _output_sizes(caller: str, sizes: Sequence[int], output_size: Any, ratio: Any) -> list[int]:
+    if output_size is None and ratio is None:
+        raise ValueError(f"{caller}: one of output_size and output_ratio is needed; got neither")
+    if output_size is None:
+        ratios = _arguments.per_axis(caller, "output_ratio", ratio, len(sizes), ValueError)
+        output_size = [torch.sym_int(n * r) for n, r in zip(sizes, ratios, strict=True)]
+    entries = _arguments.per_axis(caller, "output_size", output_size, len(sizes), RuntimeError)
+    return [_arguments.bounded(caller, "output_size", n, 0, RuntimeError) for n in entries]
+
+
+def _samples(caller: str, rank: int, input: Tensor, given: Tensor | None) -> Tensor:
+    """One number from [0, 1) per plane and axis, with the input's leading axes."""
+    batched = input.dim() == rank + 2
+    shape = (input.shape[0] if batched else 1, input.shape[-rank - 1], rank)
+    if given is None:
+        given = torch.rand(shape, dtype=input.dtype, device=input.device)
+    if not isinstance(given, Tensor):
+        raise TypeError(f"{caller}: _random_samples must be a Tensor; got {type(given).__name__}")
+    fits = given.dim() == 3 and given.shape[0] >= shape[0] and given.shape[1:] == shape[1:]
+    if not fits or given.dtype != input.dtype:
+        raise RuntimeError(
+            f"{caller}: _random_samples must be {input.dtype} of shape {shape}; "
+            f"got {given.dtype} of shape {tuple(given.shape)}"
+        )
+    given = given.detach()[: shape[0]] if batched else given.detach()[0]
+    return given.flip(-1) if rank == 2 else given  # In 2-D, torch's first sample is the width's.
+
+
+def _starts(sample: Tensor, last: int, count: int) -> Tensor:
+    """Where an axis's windows start, from 0 to `last`. The arithmetic rounds as torch's does."""
+    steps = torch.arange(count, device=sample.device)
+    spacing = sample.new_full((), last) / sample.new_full((), max(count - 1, 1))
+    starts = ((steps.to(sample.dtype) + sample) * spacing).long() - (sample * spacing).long()
+    return torch.where(steps == count - 1, last, starts.clamp(0, last))
+
+
+def _pool(function: Callable[..., Any], rank: int, input: Tensor, *arguments: Any) -> Any:
+    if not isinstance(input, Tensor):
+        return _inputs.record_call(function, input, *arguments)
+    caller = function.__name__
+    kernel_size, output_size, output_ratio, return_indices, samples = arguments
+    if not _inputs.has_kernels(input):
+        return getattr(torch.nn.functional, caller)(input, *arguments)
+    window = _geometry.parse_window(caller, rank, kernel_size, 1, 0, 1, False)
+    _inputs.check_shape(caller, input.shape, rank)
+    _inputs.check_dtype(caller, "input", input.dtype, floating=True)
+    sizes = _output_sizes(caller, input.shape[-rank:], output_size, output_ratio)
+    places = [input.shape[a - rank] - window.kernel[a] + 1 for a in range(rank)]
+    if any(count > room for count, room in zip(sizes, places, strict=True)):
+        raise RuntimeError(
+            f"{caller}: output_size + kernel_size - 1 must not exceed the input's size; got "
+            f"output_size {tuple(sizes)}, kernel_size {tuple(window.kernel)} and input of shape "
+            f"{tuple(input.shape)}"
+        )
+    samples = _inputs.autocast_to_float32(_samples(caller, rank, input, samples))
+    input = _inputs.autocast_to_float32(input)
+
+    chosen = torch.zeros((), dtype=torch.int64, device=input.device)
+    for axis in range(rank):
+        sample = samples[..., axis].reshape(*samples.shape[:-1], *[1] * (axis + 1))
+        chosen = chosen.unsqueeze(-1) * places[axis] + _starts(
+            sample, places[axis] - 1, sizes[axis]
+        )
+    everywhere = _primitives.select(caller, input, window, False, return_indices)
+    if isinstance(everywhere, Tensor):
+        return _primitives.gather(everywhere, chosen, rank)
+    return tuple(_primitives.gather(tensor, chosen, rank) for tensor in everywhere)
+
+
+def fractional_max_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    output_size: Ints | None = None,
+    output_ratio: float | Sequence[float] | None = None,
+    return_indices: bool = False,
+    _random_samples: Tensor | None = None,
+) -> Any:
+    """Max pooling of an `(N, C, H, W)` input with random steps; torch's, for equal samples."""
+    arguments = (kernel_size, output_size, output_ratio, return_indices, _random_samples)
+    return _pool(fractional_max_pool2d, 2, input, *arguments)
+
+
+def fractional_max_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    output_size: Ints | None = None,
+    output_ratio: float | Sequence[float] | None = None,
+    return_indices: bool = False,
+    _random_samples: Tensor | None = None,
+) -> Any:
+    """Max pooling of an `(N, C, D, H, W)` input with random steps; torch's, for equal samples."""
+    arguments = (kernel_size, output_size, output_ratio, return_indices, _random_samples)
+    return _pool(fractional_max_pool3d, 3, input, *arguments)

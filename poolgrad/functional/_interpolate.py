@@ -1,0 +1,120 @@
+"""Resizing by interpolation."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from poolgrad import _arguments, _geometry, _inputs, _primitives
+from poolgrad._arguments import Ints
+
+# For each mode, the native filter and the numbers of spatial axes that it takes.
+_MODES = {
+    "nearest": ("nearest", (1, 2, 3)),
+    "nearest-exact": ("nearest_exact", (1, 2, 3)),
+    "area": ("mean", (1, 2, 3)),
+    "linear": ("linear", (1,)),
+    "bilinear": ("linear", (2,)),
+    "trilinear": ("linear", (3,)),
+    "bicubic": ("cubic", (2,)),
+}
+
+
+def _filter(input: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> str:
+    name, ranks = _MODES[mode]
+    blends = name in ("linear", "cubic")
+    if align_corners is not None and not blends:
+        raise ValueError(
+            f"interpolate: align_corners must be None with mode {mode!r}; got {align_corners}"
+        )
+    if antialias and not (blends and ranks == (2,) and input.dim() == 4):
+        raise ValueError(
+            "interpolate: antialias needs mode 'bilinear' or 'bicubic' and an input of 4 axes; "
+            f"got mode {mode!r} and shape {tuple(input.shape)}"
+        )
+    if input.dim() - 2 not in ranks:
+        raise NotImplementedError(
+            f"interpolate: mode {mode!r} needs an input of "
+            f"{' or '.join(str(rank + 2) for rank in ranks)} axes; got shape {tuple(input.shape)}"
+        )
+    return f"{name}_antialias" if antialias else name
+
+
+def _one_per_axis(name: str, value: Any, input: Tensor) -> list[Any]:
+    rank = input.dim() - 2
+    if not isinstance(value, tuple | list):
+        return [value] * rank
+    if len(value) != rank:
+        raise ValueError(
+            f"interpolate: {name} must have one entry per spatial axis; got {value} for input of "
+            f"shape {tuple(input.shape)}"
+        )
+    return list(value)
+
+
+def _scale(value: Any) -> float:
+    if not isinstance(value, numbers.Real | torch.SymFloat | torch.SymInt | Tensor):
+        raise TypeError(f"interpolate: scale_factor must be made of numbers; got {value!r}")
+    scale = float(value)
+    if not 0 < scale < math.inf:
+        raise RuntimeError(f"interpolate: scale_factor must be positive and finite; got {scale}")
+    return scale
+
+
+def _scaled(size: int, scale: float) -> int:
+    # A whole factor keeps a symbolic size an integer expression.
+    return size * int(scale) if scale == int(scale) else torch.sym_int(size * scale)
+
+
+def interpolate(
+    input: Tensor,
+    size: Ints | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resizes an `(N, C, ...)` input with one to three spatial axes, as in torch.
+
+    The modes `"nearest"`, `"nearest-exact"`, `"linear"`, `"bilinear"`, `"trilinear"`, `"bicubic"`
+    and `"area"` run on our kernels. Other modes, and integer images, pass to torch.
+    """
+    arguments = (size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
+    if not isinstance(input, Tensor):
+        return _inputs.record_call(interpolate, input, *arguments)
+    if mode not in _MODES or not input.is_floating_point() or not _inputs.has_kernels(input):
+        return F.interpolate(input, *arguments)
+
+    filter = _filter(input, mode, align_corners, antialias)
+    if (size is None) == (scale_factor is None):
+        raise ValueError(
+            "interpolate: exactly one of size and scale_factor is needed; "
+            f"got size={size} and scale_factor={scale_factor}"
+        )
+    if size is not None and recompute_scale_factor:
+        raise ValueError(f"interpolate: recompute_scale_factor needs no size; got size={size}")
+    sizes, scales = input.shape[2:], None
+    if size is None:
+        scales = [_scale(entry) for entry in _one_per_axis("scale_factor", scale_factor, input)]
+        entries = [_scaled(n, scale) for n, scale in zip(sizes, scales, strict=True)]
+    else:
+        entries = _one_per_axis("size", size, input)
+    least = 0 if mode == "area" else 1
+    outputs = [
+        _arguments.bounded("interpolate", "the output size", entry, least, RuntimeError)
+        for entry in entries
+    ]
+    _inputs.check_shape("interpolate", input.shape, len(sizes))
+    _inputs.check_dtype("interpolate", "input", input.dtype, floating=True)
+    if mode != "area":
+        input = _inputs.autocast_to_float32(input, "cuda")
+    elif len(sizes) == 3:
+        input = _inputs.autocast_to_float32(input)
+    scales = None if recompute_scale_factor else scales
+    windows = _geometry.between(sizes, outputs)
+    return _primitives.resample(input, windows, filter, scales, bool(align_corners))

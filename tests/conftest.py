@@ -1,0 +1,50 @@
+"""One test body serves every backend, through the `device` fixture."""
+
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from poolgrad import _C, _native
+
+settings.register_profile(
+    "seeded",
+    max_examples=int(os.environ.get("POOLGRAD_EXAMPLES", 150)),
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+GPU = ["cuda"] if _native.HAS_CUDA and torch.cuda.is_available() else []
+BACKENDS = [*_C.instruction_sets(), *GPU]
+
+
+def use_backend(name):
+    default = _C.cpu_kernels()
+    if name != "cuda":
+        _C.use_instruction_set(name)
+    yield torch.device("cuda" if name == "cuda" else "cpu")
+    _C.use_instruction_set(default)
+
+
+@pytest.fixture(params=BACKENDS)
+def device(request):
+    """A device, for each set of kernels that this machine can run."""
+    yield from use_backend(request.param)
+
+
+@pytest.fixture(params=["cpu", *GPU])
+def real_device(request):
+    """Each device once, for tests of what lies above the kernels."""
+    return torch.device(request.param)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_state():
+    torch.manual_seed(0)
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
