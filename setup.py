@@ -1,37 +1,138 @@
-"""Builds the native library. The package's metadata is in pyproject.toml."""
+"""Builds the native libraries. The package's metadata is in pyproject.toml.
+
+POOLGRAD_CUDA=0 or 1     never, or always, build the CUDA kernels
+POOLGRAD_WERROR=1        warnings are errors, as are spills in CUDA kernels
+POOLGRAD_SANITIZE=1      build the CPU library with ASan and UBSan
+"""
 
 import os
+import re
+import shutil
+import subprocess
 import sys
+import tempfile
 from glob import glob
+from pathlib import Path
 
 import pybind11
+import torch
 from setuptools import Extension, setup
-from torch.utils.cpp_extension import BuildExtension, include_paths, library_paths
+from torch.utils import cpp_extension
 
 # Only torch's stable C ABI, as of 2.10, is used: the binary loads under every later torch.
 STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 # Apple's compiler has no OpenMP; the kernels then run on one thread.
 OPENMP = [] if sys.platform == "darwin" else ["-fopenmp"]
-WARNINGS = ["-Wall", "-Wextra"] + (["-Werror"] if os.environ.get("POOLGRAD_WERROR") == "1" else [])
+STRICT = os.environ.get("POOLGRAD_WERROR") == "1"
+HOST_FLAGS = ["-fvisibility=hidden", "-Wall", "-Wextra", *(["-Werror"] if STRICT else [])]
 
 
 def cpu_library() -> Extension:
     """The ops, the CPU kernels and the Python module."""
     # Ours comes first: torch bundles a pybind11 too.
-    headers = [pybind11.get_include(), *include_paths()]
+    headers = [
+        f"-isystem{path}" for path in (pybind11.get_include(), *cpp_extension.include_paths())
+    ]
+    tuning, sanitizers = ["-O3", "-g0"], []
+    if os.environ.get("POOLGRAD_SANITIZE") == "1":
+        # Python's own flags would make signed overflow defined, and so hide it.
+        tuning, sanitizers = ["-O1", "-g1", "-fno-wrapv"], ["-fsanitize=address,undefined"]
+        sanitizers += ["-fno-sanitize-recover=all"]
     return Extension(
         "poolgrad._C",
         sources=sorted(glob("csrc/*.cpp") + glob("csrc/cpu/*.cpp")),
-        depends=sorted(glob("csrc/*.h") + glob("csrc/cpu/*.h")),
         language="c++",
-        library_dirs=library_paths(),
+        library_dirs=cpp_extension.library_paths(),
         libraries=["torch_cpu"],
         extra_compile_args=[
-            *("-std=c++17", "-O3", "-g0", "-fvisibility=hidden", STABLE_ABI, *OPENMP, *WARNINGS),
-            *(f"-isystem{path}" for path in headers),
+            "-std=c++17",
+            STABLE_ABI,
+            *tuning,
+            *sanitizers,
+            *OPENMP,
+            *HOST_FLAGS,
+            *headers,
         ],
-        extra_link_args=OPENMP,
+        extra_link_args=[*OPENMP, *sanitizers],
     )
 
 
-setup(ext_modules=[cpu_library()], cmdclass={"build_ext": BuildExtension})
+class NoCuda(Exception):
+    """Why the CUDA kernels cannot be built."""
+
+
+def find_toolkit() -> Path:
+    """The root of a CUDA toolkit that works here, and that matches torch."""
+    if torch.version.cuda is None:
+        raise NoCuda(f"torch {torch.__version__} is not a CUDA build")
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    search = f"{home}/bin" if home else f"{os.environ.get('PATH', '')}:/usr/local/cuda/bin"
+    nvcc = shutil.which("nvcc", path=search)
+    if nvcc is None:
+        raise NoCuda(f"there is no nvcc in {home}/bin" if home else "there is no nvcc on the PATH")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "probe.cu").write_text("#include <cuda_bf16.h>\n__global__ void probe() {}\n")
+        probe = subprocess.run(
+            [nvcc, "--verbose", "-c", "probe.cu"], cwd=folder, capture_output=True, text=True
+        )
+    # The nvcc on the path may be a wrapper script, so it is asked where the real one is.
+    here = re.search(r"^#\$ _HERE_=(.+)$", probe.stderr, re.MULTILINE)
+    major = re.search(r"-D__CUDACC_VER_MAJOR__=(\d+)", probe.stderr)
+    if probe.returncode != 0 or not here or not major:
+        errors = [line for line in probe.stderr.splitlines() if not line.startswith("#")]
+        raise NoCuda(f"{nvcc} cannot compile an empty kernel: {' '.join(errors)}")
+    if major[1] != torch.version.cuda.split(".")[0]:
+        raise NoCuda(
+            f"{nvcc} is CUDA {major[1]}, but torch was built for CUDA {torch.version.cuda}"
+        )
+    return Path(here[1].strip()).resolve().parent
+
+
+def cuda_library(toolkit: Path) -> Extension:
+    """The CUDA kernels: a plain shared library, which `_native.py` loads only under a CUDA torch."""
+    cpp_extension.CUDA_HOME = str(toolkit)
+    if not os.environ.get("TORCH_CUDA_ARCH_LIST") and not torch.cuda.is_available():
+        os.environ["TORCH_CUDA_ARCH_LIST"] = "8.0;9.0+PTX"
+    flags = ["-std=c++17", "-O3", "--threads=0", f"-Xcompiler={','.join(HOST_FLAGS)}"]
+    if STRICT:
+        flags += ["-Werror=all-warnings", "-Xptxas=-v,--warn-on-spills,--warning-as-error"]
+    return Extension(
+        "poolgrad._cuda",
+        sources=["csrc/cuda/kernels.cu"],
+        language="c++",
+        library_dirs=[*cpp_extension.library_paths(), f"{toolkit}/lib64", f"{toolkit}/lib"],
+        # A static runtime does not depend on the one that the user's torch brings.
+        libraries=["torch_cuda", "cudart_static", "dl", "rt", "pthread"],
+        extra_compile_args={"nvcc": flags, "cxx": []},  # type: ignore[arg-type]
+    )
+
+
+def libraries() -> list[Extension]:
+    """The CPU library, and the CUDA one if it is wanted and can be built."""
+    wanted = os.environ.get("POOLGRAD_CUDA", "")
+    if wanted not in ("", "0", "1"):
+        raise SystemExit(f"poolgrad: POOLGRAD_CUDA must be 0 or 1; got {wanted!r}")
+    try:
+        if wanted == "0":
+            raise NoCuda("POOLGRAD_CUDA is 0")
+        return [cpu_library(), cuda_library(find_toolkit())]
+    except NoCuda as reason:
+        if wanted == "1":
+            raise SystemExit(f"poolgrad: POOLGRAD_CUDA is 1, but {reason}") from None
+        print(f"poolgrad: building without CUDA kernels, because {reason}", file=sys.stderr)
+        return [cpu_library()]
+
+
+class Build(cpp_extension.BuildExtension):
+    """Leaves it to ninja to say what is out of date, and no library of an earlier build behind."""
+
+    def run(self) -> None:
+        self.force = True
+        stale = [Path(self.build_lib, "poolgrad"), *([Path("poolgrad")] if self.inplace else [])]
+        for folder in stale:
+            for library in folder.glob("_cuda*.so"):
+                library.unlink()
+        super().run()
+
+
+setup(ext_modules=libraries(), cmdclass={"build_ext": Build})

@@ -61,6 +61,15 @@ class Bands {
     return pools() || filter_ == Filter::kNearest || filter_ == Filter::kNearestExact;
   }
 
+  // A bound on the inputs that one output reads, for a filter that is not uniform.
+  Index longest() const {
+    if (blurs()) return axis_.kernel;
+    if (!antialiases()) return filter_ == Filter::kCubic ? 4 : 2;
+    // The second term covers the rounding of coordinates.
+    const double length = 2 * double(support()) + double(axis_.input) * 0x1p-20 + 3;
+    return static_cast<Index>(lesser(length, double(axis_.input)));
+  }
+
   // The inputs that output o reads.
   POOLGRAD_SHARED Band reads(Index o) const {
     if (pools()) {
@@ -80,8 +89,8 @@ class Bands {
       if (outputs.empty()) return {0, 0, reader_step_};
       return {outputs.begin, ceil_div(outputs.size(), reader_step_), reader_step_};
     }
-    const Index begin = first_output_past(i, &Range::end, from);
-    return {begin, first_output_past(i, &Range::begin, begin) - begin, 1};
+    const Index begin = first_output_past(i, true, from);
+    return {begin, first_output_past(i, false, begin) - begin, 1};
   }
 
   // For an input i in reads(o).
@@ -127,6 +136,10 @@ class Bands {
     return axis_.input == axis_.output && (filter_ == Filter::kLinear || antialiases());
   }
 
+  POOLGRAD_SHARED W support() const {
+    return greater(ratio_, W(1)) * (filter_ == Filter::kCubicAntialias ? 2 : 1);
+  }
+
   POOLGRAD_SHARED W centre(Index o) const { return ratio_ * (W(o) + W(0.5)); }
 
   // Where output o lies, in input coordinates.
@@ -163,9 +176,8 @@ class Bands {
       return {i, i + 1};
     }
     if (antialiases()) {
-      const W support = greater(ratio_, W(1)) * (filter_ == Filter::kCubicAntialias ? 2 : 1);
-      const Index begin = greater<Index>(floor_below(centre(o) - support + W(0.5), n), 0);
-      return {begin, greater(floor_below(centre(o) + support + W(0.5), n), begin)};
+      const Index begin = greater<Index>(floor_below(centre(o) - support() + W(0.5), n), 0);
+      return {begin, greater(floor_below(centre(o) + support() + W(0.5), n), begin)};
     }
     const Range taps = unfolded(o);
     if (filter_ == Filter::kBlurZeros) {
@@ -178,13 +190,15 @@ class Bands {
     return inputs;
   }
 
-  // The first output whose span has the given end beyond input i.
-  POOLGRAD_SHARED Index first_output_past(Index i, Index Range::* end, Index from) const {
+  // The first output whose span has its end, or else its beginning, beyond input i.
+  POOLGRAD_SHARED Index first_output_past(Index i, bool end, Index from) const {
     Range left{from, axis_.output};
     // A bisection whose first steps are short, since the answer is usually near.
     while (!left.empty()) {
       const Index middle = left.begin + lesser(left.size() / 2, left.begin - from);
-      left = span(middle).*end > i ? Range{left.begin, middle} : Range{middle + 1, left.end};
+      const Range inputs = span(middle);
+      left = (end ? inputs.end : inputs.begin) > i ? Range{left.begin, middle}
+                                                   : Range{middle + 1, left.end};
     }
     return left.begin;
   }
@@ -223,6 +237,13 @@ struct Resampling {
   Bands<W> bands(const Geometry& g, int axis) const {
     if (axis < 3 - rank) return {Axis{}, Filter::kMean, 0, false};
     return {axis == 0 ? g.d : axis == 1 ? g.h : g.w, filter, scale[axis], align_corners};
+  }
+
+  // Of the one result of a global pool.
+  float global_divisor(const Geometry& g) const {
+    float divisor = 1;
+    for (int axis = 0; axis < 3; ++axis) divisor *= bands<float>(g, axis).divisor(0);
+    return divisor;
   }
 };
 

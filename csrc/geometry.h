@@ -101,10 +101,13 @@ struct GeometryOf {
   I outer = 1, inner = 1;
   AxisOf<I> d, h, w;
 
+  POOLGRAD_SHARED Point input_size() const { return {d.input, h.input, w.input}; }
+  POOLGRAD_SHARED Point output_size() const { return {d.output, h.output, w.output}; }
   POOLGRAD_SHARED I input_cells() const { return d.input * h.input * w.input; }
   POOLGRAD_SHARED I output_cells() const { return d.output * h.output * w.output; }
   POOLGRAD_SHARED I taps() const { return d.kernel * h.kernel * w.kernel; }
   POOLGRAD_SHARED bool adaptive() const { return d.adaptive || h.adaptive || w.adaptive; }
+  POOLGRAD_SHARED bool is_global() const { return d.is_global() && h.is_global() && w.is_global(); }
   POOLGRAD_SHARED double overlap() const { return d.overlap() * h.overlap() * w.overlap(); }
 
   POOLGRAD_SHARED bool has_empty_window() const {

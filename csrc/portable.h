@@ -44,7 +44,7 @@ POOLGRAD_SHARED constexpr I ceil_div(I a, I b) {
 }
 
 template <typename To, typename From>
-POOLGRAD_SHARED To bit_cast(const From& from) {
+POOLGRAD_SHARED To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   __builtin_memcpy(&to, &from, sizeof to);

@@ -4,6 +4,7 @@ import os
 
 import pytest
 import torch
+import twin
 from hypothesis import HealthCheck, settings
 
 from poolgrad import _C, _native
@@ -19,21 +20,19 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 GPU = ["cuda"] if _native.HAS_CUDA and torch.cuda.is_available() else []
-BACKENDS = [*_C.instruction_sets(), *GPU]
+TWINS = [pytest.param(f"twin-{mode}", marks=pytest.mark.twin) for mode in twin.MODES]
 
 
-def use_backend(name):
-    default = _C.cpu_kernels()
-    if name != "cuda":
-        _C.use_instruction_set(name)
-    yield torch.device("cuda" if name == "cuda" else "cpu")
-    _C.use_instruction_set(default)
-
-
-@pytest.fixture(params=BACKENDS)
+@pytest.fixture(params=[*_C.instruction_sets(), *TWINS, *GPU])
 def device(request):
     """A device, for each set of kernels that this machine can run."""
-    yield from use_backend(request.param)
+    default = _C.cpu_kernels()
+    if request.param.startswith("twin-"):
+        twin.load(request.param.removeprefix("twin-"))
+    elif request.param != "cuda":
+        _C.use_instruction_set(request.param)
+    yield torch.device("cuda" if request.param == "cuda" else "cpu")
+    _C.use_instruction_set(default)
 
 
 @pytest.fixture(params=["cpu", *GPU])

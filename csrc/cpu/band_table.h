@@ -31,8 +31,9 @@ class BandTable {
 
   const Row& operator[](Index result) const { return rows_[result - results_.begin]; }
 
-  void tabulate(Range results) {
-    if (results.begin == results_.begin && results.end == results_.end) return;
+  // Gives false if the table holds these results already.
+  bool tabulate(Range results) {
+    if (results.begin == results_.begin && results.end == results_.end) return false;
     results_ = results;
     reach_ = {sources(), 0};
     rows_.clear();
@@ -71,6 +72,7 @@ class BandTable {
       row.weight_step = 1;
       next += row.count;
     }
+    return true;
   }
 
   void tabulate() { tabulate({0, results()}); }

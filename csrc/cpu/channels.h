@@ -74,47 +74,19 @@ bool select_channels(const Call& call, const T* x, T* y, Code* code) {
   return true;
 }
 
-// For each input along an axis, the outputs that read it, in ascending order: as their share of
-// an element's offset and of its code.
-class Readers {
- public:
-  struct Reader {
-    Index offset;
-    int32_t code;
-  };
-
-  Readers(const Axis& axis, Index offset_step, Index code_step) : starts_{0} {
-    for (Index i = 0; i < axis.input; ++i) {
-      const Range outputs = axis.readers(i);
-      for (Index o = outputs.begin; o < outputs.end; ++o) {
-        const Index tap = axis.tap_at(o, i);
-        if (tap >= 0) readers_.push_back({o * offset_step, static_cast<int32_t>(tap * code_step)});
-      }
-      starts_.push_back(readers_.size());
-    }
-  }
-
-  const Reader* begin(Index i) const { return readers_.data() + starts_[i]; }
-  const Reader* end(Index i) const { return begin(i + 1); }
-
- private:
-  std::vector<Reader> readers_;
-  std::vector<size_t> starts_;
-};
-
 // Each input of a run in one row sums the outputs that chose it, and is written once.
 template <typename T, typename Code>
-__attribute__((noinline)) void scatter_row(const std::vector<Readers::Reader>& row_readers,
+__attribute__((noinline)) void scatter_row(const std::vector<Reader>& row_readers,
                                            const Readers& columns, Range ws, Index inner,
                                            const T* values, const Code* code, Index room,
                                            T* result) {
-  const Readers::Reader *const rows = row_readers.data(), *const end = rows + row_readers.size();
+  const Reader *const rows = row_readers.data(), *const end = rows + row_readers.size();
   for (Index w = ws.begin; w < ws.end; ++w, result += inner) {
-    const Readers::Reader *const first = columns.begin(w), *const last = columns.end(w);
+    const Reader *const first = columns.begin(w), *const last = columns.end(w);
     for_each_vector(inner, [&](Index c, auto vectors) POOLGRAD_INLINE_LAMBDA {
       Floats sums[vectors] = {};
-      for (const Readers::Reader* row = rows; row != end; ++row) {
-        for (const Readers::Reader* column = first; column != last; ++column) {
+      for (const Reader* row = rows; row != end; ++row) {
+        for (const Reader* column = first; column != last; ++column) {
           const Index at = row->offset + column->offset + c;
           const Ints mine = splat(row->code) + splat(column->code);
           const T* value = values + at;
@@ -139,24 +111,16 @@ __attribute__((noinline)) void scatter_row(const std::vector<Readers::Reader>& r
 template <typename T, typename Code>
 bool scatter_channels(const Call& call, const T* values, const Code* code, T* result) {
   const Geometry& g = call.geometry;
-  // The tables of readers must stay small beside the tensors.
-  if (g.inner < kLanes / 2 || greater(g.w.input, greater(g.h.input, g.d.input)) > 1 << 16) {
-    return false;
-  }
-  const Readers ds(g.d, g.output_cell({1, 0, 0}) * g.inner, g.code_of({1, 0, 0}));
-  const Readers hs(g.h, g.output_cell({0, 1, 0}) * g.inner, g.code_of({0, 1, 0}));
+  const Index longest = greater(g.w.input, greater(g.h.input, g.d.input));
+  if (g.inner < kLanes / 2 || longest > Readers::kMaxLength) return false;
+  const RowReaders row_readers(g);
   const Readers ws(g.w, g.inner, 1);
   const Index slice = g.output_cells() * g.inner;
   parallel(call, g.outer * g.input_cells(), [&](Range cells) {
-    std::vector<Readers::Reader> rows;
-    for_each_box({g.d.input, g.h.input, g.w.input}, cells, [&](Index outer, const Box& box) {
+    std::vector<Reader> rows;
+    for_each_box(g.input_size(), cells, [&](Index outer, const Box& box) {
       for (Index d = box.d.begin, h = box.h.begin; h < box.h.end; ++h) {
-        rows.clear();
-        for (const Readers::Reader* a = ds.begin(d); a != ds.end(d); ++a) {
-          for (const Readers::Reader* b = hs.begin(h); b != hs.end(h); ++b) {
-            rows.push_back({a->offset + b->offset, a->code + b->code});
-          }
-        }
+        row_readers.list(d, h, rows);
         const Index at = (outer * g.input_cells() + g.input_cell({d, h, box.w.begin})) * g.inner;
         scatter_row(rows, ws, box.w, g.inner, values + outer * slice, code + outer * slice,
                     (g.outer - outer) * slice, result + at);

@@ -3,7 +3,9 @@
 #pragma once
 
 #include "channels.h"
+#include "disjoint.h"
 #include "resample.h"
+#include "scatter_3_2.h"
 #include "scatter_tiles.h"
 #include "select_tiles.h"
 #include "select_wide.h"
@@ -26,6 +28,9 @@ bool select_vectors(const Call& call, bool minimum, const T* x, T* y, Code* code
   const bool wide = w.output < 3 || (w.stride >= kLanes && w.kernel < 4 * w.stride);
   return with_extreme(minimum, [&](auto policy) {
     using Policy = decltype(policy);
+    if constexpr (sizeof(Code) == 1) {
+      if (select_disjoint<Policy>(call, x, y, code)) return true;
+    }
     return (wide && select_wide<Policy>(call, x, y, code)) ||
            select_tiles(call, minimum, x, y, code) || select_channels<Policy>(call, x, y, code) ||
            select_wide<Policy>(call, x, y, code);
@@ -47,22 +52,29 @@ void select(const Call& call, bool minimum, const void* input, void* values, voi
   scalar::select(call, minimum, input, values, code);
 }
 
+template <typename T, typename Code>
+bool scatter_vectors(const Call& call, const T* values, const Code* code, T* result) {
+  // An owner checks every output that might have chosen it, which must cost less than following
+  // each code.
+  const bool owners = call.geometry.overlap() <= 3.5 * kLanes;
+  if constexpr (sizeof(Code) == 1) {
+    if (scatter_disjoint(call, values, code, result)) return true;
+    if (owners && scatter_3_2(call, values, code, result)) return true;
+  }
+  return (owners && scatter_channels(call, values, code, result)) ||
+         scatter_tiles(call, values, code, result);
+}
+
 void scatter(const Call& call, bool distinct, const void* values, const void* code, void* result) {
   const auto run = [&](auto element) {
-    using T = decltype(element);
-    const T* from = static_cast<const T*>(values);
-    T* to = static_cast<T*>(result);
-    if (call.code_type == CodeType::kInt32) {
-      return scatter_channels(call, from, static_cast<const int32_t*>(code), to);
-    }
-    const uint8_t* bytes = static_cast<const uint8_t*>(code);
-    return scatter_tiles(call, from, bytes, to) || scatter_channels(call, from, bytes, to);
+    return with_tap_code(call.code_type, [&](auto c) {
+      using T = decltype(element);
+      return scatter_vectors(call, static_cast<const T*>(values),
+                             static_cast<const decltype(c)*>(code), static_cast<T*>(result));
+    });
   };
-  // An owner checks every output that might have chosen it, which must stay cheaper than following
-  // each code.
-  const bool owners = call.code_type != CodeType::kFlat && call.geometry.overlap() <= 3.5 * kLanes;
-  if (!owners || !with_float(call.dtype, run))
-    scalar::scatter(call, distinct, values, code, result);
+  if (call.code_type != CodeType::kFlat && with_float(call.dtype, run)) return;
+  scalar::scatter(call, distinct, values, code, result);
 }
 
 void resample(const Call& call, const Resampling& r, const void* input, void* result) {

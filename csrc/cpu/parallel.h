@@ -71,7 +71,7 @@ template <typename F>
 void parallel_boxes(const Call& call, const F& f) {
   const Geometry& g = call.geometry;
   parallel(call, g.outer * g.output_cells(),
-           [&](Range cells) { for_each_box({g.d.output, g.h.output, g.w.output}, cells, f); });
+           [&](Range cells) { for_each_box(g.output_size(), cells, f); });
 }
 
 }  // namespace poolgrad::cpu

@@ -1,9 +1,10 @@
 // `resample` on vectors. A row of results takes two steps: the source rows are summed down D and H
 // into one, which is then summed across W. Channels-last, the second step's vectors run along the
-// channels. Channels-first, a block of rows is transposed, so that they run across the rows.
+// channels. Channels-first, they run along W where a stencil is cheap; otherwise a block of rows is
+// transposed, so that they run across the rows.
 #pragma once
 
-#include "simd.h"
+#include "stencil.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -50,10 +51,12 @@ class Resampler {
 
   // Computes some columns of some rows of results, numbered across outer, D and H.
   void run(Range rows, Range columns, T* y) {
-    ws_.tabulate(columns);
+    if (ws_.tabulate(columns))
+      has_stencil_ = inner_ == 1 && stencil_.build(ws_, columns, kLanes / 2);
     y += (rows.begin * ws_.results() + columns.begin) * inner_;
     cursor_ = {rows.begin / hs_.results() % ds_.results(), rows.begin % hs_.results(), 0};
     outer_ = rows.begin / hs_.results() / ds_.results();
+    if (has_stencil_) return along_rows(rows.size(), y);
     if (inner_ == 1 && rows.size() >= kLanes / 2) return across_rows(rows.size(), columns, y);
     for (Index row = 0; row < rows.size(); ++row) {
       along_channels(columns, y + row * ws_.results() * inner_);
@@ -127,6 +130,20 @@ class Resampler {
     });
   }
 
+  // A row is summed across one turn after it is summed down: loads that straddle fresh stores
+  // stall.
+  void along_rows(Index rows, T* y) {
+    const Index pitch = whole_vectors(ws_.reach().size()) + kLanes, row_size = ws_.results();
+    float* const sums = scratch(2 * pitch);
+    float divisors[2];
+    for (Index row = 0; row <= rows; ++row) {
+      const Index now = row % 2, before = 1 - now;
+      if (row < rows) divisors[now] = sum_down(sums + now * pitch);
+      if (row > 0)
+        stencil_.apply(sums + before * pitch, divisors[before], y + (row - 1) * row_size);
+    }
+  }
+
   void along_channels(Range columns, T* y) {
     const Index inner = inner_, first = ws_.reach().begin;
     float* const sums = scratch(whole_vectors(ws_.reach().size() * inner) + kLanes);
@@ -190,6 +207,8 @@ class Resampler {
 
   const Table &ds_, &hs_;
   Table ws_;
+  Stencil stencil_;
+  bool has_stencil_ = false;
   const Index inner_;
   const T *const x_, *const end_;
   Index outer_;
@@ -228,9 +247,8 @@ bool resample_global(const Call& call, const Resampling& r, const T* x, T* y) {
   const Geometry& g = call.geometry;
   const Index cells = g.input_cells();
   if (g.inner > 1 || r.filter > Filter::kMeanPadded || cells < kLanes) return false;
-  if (!g.d.is_global() || !g.h.is_global() || !g.w.is_global()) return false;
-  float divisor = 1;
-  for (int axis = 0; axis < 3; ++axis) divisor *= r.bands<float>(g, axis).divisor(0);
+  if (!g.is_global()) return false;
+  const float divisor = r.global_divisor(g);
 
   parallel(call, g.outer, [&](Range planes) {
     const Index length = cells, whole = length / kLanes * kLanes;
@@ -245,10 +263,10 @@ bool resample_global(const Call& call, const Resampling& r, const T* x, T* y) {
       }
       constexpr Index kBlock = 2048;
       const T* const from = x + plane * length;
-      Floats rest = keep(tail, load(from + length - kLanes));
+      const Floats rest = keep(tail, load(from + length - kLanes));
       double total = 0;
       for (Index begin = 0; begin < whole; begin += kBlock) {
-        Floats sums[kGroup] = {std::exchange(rest, Floats{})};
+        Floats sums[kGroup] = {begin == 0 ? rest : Floats{}};
         for_each_vector(lesser(kBlock, whole - begin), [&](Index w, auto vectors) {
           for (int i = 0; i < vectors; ++i) sums[i] += load(from + begin + w + i * kLanes);
         });

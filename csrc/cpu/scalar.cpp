@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "../generic.h"
 #include "band_table.h"
+#include "generic.h"
 #include "parallel.h"
 #include "scratch.h"
 #include "winners.h"

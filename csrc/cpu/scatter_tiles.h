@@ -1,159 +1,132 @@
-// `scatter` for channels-first, on packed tiles. Each input sums the outputs that chose it, in
-// ascending order, and is written once.
+// `scatter` for any fixed windows. A task owns a tile of inputs. It follows the code of every
+// output that can reach the tile, in ascending order, into sums that stay in the cache, and then
+// writes the tile once. The cost does not grow with the window.
 //
-// Write an input's position as stride * q + phase. The outputs that can choose it are q plus a few
-// fixed shifts: so over q, the scatter is itself a stride-1 window on the outputs.
+// The sums have a margin of one window on every side, which takes whatever falls on padding or on
+// another tile: so the inner loop checks nothing.
 #pragma once
 
-#include "tiles.h"
+#include "tiling.h"
 
 namespace poolgrad::cpu {
 namespace {
 
-// That window: its inputs are the axis's outputs, and its outputs are the values of q.
-inline Axis reversed(const Axis& a) {
-  const Index least = ceil_div(a.low - a.reach(), a.stride);
-  const Index most = floor_div(a.stride - 1 + a.low, a.stride);
-  return {a.output, ceil_div(a.input, a.stride), most - least + 1, 1, 1, -least, 0};
+// The inputs as the outputs of stride-1 windows, whose padding is the margin.
+inline Axis with_margin(const Axis& a) {
+  return {a.input, a.input, 2 * a.reach() + 1, 1, 1, a.reach(), a.reach()};
 }
 
-// The outputs that can choose one phase of inputs, in ascending order.
-inline std::vector<Tap> readers_of(const Geometry& g, const Tiling& t, Point phase) {
-  const auto tap = [](const Axis& a, const Axis& reverse, Index input, Index shift) {
-    const Index o = reverse.position(0, shift), distance = input - a.origin(o);
-    return distance < 0 || distance > a.reach() ? -1 : a.tap_at(o, input);
-  };
-  std::vector<Tap> taps;
-  for (Index d = 0; d < t.g.d.kernel; ++d) {
-    for (Index h = 0; h < t.g.h.kernel; ++h) {
-      for (Index w = 0; w < t.g.w.kernel; ++w) {
-        const Point p{tap(g.d, t.g.d, phase.d, d), tap(g.h, t.g.h, phase.h, h),
-                      tap(g.w, t.g.w, phase.w, w)};
-        if (p.d < 0 || p.h < 0 || p.w < 0) continue;
-        taps.push_back({t.offset({d, h, w}), static_cast<int32_t>(g.code_of(p))});
-      }
-    }
-  }
-  return taps;
-}
-
-// kStride is the stride along W, whose phases are zipped together on the way out.
-template <int kStride, typename T>
+template <typename T, typename Code>
 class TileScatterer {
  public:
   TileScatterer(const Geometry& g, const Tiling& tiling)
-      : values_(tiling, Floats{}), codes_(tiling, Floats(splat(-1))), g_(g), t_(tiling) {
-    for (Index d = 0; d < g.d.stride; ++d) {
-      for (Index h = 0; h < g.h.stride; ++h) {
-        Rows& rows = rows_.emplace_back();
-        rows.d = d, rows.h = h;
-        for (int w = 0; w < kStride; ++w) rows.readers[w] = readers_of(g, tiling, {d, h, w});
-      }
+      : g_(g),
+        t_(tiling),
+        sums_(2 * tiling.phase_size),
+        ahead_(g, tiling.size, tiling.unit, sizeof(T)) {
+    std::fill_n(sums_.data(), 2 * t_.phase_size, 0.f);
+    for (Index code = 0; code < g.taps(); ++code) {
+      const Point tap = g.tap_of(code);
+      offsets_.push_back(
+          t_.offset({tap.d * g.d.dilation, tap.h * g.h.dilation, tap.w * g.w.dilation}));
     }
+    // Codes that name no tap point into the second half of the sums, which is never read.
+    offsets_.resize(greater<Index>(g.taps() + 1, 256), static_cast<int32_t>(t_.phase_size));
   }
 
-  void scatter(const Tile& tile, const T* values, const uint8_t* code, T* result) {
-    values_.pack(tile, values, Values{});
-    codes_.pack(tile, code, Codes{});
-    const Point first{tile.box.d.begin * g_.d.stride, tile.box.h.begin * g_.h.stride,
-                      tile.box.w.begin * kStride};
-    result += tile.outer * g_.input_cells() + g_.input_cell(first);
-    // The input's end can cut the last tiles short, even where they are full in q.
-    const Point room{g_.d.input - first.d, g_.h.input - first.h, g_.w.input - first.w};
-    const Point size{lesser(room.d, t_.size.d * g_.d.stride),
-                     lesser(room.h, t_.size.h * g_.h.stride), lesser(room.w, t_.size.w * kStride)};
-    const int shape = (size.d == room.d) + 2 * (size.h == room.h) + 4 * (size.w == room.w);
-    for (Rows& rows : rows_) {
-      if (rows.spots[shape].empty()) rows.spots[shape] = spots(rows, size);
-      finish(rows, rows.spots[shape], result);
+  void scatter(const Tile& tile, const T* values, const Code* code, T* result) {
+    const Box& box = tile.box;
+    const Point margin{g_.d.reach(), g_.h.reach(), g_.w.reach()};
+    float* const first = sums_.data() + t_.offset(margin);
+    result += tile.first_element(g_.input_size(), g_.inner);
+    for (Index d = 0; d < box.d.size(); ++d) {
+      std::fill_n(first + t_.offset({d, 0, 0}) - margin.w * t_.unit, box.h.size() * t_.pitch, 0.f);
     }
+
+    const Tile readers{
+        tile.outer, {g_.d.readers(box.d), g_.h.readers(box.h), g_.w.readers(box.w)}, tile.channels};
+    if (!readers.box.d.empty() && !readers.box.h.empty() && !readers.box.w.empty()) {
+      const Index at = readers.first_element(g_.output_size(), g_.inner);
+      const Point origin = g_.position(readers.first(), {});
+      float* const sums = sums_.data() + t_.offset({origin.d - box.d.begin + margin.d,
+                                                    origin.h - box.h.begin + margin.h,
+                                                    origin.w - box.w.begin + margin.w});
+      const auto add = g_.inner == 1 ? &TileScatterer::add<true> : &TileScatterer::add<false>;
+      (this->*add)(readers, values + at, code + at, sums, result);
+    }
+    write_out(tile, first, result);
   }
 
  private:
-  struct Values {
-    POOLGRAD_INLINE Floats operator()(const T* p) const { return load(p); }
-  };
-  struct Codes {
-    POOLGRAD_INLINE Floats operator()(const uint8_t* p) const { return Floats(load_ints(p)); }
-  };
-
-  // The input rows of one phase in D and H.
-  struct Rows {
-    Index d, h;
-    std::vector<Tap> readers[kStride];
-    std::vector<Spot> spots[8];
-  };
-
-  std::vector<Spot> spots(const Rows& rows, Point size) const {
-    std::vector<Spot> spots;
-    const Index last = greater<Index>(ceil_div<Index>(size.w, kStride) - kLanes, 0);
-    for (Index d = rows.d; d < size.d; d += g_.d.stride) {
-      for (Index h = rows.h; h < size.h; h += g_.h.stride) {
-        const int32_t from = t_.start({d / g_.d.stride, h / g_.h.stride, 0});
-        for (Index q = 0; q * kStride < size.w; q += kLanes) {
-          const Index w = lesser(q, last) * kStride;
-          spots.push_back({static_cast<int32_t>(from + w / kStride),
-                           static_cast<int32_t>(size.w - w), g_.input_cell({d, h, w})});
-        }
-      }
-    }
-    fill_last_group(spots);
-    return spots;
-  }
-
-  __attribute__((noinline)) void finish(const Rows& rows, const std::vector<Spot>& spots,
-                                        T* result) const {
-    const float *const values = values_.data(), *const codes = codes_.data();
-    for (const Spot *spot = spots.data(), *last = spot + spots.size(); spot != last;
-         spot += kGroup) {
-      Floats sums[kStride][kGroup];
-#pragma GCC unroll 2
-      for (int w = 0; w < kStride; ++w) {
-        for (int i = 0; i < kGroup; ++i) sums[w][i] = Floats{};
-        for (const Tap& tap : rows.readers[w]) {
-          const float *const value = values + tap.offset, *const code = codes + tap.offset;
-          for (int i = 0; i < kGroup; ++i) {
-            const Index from = spot[i].from;
-            sums[w][i] += keep(read<Ints>(code + from) == tap.code, load(value + from));
+  template <bool kPlanes>
+  void add(const Tile& readers, const T* values, const Code* code, float* sums,
+           const T* result) const {
+    const Index depth = readers.box.d.size(), height = readers.box.h.size();
+    const Index width = readers.box.w.size(), inner = kPlanes ? 1 : g_.inner;
+    const Index channels = kPlanes ? 1 : readers.channels.size(), step = g_.w.stride * t_.unit;
+    const int32_t* const offsets = offsets_.data();
+    const uint32_t none = static_cast<uint32_t>(g_.taps());
+    const auto offset = [=](Code number) {
+      return offsets[sizeof(Code) == 1 ? number : lesser<uint32_t>(number, none)];
+    };
+    // Long rows go in pieces, between which the result's lines are asked for.
+    const Index piece = kPlanes ? 64 : 1, row_size = g_.w.output * inner;
+    Prefetcher::Steps ahead = ahead_.aim(result, depth * height * ceil_div(width, piece));
+    for (Index d = 0; d < depth; ++d) {
+      Index row = g_.output_cell({d, 0, 0}) * inner;
+      float* sums_row = sums + d * g_.d.stride * t_.height * t_.pitch;
+      for (Index h = 0; h < height; ++h, row += row_size, sums_row += g_.h.stride * t_.pitch) {
+        for (Index w = 0; w < width; w += piece) {
+          ahead.step();
+          const T* const value = values + row + w * inner;
+          const Code* const number = code + row + w * inner;
+          const Index count = kPlanes ? lesser(piece, width - w) : channels;
+          float* window = sums_row + w * step;
+#pragma GCC unroll 4
+          for (Index i = 0; i < count; ++i, window += kPlanes ? step : 1) {
+            window[offset(number[i])] += load_one(value + i);
           }
         }
       }
-#pragma GCC unroll 4
-      for (int i = 0; i < kGroup; ++i) {
-        const Spot s = spot[i];
-        if constexpr (kStride == 1) {
-          store(result + s.to, sums[0][i], s.count);
-        } else {
-          const Pair both = zip(sums[0][i], sums[1][i]);
-          store(result + s.to, both.first, s.count);
-          if (s.count > kLanes) store(result + s.to + kLanes, both.second, s.count - kLanes);
+    }
+  }
+
+  void write_out(const Tile& tile, const float* sums, T* result) const {
+    const Index inner = g_.inner, unit = t_.unit, pitch = t_.pitch, row_size = g_.w.input * inner;
+    const Index runs = unit == inner ? 1 : tile.box.w.size(), height = tile.box.h.size();
+    const Index length = (unit == inner ? tile.box.w.size() : 1) * tile.channels.size();
+    const Index last = greater<Index>(length - kLanes, 0);
+    for (Index d = 0; d < tile.box.d.size(); ++d) {
+      for (Index h = 0; h < height; ++h) {
+        const float* from = sums + (d * t_.height + h) * pitch;
+        T* to = result + (d * g_.h.input + h) * row_size;
+        for (Index run = 0; run < runs; ++run, from += unit, to += inner) {
+          for (Index i = 0; i < last; i += kLanes) store(to + i, load(from + i));
+          store(to + last, load(from + last), length);
         }
       }
     }
   }
 
-  Packed values_, codes_;
-  const Geometry& g_;
+  const Geometry g_;
   const Tiling& t_;
-  std::vector<Rows> rows_;
+  const Scratch<float> sums_;
+  const Prefetcher ahead_;
+  std::vector<int32_t> offsets_;
 };
 
-template <typename T>
-bool scatter_tiles(const Call& call, const T* values, const uint8_t* code, T* result) {
+template <typename T, typename Code>
+bool scatter_tiles(const Call& call, const T* values, const Code* code, T* result) {
   const Geometry g = stack_planes(call.geometry);
-  // With a longer stride there are few outputs to add, and the serial kernel is the faster.
-  if (g.inner > 1 || g.w.stride > 2 || !Tiling::suits(g)) return false;
-  const Geometry reverse{g.outer, 1, reversed(g.d), reversed(g.h), reversed(g.w)};
-  if (reverse.taps() > 4096) return false;
-  const Tiling tiling(reverse, 2048, threads_for(call));
+  if (!Tiling::suits(g)) return false;
+  const Geometry margins{g.outer, g.inner, with_margin(g.d), with_margin(g.h), with_margin(g.w)};
+  const Tiling tiling(margins, threads_for(call));
   if (!tiling.fits()) return false;
   parallel(call, tiling.tiles(), [&](Range tiles) {
-    const auto run = [&](auto&& scatterer) {
-      for (Index i = tiles.begin; i < tiles.end; ++i) {
-        scatterer.scatter(tiling.tile(i), values, code, result);
-      }
-    };
-    g.w.stride == 1 ? run(TileScatterer<1, T>(g, tiling)) : run(TileScatterer<2, T>(g, tiling));
+    TileScatterer<T, Code> scatterer(g, tiling);
+    for (Index i = tiles.begin; i < tiles.end; ++i) {
+      scatterer.scatter(tiling.tile(i), values, code, result);
+    }
   });
   return true;
 }

@@ -2,10 +2,22 @@
 #pragma once
 
 #include "contest.h"
-#include "tiles.h"
+#include "packed.h"
 
 namespace poolgrad::cpu {
 namespace {
+
+// One tap of a window in a packed tile.
+struct Tap {
+  int32_t offset, code;
+};
+
+// One vector of results: where its windows start in the packed tile, where it goes, counted from
+// the tile's first result, and how many results there are room for.
+struct Spot {
+  int32_t from, count;
+  Index to;
+};
 
 // How a window's taps are gone through. Overlapping windows share work through sweeps, each of
 // which leaves the best of a few taps at every position of the tile; `last` then gives the results.
@@ -117,15 +129,24 @@ class TileSelector {
         t_(tiling),
         schedule_(schedule),
         minimum_(minimum),
-        swept_(schedule.sweeps.empty() ? 0 : 2 * tiling.phase_size) {}
+        swept_(schedule.sweeps.empty() ? 0 : 2 * tiling.phase_size),
+        ahead_(tiling.g,
+               {Tiling::inputs_for(tiling.g.d, tiling.size.d),
+                Tiling::inputs_for(tiling.g.h, tiling.size.h),
+                Tiling::inputs_for(tiling.g.w, tiling.size.w)},
+               tiling.unit, sizeof(T)) {}
 
-  void select(const Tile& tile, const T* x, T* y, Code* code) {
+  void select(const Tile& tile, const Tile& next, const T* x, T* y, Code* code) {
     const Geometry& g = t_.g;
     Oriented<T> oriented{sign_};
     packed_.pack(tile, x, oriented);
-    const Point first{tile.box.d.begin, tile.box.h.begin, tile.box.w.begin};
-    const Index at =
-        (tile.outer * g.output_cells() + g.output_cell(first)) * g.inner + tile.channels.begin;
+    const Point origin = g.position(next.first(), {});
+    const Point inside{clamped<Index>(origin.d, 0, g.d.input - 1),
+                       clamped<Index>(origin.h, 0, g.h.input - 1),
+                       clamped<Index>(origin.w, 0, g.w.input - 1)};
+    next_inputs_ =
+        x + (next.outer * g.input_cells() + g.input_cell(inside)) * g.inner + next.channels.begin;
+    const Index at = tile.first_element(g.output_size(), g.inner);
     y += at;
     if constexpr (kCoded<Code>) code += at;
     if (!any(~oriented.ordinary)) return reduce<false>(tile, y, code);
@@ -155,8 +176,10 @@ class TileSelector {
     const Tap *const first = schedule_.last.data(), *const end = first + schedule_.last.size();
     const Index codes = t_.phase_size;
     const Ints sign = sign_;
+    Prefetcher::Steps ahead = ahead_.aim(next_inputs_, spots.size() / kGroup);
     for (const Spot *spot = spots.data(), *last = spot + spots.size(); spot != last;
          spot += kGroup) {
+      ahead.step();
       const float* at[kGroup];
       for (int i = 0; i < kGroup; ++i) at[i] = from + spot[i].from;
       Best best[kGroup];
@@ -189,7 +212,7 @@ class TileSelector {
         }
       }
     }
-    fill_last_group(spots);
+    while (spots.size() % kGroup != 0) spots.push_back(spots.back());
     return spots;
   }
 
@@ -219,6 +242,8 @@ class TileSelector {
   const Schedule& schedule_;
   const bool minimum_;
   Scratch<float> swept_;
+  const Prefetcher ahead_;
+  const T* next_inputs_;
   std::vector<Spot> spots_[Tiling::kShapes];
 };
 
@@ -226,14 +251,18 @@ template <typename T, typename Code>
 bool select_tiles(const Call& call, bool minimum, const T* x, T* y, Code* code) {
   const Geometry& g = call.geometry;
   if (!Tiling::suits(g) || g.has_empty_window()) return false;
-  const Tiling tiling(stack_planes(g), 4096, threads_for(call));
+  const Tiling tiling(stack_planes(g), threads_for(call));
   if (!tiling.fits()) return false;
   const Schedule schedule = schedule_taps(tiling);
   // Channels-last needs no packing, unless windows share work or cells are narrower than a vector.
   if (g.inner > 1 && schedule.sweeps.empty() && (g.inner >= kLanes || g.w.stride > 1)) return false;
   parallel(call, tiling.tiles(), [&](Range tiles) {
     TileSelector<T, Code> selector(tiling, schedule, minimum);
-    for (Index i = tiles.begin; i < tiles.end; ++i) selector.select(tiling.tile(i), x, y, code);
+    Tile next = tiling.tile(tiles.begin);
+    for (Index i = tiles.begin; i < tiles.end; ++i) {
+      const Tile tile = std::exchange(next, tiling.tile(lesser(i + 1, tiles.end - 1)));
+      selector.select(tile, next, x, y, code);
+    }
   });
   return true;
 }

@@ -100,20 +100,6 @@ POOLGRAD_INLINE void store(Half* p, Floats v) {
   write(p, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
-POOLGRAD_INLINE void transpose(Floats (&v)[kLanes]) {
-  Floats t[kLanes];
-  for (int i = 0; i < kLanes; i += 4) {
-    const Floats a = _mm256_unpacklo_ps(v[i], v[i + 1]), b = _mm256_unpacklo_ps(v[i + 2], v[i + 3]);
-    const Floats c = _mm256_unpackhi_ps(v[i], v[i + 1]), d = _mm256_unpackhi_ps(v[i + 2], v[i + 3]);
-    t[i] = _mm256_shuffle_ps(a, b, 0x44), t[i + 1] = _mm256_shuffle_ps(a, b, 0xee);
-    t[i + 2] = _mm256_shuffle_ps(c, d, 0x44), t[i + 3] = _mm256_shuffle_ps(c, d, 0xee);
-  }
-  for (int i = 0; i < 4; ++i) {
-    const auto [low, high] = swap_halves(t[i], t[i + 4]);
-    v[i] = low, v[i + 4] = high;
-  }
-}
-
 #else
 
 constexpr Ints kLaneNumbers{0, 1, 2, 3};
@@ -126,11 +112,6 @@ POOLGRAD_INLINE Pair unzip(Floats a, Floats b) {
 }
 POOLGRAD_INLINE Pair zip(Floats a, Floats b) {
   return {shuffle<0, 4, 1, 5>(a, b), shuffle<2, 6, 3, 7>(a, b)};
-}
-POOLGRAD_INLINE void transpose(Floats (&v)[kLanes]) {
-  const Pair even = zip(v[0], v[2]), odd = zip(v[1], v[3]);
-  const Pair top = zip(even.first, odd.first), bottom = zip(even.second, odd.second);
-  v[0] = top.first, v[1] = top.second, v[2] = bottom.first, v[3] = bottom.second;
 }
 
 #if defined(__x86_64__)
@@ -200,6 +181,70 @@ POOLGRAD_INLINE Ints blend(Ints mask, Ints a, Ints b) {
 }
 POOLGRAD_INLINE bool any(Ints mask) { return lane_bits(mask) != 0; }
 
+// Lane i of the result is lane picks[i] of v.
+POOLGRAD_INLINE Floats permute(Floats v, Ints picks) {
+#if defined(POOLGRAD_AVX2)
+  return _mm256_permutevar8x32_ps(v, __m256i(picks));
+#else
+  return Floats{v[picks[0]], v[picks[1]], v[picks[2]], v[picks[3]]};
+#endif
+}
+
+template <int kPhase, int... kLane>
+POOLGRAD_INLINE Floats every_third(const Floats (&v)[3], std::integer_sequence<int, kLane...>) {
+  const Floats early = shuffle<(3 * kLane + kPhase) % (2 * kLanes)...>(v[0], v[1]);
+  return shuffle<(3 * kLane + kPhase < 2 * kLanes ? kLane : 3 * kLane + kPhase - kLanes)...>(early,
+                                                                                             v[2]);
+}
+
+// Deals consecutive elements out like cards: v[p] gets elements p, p + kHands, and so on.
+template <int kHands>
+POOLGRAD_INLINE void deal(Floats (&v)[kHands]) {
+  if constexpr (kHands == 2) {
+    const Pair both = unzip(v[0], v[1]);
+    v[0] = both.first, v[1] = both.second;
+  } else if constexpr (kHands == 3) {
+    constexpr std::make_integer_sequence<int, kLanes> lanes{};
+    const Floats a = every_third<0>(v, lanes), b = every_third<1>(v, lanes);
+    v[2] = every_third<2>(v, lanes), v[0] = a, v[1] = b;
+  } else if constexpr (kHands == 4) {
+    const Pair low = unzip(v[0], v[1]), high = unzip(v[2], v[3]);
+    const Pair even = unzip(low.first, high.first), odd = unzip(low.second, high.second);
+    v[0] = even.first, v[1] = odd.first, v[2] = even.second, v[3] = odd.second;
+  }
+}
+
+// The inverse of deal, for two or four hands.
+template <int kHands>
+POOLGRAD_INLINE void collect(Floats (&v)[kHands]) {
+  if constexpr (kHands == 2) {
+    const Pair both = zip(v[0], v[1]);
+    v[0] = both.first, v[1] = both.second;
+  } else {
+    const Pair even = zip(v[0], v[2]), odd = zip(v[1], v[3]);
+    const Pair low = zip(even.first, odd.first), high = zip(even.second, odd.second);
+    v[0] = low.first, v[1] = low.second, v[2] = high.first, v[3] = high.second;
+  }
+}
+
+POOLGRAD_INLINE void transpose(Floats (&v)[kLanes]) {
+#ifdef POOLGRAD_AVX2
+  Floats t[kLanes];
+  for (int i = 0; i < kLanes; i += 4) {
+    const Floats a = _mm256_unpacklo_ps(v[i], v[i + 1]), b = _mm256_unpacklo_ps(v[i + 2], v[i + 3]);
+    const Floats c = _mm256_unpackhi_ps(v[i], v[i + 1]), d = _mm256_unpackhi_ps(v[i + 2], v[i + 3]);
+    t[i] = _mm256_shuffle_ps(a, b, 0x44), t[i + 1] = _mm256_shuffle_ps(a, b, 0xee);
+    t[i + 2] = _mm256_shuffle_ps(c, d, 0x44), t[i + 3] = _mm256_shuffle_ps(c, d, 0xee);
+  }
+  for (int i = 0; i < 4; ++i) {
+    const auto [low, high] = swap_halves(t[i], t[i + 4]);
+    v[i] = low, v[i + 4] = high;
+  }
+#else
+  collect(v);
+#endif
+}
+
 POOLGRAD_INLINE float sum_of_lanes(Floats v) {
   float sum = 0;
   for (int i = 0; i < kLanes; i += 4) sum += (v[i] + v[i + 2]) + (v[i + 1] + v[i + 3]);
@@ -225,6 +270,14 @@ POOLGRAD_INLINE void store(uint8_t* p, Floats v) {
 POOLGRAD_INLINE void store(BFloat16* p, Floats v) {
   const Words bits = Words(v), rounded = bits + 0x7fffu + (bits >> 16 & 1u);
   store_ints(&p->bits, Ints(Words(blend(v != v, Ints(bits | 0x400000u), Ints(rounded))) >> 16));
+}
+
+template <typename T>
+POOLGRAD_INLINE float load_one(const T* p) {
+#ifdef POOLGRAD_AVX2
+  if constexpr (std::is_same_v<T, Half>) return _cvtsh_ss(p->bits);
+#endif
+  return widen(*p);
 }
 
 // Lanes that were loaded from the type they are stored to, and so need no rounding.

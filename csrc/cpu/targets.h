@@ -14,10 +14,12 @@
 #include <arm_neon.h>
 #endif
 
-#include "../generic.h"
 #include "../kernels.h"
 #include "band_table.h"
+#include "generic.h"
 #include "parallel.h"
+#include "prefetch.h"
+#include "readers.h"
 #include "scalar.h"
 #include "scratch.h"
 

@@ -1,0 +1,71 @@
+// A tile's arithmetic works in the cache, so memory would stand idle meanwhile. This asks for the
+// next block of a tensor a few lines at a time, from inside the arithmetic's loop.
+#pragma once
+
+#include <vector>
+
+#include "../geometry.h"
+
+namespace poolgrad::cpu {
+
+// For loops that go through several nearby rows at once, which the processor's own prefetcher does
+// not follow: asks for the lines under `bytes` that lie a little further on.
+POOLGRAD_SHARED void prefetch_ahead(const void* now, size_t bytes) {
+  constexpr uintptr_t kDistance = 4096 - 512;
+  for (size_t line = 0; line < bytes; line += 64) {
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(now) + kDistance + line));
+  }
+}
+
+class Prefetcher {
+ public:
+  // For blocks of up to `size` cells by `channels`, in a tensor of the geometry's input shape.
+  Prefetcher(const Geometry& g, Point size, Index channels, Index element_bytes) {
+    const Index width = lesser(size.w, g.w.input);
+    const Index runs = channels == g.inner ? 1 : width;
+    const Index run_bytes = (width / runs) * channels * element_bytes;
+    Index next = 0;
+    for (Index d = 0; d < lesser(size.d, g.d.input); ++d) {
+      for (Index h = 0; h < lesser(size.h, g.h.input); ++h) {
+        for (Index w = 0; w < runs; ++w) {
+          const Index start = g.input_cell({d, h, w}) * g.inner * element_bytes;
+          for (next = greater(next, start); next < start + run_bytes; next += 64) {
+            lines_.push_back(next);
+          }
+        }
+      }
+    }
+  }
+
+  class Steps {
+   public:
+    // A prefetch cannot fault, so a block may pass the tensor's end.
+    POOLGRAD_SHARED void step() {
+      for (const Index* stop = line_ + lesser(lines_per_step_, end_ - line_); line_ != stop;) {
+        __builtin_prefetch(reinterpret_cast<const void*>(block_ + *line_++), 0, 2);
+      }
+    }
+
+   private:
+    friend Prefetcher;
+    uintptr_t block_;
+    const Index *line_, *end_;
+    std::ptrdiff_t lines_per_step_;
+  };
+
+  // Spreads the block that starts here over some steps.
+  Steps aim(const void* block, Index steps) const {
+    Steps s;
+    s.block_ = reinterpret_cast<uintptr_t>(block);
+    s.line_ = lines_.data();
+    s.end_ = s.line_ + lines_.size();
+    s.lines_per_step_ = ceil_div<Index>(lines_.size(), greater<Index>(steps, 1));
+    return s;
+  }
+
+ private:
+  std::vector<Index> lines_;
+};
+
+}  // namespace poolgrad::cpu

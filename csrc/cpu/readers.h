@@ -1,0 +1,63 @@
+// For the kernels in which each input sums the outputs that chose it: who those outputs can be.
+#pragma once
+
+#include <vector>
+
+#include "parallel.h"
+
+namespace poolgrad::cpu {
+
+// An output that reads an input, as some axes' share of its offset and of the code that would
+// choose the input.
+struct Reader {
+  Index offset;
+  int32_t code;
+};
+
+// The readers of each input along one axis, in ascending order.
+class Readers {
+ public:
+  // The tables must stay small beside the tensors.
+  static constexpr Index kMaxLength = 1 << 16;
+
+  Readers(const Axis& axis, Index offset_step, Index code_step) : starts_{0} {
+    for (Index i = 0; i < axis.input; ++i) {
+      const Range outputs = axis.readers(i);
+      for (Index o = outputs.begin; o < outputs.end; ++o) {
+        const Index tap = axis.tap_at(o, i);
+        if (tap >= 0) readers_.push_back({o * offset_step, static_cast<int32_t>(tap * code_step)});
+      }
+      starts_.push_back(readers_.size());
+    }
+  }
+
+  const Reader* begin(Index i) const { return readers_.data() + starts_[i]; }
+  const Reader* end(Index i) const { return begin(i + 1); }
+
+ private:
+  std::vector<Reader> readers_;
+  std::vector<size_t> starts_;
+};
+
+// The rows of outputs that read each row of inputs.
+class RowReaders {
+ public:
+  explicit RowReaders(const Geometry& g)
+      : ds_(g.d, g.output_cell({1, 0, 0}) * g.inner, g.code_of({1, 0, 0})),
+        hs_(g.h, g.output_cell({0, 1, 0}) * g.inner, g.code_of({0, 1, 0})) {}
+
+  POOLGRAD_SHARED void list(Index d, Index h, std::vector<Reader>& rows) const {
+    rows.clear();
+    for (const Reader* a = ds_.begin(d); a != ds_.end(d); ++a) {
+      for (const Reader* b = hs_.begin(h); b != hs_.end(h); ++b) {
+        Reader& row = rows.emplace_back();
+        row.offset = a->offset + b->offset, row.code = a->code + b->code;
+      }
+    }
+  }
+
+ private:
+  Readers ds_, hs_;
+};
+
+}  // namespace poolgrad::cpu

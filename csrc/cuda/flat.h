@@ -1,0 +1,96 @@
+// What takes a caller's flat indices. They can point anywhere in their plane, so an input cannot
+// work out who chose it. Planes are one axis here: item.at.w is a cell.
+#pragma once
+
+#include "general.h"
+
+namespace poolgrad::cuda {
+
+template <typename I>
+struct Planes {
+  I inputs, outputs, inner;
+
+  POOLGRAD_SHARED Index input(const Item<I>& item, Index cell) const {
+    return (item.slice * inputs + cell) * inner + item.channel;
+  }
+  POOLGRAD_SHARED Index output(const Item<I>& item, Index cell) const {
+    return (item.slice * outputs + cell) * inner + item.channel;
+  }
+};
+
+template <typename T, typename I>
+struct Clear {
+  Planes<I> planes;
+  T* result;
+
+  POOLGRAD_SHARED void operator()(Item<I> item) const {
+    result[planes.input(item, item.at.w)] = T{};
+  }
+};
+
+// With each plane's indices sorted, an input finds its run by bisection, and sums it in order.
+template <typename T, typename I>
+struct ScatterSorted {
+  Planes<I> planes;
+  Services::Sorted sorted;
+  const T* values;
+  T* result;
+
+  POOLGRAD_SHARED void operator()(Item<I> item) const {
+    const auto key = [&](I rank) { return sorted.keys[planes.output(item, rank)]; };
+    const I cell = item.at.w;
+    if (cell == 0) {
+      names_a_cell(key(0), planes.inputs);
+      names_a_cell(key(planes.outputs - 1), planes.inputs);
+    }
+    RangeOf<I> left{0, planes.outputs};
+    while (!left.empty()) {
+      const I middle = left.begin + left.size() / 2;
+      left = key(middle) < cell ? RangeOf<I>{middle + 1, left.end} : RangeOf<I>{left.begin, middle};
+    }
+    Wide<T> sum{};
+    for (I rank = left.begin; rank < planes.outputs && key(rank) == cell; ++rank) {
+      sum = add(sum, widen(values[planes.output(item, sorted.order[planes.output(item, rank)])]));
+    }
+    result[planes.input(item, cell)] = narrow<T>(sum);
+  }
+};
+
+// Indices that do not repeat need no order; the result has been cleared.
+template <typename T, typename I>
+struct ScatterDistinct {
+  Planes<I> planes;
+  const T* values;
+  const int64_t* indices;
+  T* result;
+
+  POOLGRAD_SHARED void operator()(Item<I> item) const {
+    const Index at = planes.output(item, item.at.w);
+    if (!names_a_cell(indices[at], planes.inputs)) return;
+    result[planes.input(item, indices[at])] = narrow<T>(add(Wide<T>{}, widen(values[at])));
+  }
+};
+
+// Two passes: one raises each input's mark to the last output that names it, counted from 1, which
+// no order of threads can change; one keeps the indices of those outputs.
+template <typename I>
+struct KeepLast {
+  Planes<I> planes;
+  const int64_t* indices;
+  I* marks;
+  int64_t* kept;  // null in the first pass
+
+  POOLGRAD_SHARED void operator()(Item<I> item) const {
+    const Index at = planes.output(item, item.at.w);
+    const int64_t index = indices[at];
+    I* const mark =
+        names_a_cell(index, planes.inputs) ? marks + planes.input(item, index) : nullptr;
+    if (kept) {
+      kept[at] = mark && *mark == item.at.w + 1 ? index : -1;
+    } else if (mark) {
+      raise_to(mark, item.at.w + 1);
+    }
+  }
+};
+
+}  // namespace poolgrad::cuda
