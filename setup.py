@@ -14,7 +14,6 @@ import tempfile
 from glob import glob
 from pathlib import Path
 
-import pybind11
 import torch
 from setuptools import Extension, setup
 from torch.utils import cpp_extension
@@ -29,10 +28,8 @@ HOST_FLAGS = ["-fvisibility=hidden", "-Wall", "-Wextra", *(["-Werror"] if STRICT
 
 def cpu_library() -> Extension:
     """The ops, the CPU kernels and the Python module."""
-    # Ours comes first: torch bundles a pybind11 too.
-    headers = [
-        f"-isystem{path}" for path in (pybind11.get_include(), *cpp_extension.include_paths())
-    ]
+
+    headers = [f"-isystem{path}" for path in cpp_extension.include_paths()]  # pybind11 too
     tuning, sanitizers = ["-O3", "-g0"], []
     if os.environ.get("POOLGRAD_SANITIZE") == "1":
         # Python's own flags would make signed overflow defined, and so hide it.
@@ -89,7 +86,7 @@ def find_toolkit() -> Path:
 
 
 def cuda_library(toolkit: Path) -> Extension:
-    """The CUDA kernels: a plain shared library, which `_native.py` loads only under a CUDA torch."""
+    """The CUDA kernels: a plain shared library, which is loaded only under a CUDA torch."""
     cpp_extension.CUDA_HOME = str(toolkit)
     if not os.environ.get("TORCH_CUDA_ARCH_LIST") and not torch.cuda.is_available():
         os.environ["TORCH_CUDA_ARCH_LIST"] = "8.0;9.0+PTX"
@@ -103,7 +100,7 @@ def cuda_library(toolkit: Path) -> Extension:
         library_dirs=[*cpp_extension.library_paths(), f"{toolkit}/lib64", f"{toolkit}/lib"],
         # A static runtime does not depend on the one that the user's torch brings.
         libraries=["torch_cuda", "cudart_static", "dl", "rt", "pthread"],
-        extra_compile_args={"nvcc": flags, "cxx": []},  # type: ignore[arg-type]
+        extra_compile_args={"nvcc": flags, "cxx": []},
     )
 
 

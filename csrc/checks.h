@@ -190,6 +190,19 @@ class Shapes {
   bool channels_last_;
 };
 
+// A storage can be shrunk or freed under its tensor, as FSDP does.
+inline void check_storage(const Tensor& tensor, const void* data) {
+  double elements = double(tensor.storage_offset()) + 1;
+  const auto sizes = tensor.sizes(), strides = tensor.strides();
+  for (size_t i = 0; i < sizes.size(); ++i) elements += double(sizes[i] - 1) * double(strides[i]);
+  int64_t bytes = 0;
+  if (data) aoti_torch_get_storage_size(tensor.get(), &bytes);
+  if (elements * double(tensor.element_size()) > double(bytes)) {
+    refuse("a tensor's storage must hold its elements; got ", bytes, " bytes for shape ",
+           sizes.vec());
+  }
+}
+
 inline ScalarType scalar_type_of(CodeType type) {
   return type == CodeType::kByte    ? ScalarType::Byte
          : type == CodeType::kInt32 ? ScalarType::Int

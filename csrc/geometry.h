@@ -71,9 +71,10 @@ struct AxisOf {
     return taps(0).empty() || taps(output - 1).empty() || (dilation > input && kernel > 1);
   }
 
-  // About how many windows read each input.
+  // About how many windows read an input that is read at all.
   POOLGRAD_SHARED double overlap() const {
-    return double(kernel) * (adaptive ? double(output) / double(input) : 1 / double(stride));
+    const double step = adaptive ? double(input) / double(output) : double(stride);
+    return greater(double(kernel) / step, 1.0);
   }
 
   POOLGRAD_SHARED bool is_identity() const {

@@ -6,6 +6,7 @@
 
 #include "backends.h"
 #include "checks.h"
+#include "cpu/scalar.h"
 #include "tensors.h"
 
 namespace poolgrad {
@@ -22,6 +23,14 @@ struct Op {
   Tensor empty(Side side, ScalarType type) const { return memory.empty(shapes, side, type); }
   const void* dense(const Tensor& tensor, Side side) { return memory.dense(tensor, shapes, side); }
   Call call(CodeType code_type) { return {shapes.geometry(code_type), dtype, code_type, memory}; }
+
+  // A trusted code is one that select or keep_last made. Made-up ones are safe with every kernel,
+  // but on the CPU, where it needs no synchronisation, they are also refused.
+  const void* dense_code(const Tensor& code, CodeType type, bool trusted) {
+    const void* data = dense(code, Side::kOutput);
+    if (!trusted && type != CodeType::kFlat && !memory.cuda()) cpu::scalar::check(call(type), data);
+    return data;
+  }
 
   const Shapes shapes;
   Memory memory;
@@ -51,35 +60,34 @@ Tensor select_values(const Tensor& input, const Sizes& windows, bool channels_la
 }
 
 Tensor scatter(const Tensor& values, const Tensor& code, const Sizes& windows, bool channels_last,
-               bool distinct) {
+               bool trusted) {
   Op op(values, "values", Side::kOutput, windows, channels_last);
   const CodeType code_type = check_code(code, values, op.shapes);
   Tensor result = op.empty(Side::kInput, values.scalar_type());
   if (values.numel() == 0) return torch::stable::zero_(result);
-  op.kernels.scatter(op.call(code_type), distinct, op.dense(values, Side::kOutput),
-                     op.dense(code, Side::kOutput), result.data_ptr());
+  op.kernels.scatter(op.call(code_type), trusted, op.dense(values, Side::kOutput),
+                     op.dense_code(code, code_type, trusted), result.data_ptr());
   return result;
 }
 
-// `distinct` is only carried along, for the derivative.
 Tensor gather(const Tensor& input, const Tensor& code, const Sizes& windows, bool channels_last,
-              bool /*distinct*/) {
+              bool trusted) {
   Op op(input, "input", Side::kInput, windows, channels_last);
   const CodeType code_type = check_code(code, input, op.shapes);
   Tensor result = op.empty(Side::kOutput, input.scalar_type());
   if (result.numel() == 0) return result;
   op.kernels.gather(op.call(code_type), op.dense(input, Side::kInput),
-                    op.dense(code, Side::kOutput), result.data_ptr());
+                    op.dense_code(code, code_type, trusted), result.data_ptr());
   return result;
 }
 
-Tensor locate(const Tensor& code, const Sizes& windows, bool channels_last) {
+Tensor locate(const Tensor& code, const Sizes& windows, bool channels_last, bool trusted) {
   Op op(code, "code", Side::kOutput, windows, channels_last);
   const CodeType code_type = check_code(code, code, op.shapes);
   if (code_type == CodeType::kFlat) refuse("code must be Byte or Int, as select gives; got Long");
   Tensor indices = op.empty(Side::kOutput, ScalarType::Long);
   if (indices.numel() == 0) return indices;
-  op.kernels.locate(op.call(code_type), op.dense(code, Side::kOutput),
+  op.kernels.locate(op.call(code_type), op.dense_code(code, code_type, trusted),
                     static_cast<int64_t*>(indices.data_ptr()));
   return indices;
 }
@@ -120,12 +128,12 @@ STABLE_TORCH_LIBRARY(poolgrad, m) {
   m.def(
       "select_values(Tensor input, SymInt[] windows, bool channels_last, bool minimum) -> Tensor");
   m.def(
-      "scatter(Tensor values, Tensor code, SymInt[] windows, bool channels_last, bool distinct) "
+      "scatter(Tensor values, Tensor code, SymInt[] windows, bool channels_last, bool trusted) "
       "-> Tensor");
   m.def(
-      "gather(Tensor input, Tensor code, SymInt[] windows, bool channels_last, bool distinct) "
+      "gather(Tensor input, Tensor code, SymInt[] windows, bool channels_last, bool trusted) "
       "-> Tensor");
-  m.def("locate(Tensor code, SymInt[] windows, bool channels_last) -> Tensor");
+  m.def("locate(Tensor code, SymInt[] windows, bool channels_last, bool trusted) -> Tensor");
   m.def("keep_last(Tensor indices, SymInt[] windows, bool channels_last) -> Tensor");
   m.def(
       "resample(Tensor input, SymInt[] windows, bool channels_last, str filter, float[] scales, "

@@ -46,7 +46,7 @@ class Memory final : public Services {
     const Sizes &sizes = shapes.sizes(side), wanted = shapes.strides(side);
     const auto strides = tensor.strides();
     const void* data = tensor.const_data_ptr();
-    if (!data && tensor.numel() > 0) refuse("expected a tensor with data; its storage is empty");
+    check_storage(tensor, data);
     bool fits = reinterpret_cast<uintptr_t>(data) % tensor.element_size() == 0;
     for (size_t i = 0; i < sizes.size(); ++i) fits &= sizes[i] == 1 || strides[i] == wanted[i];
     if (fits) return data;

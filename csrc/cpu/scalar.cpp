@@ -174,6 +174,20 @@ void locate(const Call& call, const void* code, int64_t* indices) {
   });
 }
 
+void check(const Call& call, const void* codes) {
+  const Geometry& g = call.geometry;
+  with_tap_code(call.code_type, [&](auto element) {
+    using Code = decltype(element);
+    const Winners<Code> winners(g);
+    parallel_boxes(call, [&](Index outer, const Box& box) {
+      const Code* const code = static_cast<const Code*>(codes) + outer * g.output_cells() * g.inner;
+      winners.for_each(code, box, [=](Index at, Index cell, Index) {
+        if (cell < 0 && code[at] != static_cast<Code>(-1)) refuse_code(code[at]);
+      });
+    });
+  });
+}
+
 void keep_last(const Call& call, const int64_t* indices, int64_t* kept) {
   const Geometry& g = call.geometry;
   parallel(call, g.outer, [&](Range slices) {

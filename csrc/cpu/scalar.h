@@ -12,4 +12,7 @@ void locate(const Call&, const void* code, int64_t* indices);
 void keep_last(const Call&, const int64_t* indices, int64_t* kept);
 void resample(const Call&, const Resampling&, const void* input, void* result);
 
+// Throws unless every tap code is "none" or names an input.
+void check(const Call&, const void* code);
+
 }  // namespace poolgrad::cpu::scalar

@@ -1,6 +1,7 @@
 // A thread's working memory.
 #pragma once
 
+#include <cstdlib>
 #include <memory>
 #include <new>
 
@@ -12,13 +13,16 @@ namespace poolgrad::cpu {
 template <typename T>
 class Scratch {
  public:
-  explicit Scratch(Index count) : memory_(::operator new(count * sizeof(T), kLine)) {}
+  explicit Scratch(Index count)
+      : memory_(std::aligned_alloc(64, (count * sizeof(T) / 64 + 1) * 64)) {
+    if (!memory_) throw std::bad_alloc();
+  }
+
   T* data() const { return static_cast<T*>(memory_.get()); }
 
  private:
-  static constexpr std::align_val_t kLine{64};
   struct Free {
-    void operator()(void* memory) const { ::operator delete(memory, kLine); }
+    void operator()(void* memory) const { std::free(memory); }
   };
   std::unique_ptr<void, Free> memory_;
 };

@@ -14,12 +14,19 @@ namespace poolgrad::cpu {
                            ", or -1 for none; got " + std::to_string(index));
 }
 
+[[noreturn]] inline void refuse_code(Index code) {
+  throw std::runtime_error("poolgrad: code must name a tap of its window inside the input; got " +
+                           std::to_string(code));
+}
+
 template <typename Code>
 class Winners {
  public:
   explicit Winners(const Geometry& g) : g_(g) {
     // A table spares two divisions per code, where there are more codes than taps.
     if (kIsFlat<Code> || g.taps() > lesser(kMaxTable, g.outer * g.inner * g.output_cells())) return;
+    // Its offsets, which also cover the padding, must not overflow.
+    if (g.input_cells() > Index{1} << 32) return;
     for (const Axis* axis : {&g.d, &g.h, &g.w}) {
       if (axis->reach() + axis->low + axis->stride * axis->output > 8 * axis->input + 256) return;
     }

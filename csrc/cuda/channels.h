@@ -11,8 +11,8 @@ struct Channels {
   using Word = Best<T>;
   static constexpr int kWords = 4, kChannels = kPerPack<T>;
 
-  POOLGRAD_SHARED void load_taps(const T* row, int32_t first, const GeometryOf<int32_t>& g,
-                                 uint32_t (&taps)[W::kInputs][kWords]) const {
+  POOLGRAD_SHARED static void load_taps(const T* row, int32_t first, const GeometryOf<int32_t>& g,
+                                        uint32_t (&taps)[W::kInputs][kWords]) {
     POOLGRAD_UNROLL
     for (int i = 0; i < W::kInputs; ++i) {
       const T* const cell = row + clamped(first + i, 0, g.w.input - 1) * g.inner;
@@ -22,8 +22,8 @@ struct Channels {
     }
   }
 
-  POOLGRAD_SHARED void store_best(const Word (&best)[1][kWords], int32_t /*room*/, T* y,
-                                  uint8_t* code) const {
+  POOLGRAD_SHARED static void store_best(const Word (&best)[1][kWords], int32_t /*room*/, T* y,
+                                         uint8_t* code) {
     constexpr int kPerWord = kChannels / kWords;
     Pack<uint32_t, kWords> words;
     Pack<uint8_t, kChannels> codes;
@@ -36,10 +36,10 @@ struct Channels {
     if (code) store(code, codes);
   }
 
-  POOLGRAD_SHARED void load_readers(const T* values, const uint8_t* code, int32_t left,
-                                    const GeometryOf<int32_t>& g,
-                                    float (&value)[W::kReaders][kChannels],
-                                    int32_t (&chosen)[W::kReaders][kChannels]) const {
+  POOLGRAD_SHARED static void load_readers(const T* values, const uint8_t* code, int32_t left,
+                                           const GeometryOf<int32_t>& g,
+                                           float (&value)[W::kReaders][kChannels],
+                                           int32_t (&chosen)[W::kReaders][kChannels]) {
     POOLGRAD_UNROLL
     for (int n = 0; n < W::kReaders; ++n) {
       const int32_t w = clamped(left - W::kBefore + n, 0, g.w.output - 1);
@@ -53,8 +53,8 @@ struct Channels {
     }
   }
 
-  POOLGRAD_SHARED void store_sums(const float (&sums)[W::kOwned][kChannels], int32_t first,
-                                  const GeometryOf<int32_t>& g, T* row) const {
+  POOLGRAD_SHARED static void store_sums(const float (&sums)[W::kOwned][kChannels], int32_t first,
+                                         const GeometryOf<int32_t>& g, T* row) {
     POOLGRAD_UNROLL
     for (int j = 0; j < W::kOwned; ++j) {
       Pack<T, kChannels> elements;

@@ -15,9 +15,9 @@ namespace poolgrad::cuda {
 
 constexpr int kBlockThreads = 128;
 
-// Four blocks to a multiprocessor leave 128 registers to a thread, enough for every body.
+// Three blocks to a multiprocessor leave 168 registers to a thread, enough for every body.
 template <typename Kernel>
-__global__ void __launch_bounds__(kBlockThreads, 4) run_block(const Kernel kernel) {
+__global__ void __launch_bounds__(kBlockThreads, 3) run_block(const Kernel kernel) {
   kernel(blockIdx.x, threadIdx.x);
 }
 

@@ -67,7 +67,8 @@ POOLGRAD_SHARED void store(T* p, const Pack<T, kCount>& pack) {
   Pack<uint32_t, kCount / kPerWord> words{};
   POOLGRAD_UNROLL
   for (int i = 0; i < kCount; ++i) {
-    words.at[i / kPerWord] |= uint32_t{bit_cast<Bits<T>>(pack.at[i])} << 32 / kPerWord * (i % kPerWord);
+    words.at[i / kPerWord] |= uint32_t{bit_cast<Bits<T>>(pack.at[i])}
+                              << 32 / kPerWord * (i % kPerWord);
   }
   store_words(p, words);
 }

@@ -37,6 +37,15 @@ struct Side {
   }
 };
 
+// The geometry, with what the planner has checked made plain to the compiler.
+template <typename H, typename W>
+POOLGRAD_SHARED GeometryOf<int32_t> specialised(GeometryOf<int32_t> g) {
+  g.d.adaptive = g.h.adaptive = g.w.adaptive = false;
+  g.d.dilation = g.h.dilation = g.w.dilation = 1;
+  g.h.stride = H::kStride, g.w.stride = W::kStride;
+  return g;
+}
+
 // A tap in the padding is moved to the nearest input, position and all. That input is in the same
 // window, and meeting it twice changes nothing: so borders need no mask and no branch.
 template <typename T, typename H, typename Layout>
@@ -45,14 +54,14 @@ struct SelectPatch {
   using Word = typename Layout::Word;
   static constexpr int kWords = Layout::kWords;
 
-  GeometryOf<int32_t> g;
-  Layout layout;
+  GeometryOf<int32_t> geometry;
   uint32_t signs;
   const T* x;
   T* y;
   uint8_t* code;
 
   POOLGRAD_SHARED void operator()(Item<int32_t> item) const {
+    const GeometryOf<int32_t> g = specialised<H, W>(geometry);
     const PointOf<int32_t> o{item.at.d, item.at.h * H::kOutputs, item.at.w * W::kOutputs};
     const PointOf<int32_t> origin = g.position(o, {0, 0, 0});
     const int32_t channel = item.channel * Layout::kChannels;
@@ -71,8 +80,8 @@ struct SelectPatch {
       for (int r = 0; r < H::kInputs; ++r) {
         const int32_t h = clamped(origin.h + r, 0, g.h.input - 1);
         uint32_t taps[W::kInputs][kWords];
-        const int32_t row = g.input_cell({origin.d + d * g.d.dilation, h, 0}) * g.inner;
-        layout.load_taps(slice + row, origin.w, g, taps);
+        const int32_t row = g.input_cell({origin.d + d, h, 0}) * g.inner;
+        Layout::load_taps(slice + row, origin.w, g, taps);
         const uint32_t row_code = ((d * H::kKernel + h - origin.h) * W::kKernel) * Word::kEach;
         POOLGRAD_UNROLL
         for (int n = 0; n < W::kOutputs; ++n) {
@@ -116,7 +125,7 @@ struct SelectPatch {
       }
       const Index at = item.slice * (g.output_cells() * g.inner) +
                        (g.output_cell({o.d, o.h + m, o.w}) * g.inner + channel);
-      layout.store_best(best[m], g.w.output - o.w, y + at, code ? code + at : nullptr);
+      Layout::store_best(best[m], g.w.output - o.w, y + at, code ? code + at : nullptr);
     }
   }
 };
@@ -128,14 +137,14 @@ struct ScatterPatch {
   using W = typename Layout::W;
   static constexpr int kChannels = Layout::kChannels;
 
-  GeometryOf<int32_t> g;
-  Layout layout;
+  GeometryOf<int32_t> geometry;
   int32_t first_h, first_w;
   const T* values;
   const uint8_t* code;
   T* result;
 
   POOLGRAD_SHARED void operator()(Item<int32_t> item) const {
+    const GeometryOf<int32_t> g = specialised<H, W>(geometry);
     const int32_t top = (item.at.h + first_h) * H::kOutputs;
     const int32_t left = (item.at.w + first_w) * W::kOutputs;
     const int32_t channel = item.channel * kChannels;
@@ -145,7 +154,7 @@ struct ScatterPatch {
     const RangeOf<int32_t> ds = g.d.readers(item.at.d);
     for (int32_t d = ds.begin; d < ds.end; ++d) {
       const int32_t tap_d = g.d.tap_at(d, item.at.d);
-      if (tap_d < 0) continue;
+
       POOLGRAD_UNROLL
       for (int r = 0; r < H::kReaders; ++r) {
         // A row that does not exist is loaded from one that does, with codes that match nothing.
@@ -154,7 +163,7 @@ struct ScatterPatch {
         const Index row = slice + g.output_cell({d, h, 0}) * g.inner;
         float value[W::kReaders][kChannels];
         int32_t chosen[W::kReaders][kChannels];
-        layout.load_readers(values + row, code + row, left, g, value, chosen);
+        Layout::load_readers(values + row, code + row, left, g, value, chosen);
         POOLGRAD_UNROLL
         for (int n = 0; n < W::kReaders; ++n) add_reader(r, n, value[n], chosen[n], base, sums);
       }
@@ -167,7 +176,7 @@ struct ScatterPatch {
       if (h < 0 || h >= g.h.input) continue;
       T* const row = result + item.slice * (g.input_cells() * g.inner) +
                      (g.input_cell({item.at.d, h, 0}) * g.inner + channel);
-      layout.store_sums(sums[i], w, g, row);
+      Layout::store_sums(sums[i], w, g, row);
     }
   }
 

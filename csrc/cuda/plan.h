@@ -20,14 +20,20 @@ template <int kKernel, int kStride, typename T, typename F>
 bool with_patch_of(const Geometry& g, const T* inputs, const T* outputs, const uint8_t* code,
                    const F& f) {
   const auto with_height = [&](auto layout) {
-    // Taller patches pay where windows overlap.
-    using Square = Side<kKernel, kStride, kStride == 1 ? 4 : kKernel == kStride ? 1 : 2>;
+    // Taller patches pay where windows overlap, as long as they fit the registers.
+    constexpr int kHeight = kKernel == kStride ? 1 : kKernel == 3 && kStride == 1 ? 4 : 2;
+    using Square = Side<kKernel, kStride, kHeight>;
     using Flat = Side<1, 1, 1>;
     if (Square::matches(g.h)) return f(Square{}, layout), true;
     return Flat::matches(g.h) && (f(Flat{}, layout), true);
   };
   if (!Side<kKernel, kStride, 1>::matches(g.w)) return false;
-  if (g.inner == 1) return with_height(Rows<T, kKernel, kStride>(g, inputs, outputs, code));
+  if (g.inner == 1) {
+    using Packed = Rows<T, kKernel, kStride, true>;
+    return Packed::can_pack(g, inputs, outputs, code)
+               ? with_height(Packed{})
+               : with_height(Rows<T, kKernel, kStride, false>{});
+  }
   // With a longer stride, the sums of a patch of channels would not fit the registers.
   if constexpr (kStride <= 2) {
     if (has_whole_packs<T>(g, inputs, outputs, code)) {
@@ -42,6 +48,7 @@ bool with_patch(const Call& call, const T* inputs, const T* outputs, const void*
                 const F& f) {
   const Geometry& g = call.geometry;
   if (call.code_type != CodeType::kByte || !fits_32_bits(g) || g.has_empty_window()) return false;
+  if (g.d.adaptive || g.d.dilation != 1) return false;
   const uint8_t* const code = static_cast<const uint8_t*>(codes);
   return with_patch_of<2, 2>(g, inputs, outputs, code, f) ||
          with_patch_of<3, 2>(g, inputs, outputs, code, f) ||
@@ -60,9 +67,8 @@ bool select_patches(const Machine& machine, const Call& call, bool minimum, cons
     const Point patches{g.d.output, ceil_div<Index>(g.h.output, H::kOutputs),
                         ceil_div<Index>(g.w.output, Layout::W::kOutputs)};
     launch(machine, g.outer, Grid<int32_t>(patches, g.inner / Layout::kChannels),
-           SelectPatch<T, H, Layout>{geometry_in<int32_t>(g), layout,
-                                     minimum ? Layout::Word::kSigns : 0, x, y,
-                                     static_cast<uint8_t*>(code)});
+           SelectPatch<T, H, Layout>{geometry_in<int32_t>(g), minimum ? Layout::Word::kSigns : 0, x,
+                                     y, static_cast<uint8_t*>(code)});
   });
 }
 
@@ -76,9 +82,8 @@ bool scatter_patches(const Machine& machine, const Call& call, const T* values, 
     const Range hs = H::owners(g.h), ws = Layout::W::owners(g.w);
     launch(machine, g.outer,
            Grid<int32_t>({g.d.input, hs.size(), ws.size()}, g.inner / Layout::kChannels),
-           ScatterPatch<T, H, Layout>{geometry_in<int32_t>(g), layout, int32_t(hs.begin),
-                                      int32_t(ws.begin), values, static_cast<const uint8_t*>(code),
-                                      result});
+           ScatterPatch<T, H, Layout>{geometry_in<int32_t>(g), int32_t(hs.begin), int32_t(ws.begin),
+                                      values, static_cast<const uint8_t*>(code), result});
   });
 }
 
