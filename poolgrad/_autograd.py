@@ -28,7 +28,7 @@ class Select(Function):
         ctx: Any, input: Tensor, windows: list[int], channels_last: bool, minimum: bool
     ) -> tuple[Tensor, Tensor]:
         values, code = below_autograd(_ops.select, input, windows, channels_last, minimum)
-        _keep(ctx, code, windows, channels_last, False)
+        _keep(ctx, code, windows, channels_last, True)
         ctx.set_materialize_grads(False)  # The code would get a tensor of zeros.
         return values, code
 
@@ -54,9 +54,9 @@ class SelectValues(Function):
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Any:
-        _, code = _ops.select(ctx.saved_tensors[0].detach(), *ctx.settings)
-        windows, channels_last, _ = ctx.settings
-        return _ops.gather(tangent, code, windows, channels_last, False)
+        code = _ops.select(ctx.saved_tensors[0].detach(), *ctx.settings)[1]
+        windows, channels_last = ctx.settings[:2]
+        return _ops.gather(tangent, code, windows, channels_last, True)
 
 
 class Scatter(Function):
@@ -111,7 +111,8 @@ class Resample(Function):
 
 
 def _register() -> None:
-    with_code, without_code = as_kernel(Select), as_kernel(SelectValues)
+    with_code = as_kernel(_ops.select, Select)
+    without_code = as_kernel(_ops.select_values, SelectValues)
 
     def select_values(input: Tensor, *settings: Any) -> Any:
         if input.requires_grad and torch.is_grad_enabled():
@@ -120,9 +121,8 @@ def _register() -> None:
 
     _ops.library.impl(_ops.select, with_code, "Autograd")
     _ops.library.impl(_ops.select_values, select_values, "Autograd")
-    _ops.library.impl(_ops.scatter, as_kernel(Scatter), "Autograd")
-    _ops.library.impl(_ops.gather, as_kernel(Gather), "Autograd")
-    _ops.library.impl(_ops.resample, as_kernel(Resample), "Autograd")
+    for op, function in ((_ops.scatter, Scatter), (_ops.gather, Gather), (_ops.resample, Resample)):
+        _ops.library.impl(op, as_kernel(op, function), "Autograd")
 
 
 if _torch_private.AVAILABLE:

@@ -47,8 +47,8 @@ def has_kernels(input: Tensor) -> bool:
 @functools.cache
 def _warn_of_missing_cuda() -> None:
     warnings.warn(
-        "poolgrad was built without CUDA kernels, so CUDA tensors are pooled with torch ops. To get "
-        "the kernels, put the CUDA toolkit's nvcc on the PATH and install again with "
+        "poolgrad was built without CUDA kernels, so CUDA tensors are pooled with torch ops. To "
+        "get the kernels, put the CUDA toolkit's nvcc on the PATH and install again with "
         "`POOLGRAD_CUDA=1 pip install --no-build-isolation --no-cache-dir .`",
         stacklevel=2,
     )

@@ -7,7 +7,8 @@ that may return indices has no return annotation: TorchScript must infer it from
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -25,8 +26,13 @@ class Layer(nn.Module):
     _function: ClassVar[Callable[..., Any]]
     _rank: ClassVar[int]
 
-    # Torch's own classes set these, and hold more spellings than they declare.
-    __getattr__: Callable[[str], Any]  # type: ignore[assignment]
+    if TYPE_CHECKING:  # Torch's classes declare these too, with fewer spellings than ours take.
+        kernel_size: Any
+        stride: Any
+        padding: Any
+        dilation: Any
+
+        def __getattr__(self, name: str) -> Any: ...
 
 
 class Sliding(Layer):
@@ -38,7 +44,7 @@ class Sliding(Layer):
         return _geometry.parse_window(type(self).__name__, self._rank, *arguments)
 
     def __prepare_scriptable__(self) -> nn.Module:
-        self._window = tuple(self._parse())
+        self._window: Any = tuple(self._parse())
         return self
 
 
@@ -48,13 +54,17 @@ class LikeTorch(Layer):
     def __init_subclass__(cls) -> None:
         for base in cls.__mro__:
             if not issubclass(base, Layer) and "forward" in vars(base):
-                cls._torch_forward = vars(base)["forward"]
+                forward = vars(base)["forward"]  # TorchScript goes by a method's own name.
+                twin = FunctionType(forward.__code__, forward.__globals__, "_torch_forward")
+                twin.__annotations__ = forward.__annotations__
+                setattr(cls, twin.__name__, twin)
                 break
 
 
 class Extreme(Sliding):
-    __constants__ = ("return_indices", "_minimum")
+    __constants__ = ["return_indices", "_minimum", "_rectify"]
     _minimum = False
+    _rectify = False  # whether it applies a ReLU that `convert` has moved behind it
 
     def __init__(
         self,
@@ -76,17 +86,27 @@ class Extreme(Sliding):
     def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
         if not torch.jit.is_scripting():
             arguments = (self.kernel_size, self.stride, self.padding, self.dilation)
-            return self._function(input, *arguments, self.ceil_mode, self.return_indices)
+            result = self._function(input, *arguments, self.ceil_mode, self.return_indices)
         elif self.return_indices:
-            return _portable.select_with_indices(input, Window(*self._window), self._minimum, False)
+            result = _portable.select_with_indices(
+                input, Window(*self._window), self._minimum, False
+            )
         else:
-            return _portable.select(input, Window(*self._window), self._minimum, False)
+            result = _portable.select(input, Window(*self._window), self._minimum, False)
+        if self._rectify:
+            result = torch.relu(result)
+        return result
 
     def extra_repr(self) -> str:
-        return _describe(self, "kernel_size", "stride", "padding", "dilation", "ceil_mode")
+        text = _describe(self, "kernel_size", "stride", "padding", "dilation", "ceil_mode")
+        return f"{text}, then ReLU" if self._rectify else text
 
 
 class Sum(Sliding):
+    # Such defaults serve converted modules, which torch has made without the attribute. They have
+    # no annotation, which TorchScript would try to compile.
+    dilation = cast(Any, 1)
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -116,7 +136,8 @@ class Sum(Sliding):
 
 
 class Average(Sum):
-    __constants__ = ("count_include_pad", "divisor_override")
+    __constants__ = ["count_include_pad", "divisor_override"]
+    divisor_override = cast(int | None, None)
 
     def __init__(
         self,
@@ -146,7 +167,8 @@ class Average(Sum):
 
 
 class Norm(Sliding):
-    __constants__ = ("norm_type",)
+    __constants__ = ["norm_type"]
+    padding = cast(Any, 0)
 
     def __init__(
         self,
@@ -237,7 +259,7 @@ class Unpool(Sliding):
         self, input: Tensor, indices: Tensor, output_size: list[int] | None = None
     ) -> Tensor:
         if torch.jit.is_scripting():
-            size = _geometry.unpooled_size(Window(*self._window), input.shape)
+            size = _geometry.unpooled_size(Window(*self._window), list(input.shape))
             if output_size is not None:
                 size = output_size[-len(size) :]
             return _portable.scatter(input, _portable.keep_last(indices, size), size)

@@ -3,6 +3,8 @@
 `windows` has seven numbers per axis: input size, output size, kernel (0 for adaptive windows),
 stride, dilation, low and high padding. `channels_last` is the layout of the result, and the one
 that the kernels read. It is an argument because strides do not survive every transform.
+`trusted` says that a code comes from `select` or `keep_last`: it is then not checked, and flat
+indices are taken not to repeat.
 """
 
 import math
@@ -47,19 +49,27 @@ def _fake_select(
     return _empty(input, sizes, channels_last), _empty(input, sizes, channels_last, dtype)
 
 
+def _check_devices(tensor: Tensor, code: Tensor) -> None:
+    # One meta tensor is enough to get here, and would give an unwritten result on a real device.
+    if code.device != tensor.device:
+        raise RuntimeError(f"poolgrad: code must be on {tensor.device}; got {code.device}")
+
+
 def _fake_scatter(
     values: Tensor, code: Tensor, windows: list[int], channels_last: bool, _: bool
 ) -> Tensor:
+    _check_devices(values, code)
     return _empty(values, _geometry.input_sizes(windows), channels_last)
 
 
 def _fake_gather(
     input: Tensor, code: Tensor, windows: list[int], channels_last: bool, _: bool
 ) -> Tensor:
+    _check_devices(input, code)
     return _empty(input, _geometry.output_sizes(windows), channels_last)
 
 
-def _fake_indices(code: Tensor, windows: list[int], channels_last: bool) -> Tensor:
+def _fake_indices(code: Tensor, windows: list[int], channels_last: bool, *_: bool) -> Tensor:
     return _empty(code, _geometry.output_sizes(windows), channels_last, torch.int64)
 
 
@@ -103,7 +113,7 @@ def with_out_of_memory_error(op: Any) -> Callable[..., Any]:
     return kernel
 
 
-for _op, _fake in {
+_FAKES: dict[Any, Callable[..., Any]] = {
     select: _fake_select,
     select_values: _fake_select_values,
     scatter: _fake_scatter,
@@ -111,7 +121,8 @@ for _op, _fake in {
     locate: _fake_indices,
     keep_last: _fake_indices,
     resample: _fake_resample,
-}.items():
+}
+for _op, _fake in _FAKES.items():
     torch.library.register_fake(_op, _fake, lib=library)
     torch.library.register_vmap(_op, _batched(_op), lib=library)
     if _native.HAS_CUDA:

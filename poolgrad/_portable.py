@@ -182,6 +182,9 @@ def _sums(padded: Tensor, window: Window) -> Tensor:
 def average(input: Tensor, window: Window, count_padding: bool, divisor: int | None) -> Tensor:
     """Each window's sum, over the divisor if there is one and else over its count of taps."""
     plain = _torch_takes(input, window) and _torch_pads(window) and max(window.dilation) == 1
+    if len(window.kernel) == 3 and not input.is_quantized:
+        # In 3-D, torch refuses an input that is smaller than the window.
+        plain = plain and max(window.low) == 0 and not window.ceil_mode
     if plain and divisor is None:
         return _avg_pool(input, window, window.low, window.ceil_mode, count_padding)
     if input.is_quantized:

@@ -28,7 +28,7 @@ def select_natively(
     if not with_indices:
         return _ops.select_values(input, windows, channels_last, minimum)
     values, code = _ops.select(input, windows, channels_last, minimum)
-    return values, _ops.locate(code, windows, channels_last)
+    return values, _ops.locate(code, windows, channels_last, True)
 
 
 def select(
@@ -61,7 +61,7 @@ def select_with_adjoint(
         return values, lambda source: _portable.scatter(source, indices, list(input.shape[-rank:]))
     windows, layout = _geometry.sliding(caller, window, input.shape), is_channels_last(input, rank)
     values, code = _ops.select(input, windows, layout, minimum)
-    return values, lambda source: _ops.scatter(source, code, windows, layout, False)
+    return values, lambda source: _ops.scatter(source, code, windows, layout, True)
 
 
 def resample(

@@ -3,6 +3,7 @@
 from torch import nn
 
 from poolgrad import _layers, functional
+from poolgrad._arguments import Ints, Padding
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -83,6 +84,20 @@ class AvgPool1d(_layers.Average, nn.AvgPool1d):
     """`torch.nn.AvgPool1d`, with the padding modes and dilation of `functional.avg_pool1d`."""
 
     _function, _rank = staticmethod(functional.avg_pool1d), 1
+
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        *,
+        dilation: Ints = 1,
+    ) -> None:
+        super().__init__(
+            kernel_size, stride, padding, ceil_mode, count_include_pad, dilation=dilation
+        )
 
 
 class AvgPool2d(_layers.Average, nn.AvgPool2d):

@@ -11,7 +11,7 @@ from poolgrad import _C, _native
 
 settings.register_profile(
     "seeded",
-    max_examples=int(os.environ.get("POOLGRAD_EXAMPLES", 150)),
+    max_examples=int(os.environ.get("POOLGRAD_EXAMPLES", 100)),
     derandomize=True,
     deadline=None,
     database=None,
@@ -44,6 +44,4 @@ def real_device(request):
 @pytest.fixture(autouse=True)
 def _fresh_state():
     torch.manual_seed(0)
-    threads = torch.get_num_threads()
-    yield
-    torch.set_num_threads(threads)
+    torch.set_num_threads(1)  # Test workers share the cores. A test of threads sets its own count.

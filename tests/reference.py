@@ -40,7 +40,7 @@ class Pool:
         return low, high, count - (self.ceil_mode and (count - 1) * s >= n + low)
 
     def taps(self, sizes):
-        """For each tap, row-major, per window: its flat index or -1, and whether it is no overhang."""
+        """Per tap and window: the flat index or -1, and whether it is inside the padded input."""
         axes = [self.axis(a, n) for a, n in enumerate(sizes)]
         for tap in itertools.product(*map(range, self.kernel)):
             flat, inside, padded = 0, True, True

@@ -3,12 +3,14 @@
 import math
 import subprocess
 import sys
+from pathlib import Path
 
 import torch
 from hypothesis import strategies as st
 from reference import Pool
 
 import poolgrad
+from poolgrad._measure import SavedBytes
 
 FLOATS = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
@@ -61,22 +63,15 @@ def awkward(shape, dtype, seed):
     return x.to(dtype)
 
 
-def saved_bytes(run):
-    """What autograd saves while `run` runs, by storage."""
-    storages = {}
-
-    def pack(tensor):
-        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor
-
-    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
-        result = run()
-    del result
-    return sum(storages.values())
+def saved_bytes(run, but=()):
+    with SavedBytes(but) as counter:
+        run()
+    return counter.total
 
 
 def python(code, **options):
-    """Runs code in a new interpreter."""
+    """Runs code in a new interpreter, away from a source tree that may be unbuilt."""
+    options.setdefault("cwd", Path(__file__).parent)
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
 
 

@@ -77,6 +77,7 @@ def test_an_index_out_of_range_is_an_error(device, index):
         pytest.skip("a device-side assertion ends the process; see test_gpu.py")
     indices = torch.zeros(64, 64, 2, 6, dtype=torch.int64)  # Enough for several threads.
     indices[-1, -1, 1, 2] = index
+    torch.set_num_threads(2)
     for call in (
         lambda: P.scatter_indices(indices.float(), indices, (2, 3)),
         lambda: P.gather_indices(torch.ones(64, 64, 2, 3), indices),

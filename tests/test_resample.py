@@ -1,4 +1,4 @@
-"""Average, sum, Lp, adaptive average, blur and interpolation against torch, timm and the reference."""
+"""Everything built on `resample`, against torch, timm and the reference."""
 
 import math
 

@@ -18,7 +18,8 @@ def _windows(caller: str, rank: int, input: Tensor, output_size: Any) -> list[in
         )
     entries = _arguments.per_axis(caller, "output_size", output_size, rank, RuntimeError)
     if input.dim() <= rank or any(size == 0 for size in input.shape[-rank:]):
-        raise RuntimeError(
+        checked_in_python = input.dim() <= rank > 1 and isinstance(output_size, tuple | list)
+        raise (ValueError if checked_in_python else RuntimeError)(  # as torch does
             f"{caller}: input must have a channel axis and {rank} spatial ones that are not empty; "
             f"got shape {tuple(input.shape)}"
         )
@@ -34,7 +35,7 @@ def _average(function: Callable[..., Tensor], rank: int, input: Tensor, output_s
         return _inputs.record_call(function, input, output_size)
     caller = function.__name__
     if not _inputs.has_kernels(input):
-        return getattr(F, caller)(input, output_size)  # type: ignore[no-any-return]
+        return getattr(F, caller)(input, output_size)
     windows = _windows(caller, rank, input, output_size)
     # Torch's global 2-D pool is a mean, which takes any leading axes.
     if input.dim() > rank + 2 and (rank != 2 or list(_geometry.output_sizes(windows)) != [1, 1]):

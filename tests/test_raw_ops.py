@@ -1,0 +1,211 @@
+"""Anyone can call torch.ops.poolgrad. Whatever they pass, it computes or raises.
+
+Under the sanitizers, the fuzz also shows that it stays in bounds. POOLGRAD_FUZZ sets the cases.
+"""
+
+import math
+import os
+import random
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import FLOATS, INTEGERS, channels_last
+
+from poolgrad import _ops
+
+ops = torch.ops.poolgrad
+pytestmark = pytest.mark.kernels
+
+WILD = [-(2**63), -1, 0, 255, 256, 65536, 2**31 - 1, 2**31, 2**40, 2**59, 2**62, 2**63 - 1]
+FILTERS = ["sum", "mean", "mean_padded", "blur_zeros", "blur_reflect", "blur_replicate"]
+FILTERS += ["nearest", "nearest_exact", "linear", "cubic", "linear_antialias", "cubic_antialias"]
+SCALES = [1.0, 2.0, 0.3, -1.0, 1e-17, 1e17, 1e300, math.inf, math.nan]
+
+
+class Fuzzer:
+    """Arguments that are mostly right, so that they reach the kernels, with a few wild ones."""
+
+    def __init__(self, rng):
+        self.rng = rng
+        self.rank = rng.randint(1, 3)
+        self.leading = [rng.choice([1, 2, 3, 8, 17, 40, 0]) for _ in range(rng.randint(0, 2))]
+        self.leading[:-1] = [min(n, 3) for n in self.leading[:-1]]
+        self.axes = [
+            self.axis(rng.choice([[90], [9, 40], [4, 6, 20]][self.rank - 1]))
+            for _ in range(self.rank)
+        ]
+
+    def rarely(self, odds=30):
+        return self.rng.randrange(odds) == 0
+
+    def axis(self, longest):
+        choice, size = self.rng.choice, self.rng.randint(1, longest)
+        kernel, stride = choice(
+            [(2, 2), (3, 2), (3, 1), (choice([0, 1, 4, 5, 9, 20]), choice([1, 2, 3, 4, 8]))]
+        )
+        dilation, low, high = (
+            choice([1, 1, 1, 2, 7]),
+            choice([0, 1, kernel // 2, 11]),
+            choice([0, 1]),
+        )
+        fitting = max((size + low + high - dilation * (kernel - 1) - 1) // stride + 1, 0)
+        output = choice([fitting, fitting, fitting + 1, self.rng.randint(0, longest)])
+        steps = [
+            choice(WILD) if self.rarely() else n for n in (kernel, stride, dilation, low, high)
+        ]
+        return [size, output, *steps]
+
+    def windows(self):
+        flat = [n for axis in self.axes for n in axis]
+        if self.rarely():
+            # Sizes are refused, or too large to allocate: none between would fit a test machine.
+            flat[7 * self.rng.randrange(self.rank) + self.rng.randrange(2)] = self.rng.choice(
+                [-1, 0, 2**58, 2**63 - 1]
+            )
+        return flat[: self.rng.randrange(len(flat))] if self.rarely(60) else flat
+
+    def tensor(self, side, dtype=None, values=None):
+        shape = self.leading + [axis[side] for axis in self.axes]
+        if self.rarely():
+            shape = self.rng.choice([shape[1:], [*shape, 2], [n + 1 for n in shape]])
+        if dtype is None or self.rarely():
+            dtype = self.rng.choice([*FLOATS * 3, *INTEGERS, torch.bool, torch.complex64])
+        x = (torch.randn(shape) * 3 if values is None else torch.randint(*values, shape)).to(dtype)
+        if x.is_floating_point() and self.rarely(4):
+            x[torch.rand(shape) < 0.3] = self.rng.choice([math.nan, math.inf, -math.inf])
+        if x.dim() > self.rank and self.rarely(2):
+            x = channels_last(x, self.rank)
+        return self.rng.choice([x.to_sparse, lambda: x.to("meta")])() if self.rarely(80) else x
+
+    def code(self):
+        taps = math.prod(axis[2] for axis in self.axes)
+        dtype = self.rng.choice(
+            [torch.uint8 if 0 < taps < 256 else torch.int32] * 2 + [torch.int64]
+        )
+        most = math.prod(axis[0] for axis in self.axes) if dtype == torch.int64 else taps
+        return self.tensor(
+            1, dtype, self.rng.choice([(-1, min(max(most, 1), 2**31))] * 3 + [(-300, 70000)])
+        )
+
+    def call(self):
+        name = self.rng.choice(
+            [
+                "select",
+                "select_values",
+                "scatter",
+                "gather",
+                "locate",
+                "keep_last",
+                "resample",
+                "resample",
+            ]
+        )
+        last, flag = self.rarely(2), not self.rarely(4)
+        if name.startswith("select"):
+            return name, (self.tensor(0), self.windows(), last, self.rarely(2))
+        if name in ("scatter", "gather"):
+            return name, (self.tensor(name == "scatter"), self.code(), self.windows(), last, flag)
+        if name != "resample":
+            return name, (self.code(), self.windows(), last, *[flag] * (name == "locate"))
+        filter, transposed = self.rng.choice([*FILTERS, ""]), self.rarely(2)
+        usual = 1.0 if filter == "sum" else 0.0
+        scales = [
+            self.rng.choice(SCALES) if self.rarely(4) else usual
+            for _ in range(self.rank + self.rarely())
+        ]
+        return name, (
+            self.tensor(transposed),
+            self.windows(),
+            last,
+            filter,
+            scales,
+            self.rarely(2),
+            transposed,
+        )
+
+
+def test_no_call_crashes(device):
+    if device.type == "cuda":
+        pytest.skip("a bad index is a device-side assertion, which ends the process")
+    outcomes = {"computed": 0, "refused": 0}
+
+    @settings(max_examples=int(os.environ.get("POOLGRAD_FUZZ", 1500)))
+    @given(st.integers(0, 2**64).map(random.Random))
+    def fuzz(rng):
+        name, arguments = Fuzzer(rng).call()
+        try:
+            getattr(ops, name)(*arguments)
+            outcomes["computed"] += 1
+        except (RuntimeError, MemoryError) as error:
+            outcomes["refused"] += 1
+            assert str(error)  # noqa: PT017
+
+    fuzz()
+    assert min(outcomes.values()) > 0.2 * sum(outcomes.values())
+
+
+X = torch.ones(1, 2, 4)
+CODE = torch.zeros(1, 2, 2, dtype=torch.uint8)
+WINDOWS = [4, 2, 3, 2, 1, 1, 1]
+
+
+def freed():
+    x = torch.ones(1, 2, 4)
+    x.untyped_storage().resize_(8)
+    return x
+
+
+REFUSED = [
+    (lambda: ops.select(X, WINDOWS[:5], False, False), "7, 14 or 21 entries; got 5"),
+    (lambda: ops.select(X, [5, *WINDOWS[1:]], False, False), r"shape \(1, 2, 5\); got \(1, 2, 4\)"),
+    (lambda: ops.select(X[0, 0], WINDOWS * 2, False, False), "at least 2 axes"),
+    (lambda: ops.select(X, [4, 2, 3, 0, 1, 1, 1], False, False), "stride must be from 1"),
+    (lambda: ops.select(X, [4, 2**58, 3, 64, 1, 1, 1], False, False), r"at most 2\^59"),
+    (lambda: ops.select(X > 0, WINDOWS, False, False), "got Bool"),
+    (lambda: ops.select(X.to_sparse(), WINDOWS, False, False), "SparseCPU"),
+    (lambda: ops.select(torch.nested.nested_tensor([X, X]), WINDOWS, False, False), "Nested"),
+    (lambda: ops.select(freed(), WINDOWS, False, False), "storage must hold its elements"),
+    (lambda: ops.gather(X, CODE.int(), WINDOWS, False, False), "must be Byte .* got Int"),
+    (lambda: ops.gather(X, CODE.to("meta"), WINDOWS, False, False), "code must be on cpu"),
+    (lambda: ops.gather(X, CODE + 3, WINDOWS, False, False), "must name a tap .* got 3"),
+    (lambda: ops.scatter(X[..., :2], CODE, WINDOWS, False, False), "inside the input; got 0"),
+    (lambda: ops.locate(CODE + 254, WINDOWS, False, False), "must name a tap"),
+    (lambda: ops.resample(X, WINDOWS, False, "box", [0.0], False, False), "got 'box'"),
+    (lambda: ops.resample(X, WINDOWS, False, "sum", [0.0], False, False), "a scale must be"),
+    (lambda: ops.resample(X.int(), WINDOWS, False, "cubic", [0.0], False, False), "floating-point"),
+]
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize(("call", "words"), REFUSED, ids=[words for _, words in REFUSED])
+def test_a_refusal_says_what_is_wrong(call, words):
+    with pytest.raises(RuntimeError, match=words):
+        call()
+
+
+@pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
+@pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (3, 2), (3, 1), (7, 1)])
+def test_a_trusted_code_that_names_no_input_counts_as_none(device, kernel, stride, last):
+    low = (kernel - 1) // 2
+    windows = [24, 24 // stride, kernel, stride, 1, low, low] * 2
+    code = torch.randint(kernel**2 + 3, (2, 8, 24 // stride, 24 // stride), dtype=torch.uint8)
+    values, x = torch.randn(code.shape).to(device), torch.randn(2, 8, 24, 24).to(device)
+    code = code.to(device)
+    indices = ops.locate(code, windows, last, True)
+    assert (indices == -1).any()
+    for op, tensor in ((ops.scatter, values), (ops.gather, x)):
+        assert torch.equal(
+            op(tensor, code, windows, last, True), op(tensor, indices, windows, last, False)
+        )
+
+
+def test_a_result_too_large_to_allocate_is_an_ordinary_error():
+    arguments = (X, [4, 2**50, 1, 1, 1, 0, 0], False, False)
+    with pytest.raises(RuntimeError, match="out of memory for a Float tensor"):
+        ops.select_values(*arguments)
+    # CUDA tensors go through this wrapper.
+    with pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory"):
+        _ops.with_out_of_memory_error(_ops.select_values)(*arguments)
+    assert _ops.with_out_of_memory_error(_ops.select_values)(X, WINDOWS, False, False).sum() == 4
