@@ -1,6 +1,9 @@
 """Fast pooling for PyTorch, with small saved state and derivatives of every order."""
 
 from poolgrad import functional
+from poolgrad._compare import Measurement, Report, compare
+from poolgrad._convert import convert, revert
+from poolgrad._override import override
 from poolgrad.modules import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -62,14 +65,20 @@ __all__ = [
     "MaxUnpool1d",
     "MaxUnpool2d",
     "MaxUnpool3d",
+    "Measurement",
     "MinPool1d",
     "MinPool2d",
     "MinPool3d",
+    "Report",
     "SumPool1d",
     "SumPool2d",
     "SumPool3d",
     "Upsample",
     "UpsamplingBilinear2d",
     "UpsamplingNearest2d",
+    "compare",
+    "convert",
     "functional",
+    "override",
+    "revert",
 ]

@@ -1,0 +1,47 @@
+"""`python -m poolgrad`: shows the build, and one gradient-penalty step with and without it."""
+
+import argparse
+
+import torch
+from torch import Tensor, nn
+
+import poolgrad
+from poolgrad._native import describe
+
+
+def _critic() -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(3, 32, 3, padding=1),
+        nn.ReLU(),
+        nn.MaxPool2d(3, 2, 1),
+        nn.Conv2d(32, 32, 1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(32, 1, 1),
+    )
+
+
+def _gradient_penalty(critic: nn.Module, images: Tensor) -> Tensor:
+    (slope,) = torch.autograd.grad(critic(images).sum(), images, create_graph=True)
+    return torch.mean((slope.flatten(1).norm(dim=1) - 1) ** 2)
+
+
+def _main() -> None:
+    argparse.ArgumentParser("python -m poolgrad", description=__doc__).parse_args()
+    print(f"poolgrad {poolgrad.__version__}: {describe()}\n")
+    torch.manual_seed(0)
+    torch.backends.cudnn.deterministic = True
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    images = torch.randn(8, 3, 96, 96, device=device, requires_grad=True)
+    print(f"A gradient-penalty step of a small network on the {device}, with reorder_relu=True:\n")
+    report = poolgrad.compare(
+        _critic().to(device), images, loss=_gradient_penalty, reorder_relu=True, seconds=1
+    )
+    print(report)
+    if max(row.difference for row in (*report.layers, report.step)) > 1e-3:
+        raise SystemExit("\npoolgrad DISAGREES with torch.")
+    print("\npoolgrad agrees with torch.")
+
+
+if __name__ == "__main__":
+    _main()
