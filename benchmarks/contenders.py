@@ -1,0 +1,138 @@
+"""The steps that are timed against each other, on the same tensors."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import torch
+from floor import floor
+from torch import Tensor
+from workloads import Workload
+
+from poolgrad._measure import Step
+
+MODES = ("forward", "backward", "penalty")
+PEERS = ("eager", "compiled", "floor", "jax", "onednn")
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row of the table.
+
+    "forward" needs no gradient, "backward" is forward and backward, and "penalty" adds the backward
+    of the backward.
+    """
+
+    workload: Workload
+    layout: str
+    dtype: str
+    mode: str
+    device: str
+
+
+def _step(mode: str, function: Callable[..., Tensor], inputs: list[Tensor], grad: Tensor) -> Step:
+    x, rest = inputs[0].detach(), inputs[1:]
+    if mode == "forward":
+
+        def forward() -> tuple[Tensor, ...]:
+            with torch.inference_mode():
+                return (function(x, *rest),)
+
+        return forward
+    x.requires_grad_()
+    grad = grad.detach().requires_grad_(mode == "penalty")
+
+    def backward() -> tuple[Tensor, ...]:
+        y = function(x, *rest)
+        (dx,) = torch.autograd.grad(y, x, grad, create_graph=mode == "penalty")
+        return (y, dx, *torch.autograd.grad(dx, grad, x)) if mode == "penalty" else (y, dx)
+
+    return backward
+
+
+def _floor(case: Case, inputs: list[Tensor], grad: Tensor) -> Step:
+    x, indices = inputs[0], inputs[1:]
+    code = [grad.numel()] if case.workload.selects and case.mode != "forward" else []
+    passes = [
+        (inputs, [grad.nbytes, *code]),
+        ([grad, *indices], [x.nbytes]),
+        (inputs, [grad.nbytes]),
+    ]
+    return floor(passes[: MODES.index(case.mode) + 1])
+
+
+def _jax(case: Case, window: tuple[int, int, int], x: Tensor, grad: Tensor) -> Step:
+    import jax
+
+    def entries(spatial: object, other: object) -> list[object]:
+        axes = [other, other, *[spatial] * (x.dim() - 2)]
+        return [axes[axis] for axis in order]
+
+    order = [0, *range(2, x.dim()), 1] if case.layout == "last" else list(range(x.dim()))
+    k, s, p = window
+    geometry = (entries(k, 1), entries(s, 1), entries((p, p), (0, 0)))
+
+    def pool(operand: jax.Array) -> jax.Array:
+        return jax.lax.reduce_window(operand, -float("inf"), jax.lax.max, *geometry)  # type: ignore[arg-type]
+
+    @jax.jit
+    def run(operand: jax.Array, cotangent: jax.Array) -> object:
+        y, pullback = jax.vjp(pool, operand)
+        return y if case.mode == "forward" else (y, pullback(cotangent))
+
+    arrays = [jax.numpy.asarray(tensor.permute(order).numpy()) for tensor in (x, grad)]
+    return lambda: jax.block_until_ready(run(*arrays))
+
+
+def _check_agreement(case: Case, steps: dict[str, Step], wide: Step) -> None:
+    """Against torch in float32, since torch adds halves in halves."""
+    tolerance = 1e-4 if case.dtype in ("float32", "uint8") else 2e-2
+    for ours, theirs in zip(steps["poolgrad"](), wide(), strict=True):  # type: ignore[call-overload]
+        torch.testing.assert_close(
+            ours.float(),
+            theirs,
+            rtol=tolerance,
+            atol=tolerance,
+            msg=lambda text: f"{case.workload.name} disagrees with torch: {text}",
+        )
+
+
+def contenders(case: Case, peers: Collection[str]) -> dict[str, Step]:
+    """Our step and the peers' that can run the case, once ours is seen to agree with torch."""
+    workload, shape = case.workload, case.workload.shape
+    if case.device == "cuda":
+        shape = (workload.gpu_batch or shape[0], *shape[1:])
+    torch.manual_seed(0)
+    x = torch.randn(shape, device=case.device).relu()
+    x = (x * 50 if case.dtype == "uint8" else x).to(getattr(torch, case.dtype))
+    format = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.dim())
+    inputs = [
+        tensor.clone(memory_format=format) if case.layout == "last" else tensor
+        for tensor in workload.prepare(x)
+    ]
+    y = workload.ours(*inputs)
+    grad = torch.randn_like(y, dtype=torch.float32).to(y.dtype)
+
+    steps = {"poolgrad": _step(case.mode, workload.ours, inputs, grad)}
+    wide = [inputs[0].float(), *inputs[1:]]
+    _check_agreement(case, steps, _step(case.mode, workload.torch, wide, grad.float()))
+    # Torch refuses uint8 channels-last beyond the smallest images.
+    if not (case.dtype == "uint8" and case.layout == "last"):
+        if "eager" in peers:
+            steps["eager"] = _step(case.mode, workload.torch, inputs, grad)
+        if "compiled" in peers and case.mode != "penalty":
+            torch.compiler.reset()
+            compiled = torch.compile(workload.torch, dynamic=False)
+            steps["compiled"] = _step(case.mode, compiled, inputs, grad)
+    if "floor" in peers:
+        steps["floor"] = _floor(case, inputs, grad)
+    if (
+        workload.window
+        and (case.device, case.dtype) == ("cpu", "float32")
+        and case.mode != "penalty"
+    ):
+        if "jax" in peers:
+            steps["jax"] = _jax(case, workload.window, inputs[0], grad)
+        if "onednn" in peers and x.dim() > 3 and case.layout == "first":
+            opaque = [tensor.to_mkldnn() for tensor in (x, grad)]
+            steps["onednn"] = _step(case.mode, workload.torch, opaque[:1], opaque[1])
+    return steps

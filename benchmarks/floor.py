@@ -1,0 +1,42 @@
+"""The memory floor of a workload: the time only to read its inputs and write its results."""
+
+import ctypes
+import functools
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(__file__).with_name("floor.cpp"), f"{folder}/floor.so"
+        flags = ["-O2", "-march=native", "-fopenmp", "-shared", "-fPIC"]
+        subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", target], check=True)
+        return ctypes.CDLL(target)
+
+
+def _move(reads: list[Tensor], writes: list[int]) -> list[Tensor]:
+    results = [torch.empty(size, dtype=torch.uint8) for size in writes]
+    fields = [n for tensor in reads + results for n in (tensor.data_ptr(), tensor.nbytes)]
+    buffers = (ctypes.c_int64 * len(fields))(*fields)
+    _library().move_bytes(buffers, len(reads), len(fields) // 2, torch.get_num_threads())
+    return results
+
+
+def floor(passes: list[tuple[list[Tensor], list[int]]]) -> Callable[[], object]:
+    """Each pass reads some tensors, and allocates and writes results of some sizes in bytes.
+
+    On a GPU, the floor is a plain copy that moves as many bytes in all.
+    """
+    device = passes[0][0][0].device
+    if device.type == "cpu":
+        return lambda: [_move(reads, writes) for reads, writes in passes]
+    total = sum(sum(tensor.nbytes for tensor in reads) + sum(writes) for reads, writes in passes)
+    source = torch.randint(2**31, (total // 16,), device=device)
+    return source.clone

@@ -1,0 +1,141 @@
+"""Times poolgrad beside torch and the memory floor, taking turns in one process.
+
+python benchmarks/run.py resnet-stem --layout first
+python benchmarks/run.py --suite max family --json results.json --plot chart.png
+python benchmarks/run.py --suite sweep --peers eager floor
+"""
+
+import argparse
+import dataclasses
+import fnmatch
+import json
+from pathlib import Path
+
+import report
+import torch
+import workloads
+from contenders import MODES, PEERS, Case, contenders
+from rich.console import Console
+from rich.progress import Progress
+
+from poolgrad._measure import Step, take_turns, wall_clock
+from poolgrad._native import describe
+
+SUITES = {"max": workloads.MAX, "family": workloads.FAMILY, "scaling": workloads.SCALING}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("names", nargs="*", help="workloads to run, from any suite; wildcards work")
+    add("--suite", nargs="+", choices=[*SUITES, "sweep"], default=["max", "family"])
+    add("--layout", nargs="+", choices=["first", "last"], default=["first", "last"])
+    dtypes = ["float32", "bfloat16", "float16", "uint8"]
+    add("--dtype", nargs="+", choices=dtypes, default=["float32"], help="uint8: forward only")
+    add("--mode", nargs="+", choices=MODES, default=MODES[:2], help="backward includes the forward")
+    add("--peers", nargs="*", choices=PEERS, default=PEERS[:3])
+    add("--device", choices=["cpu", "cuda"], default="cpu")
+    add("--threads", type=int, default=torch.get_num_threads())
+    add("--seconds", type=float, default=1.0, help="time spent on each row, at least")
+    add("--count", type=int, default=60, help="shapes in the sweep")
+    add("--seed", type=int, default=0, help="of the sweep")
+    add("--json", type=Path, metavar="FILE", help="write the results")
+    add("--plot", type=Path, metavar="FILE", help="draw the speed-ups")
+    add(
+        "--profile",
+        type=Path,
+        metavar="FILE",
+        nargs="?",
+        const=Path("trace.json"),
+        help="write a torch.profiler trace of each row's steps, and time nothing",
+    )
+    return parser.parse_args()
+
+
+def choose_cases(args: argparse.Namespace) -> list[Case]:
+    known = [workload for suite in SUITES.values() for workload in suite]
+    if args.names:
+        chosen = [w for w in known if any(fnmatch.fnmatch(w.name, name) for name in args.names)]
+    else:
+        suites = {**SUITES, "sweep": workloads.sweep(args.count, args.seed)}
+        chosen = [w for suite in args.suite for w in suites[suite]]
+        chosen = [w for w in chosen if w.gpu_batch or args.device == "cpu" or w not in known]
+    cases = [
+        Case(workload, layout, dtype, mode, args.device)
+        for mode in args.mode
+        for dtype in args.dtype
+        for layout in args.layout
+        for workload in chosen
+        if layout == "first" or len(workload.shape) > 3
+        if dtype != "uint8" or (mode == "forward" and workload.window and len(workload.shape) > 3)
+    ]
+    if not cases:
+        raise SystemExit(f"Nothing to run. The workloads are: {', '.join(w.name for w in known)}")
+    return cases
+
+
+def cuda_events(step: Step) -> float:
+    """The seconds that a step takes on the GPU, from a cold L2."""
+    # The fill also keeps the GPU busy while the step is queued, so launches are not timed.
+    torch.empty(2**31, dtype=torch.uint8, device="cuda").zero_()
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    step()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000
+
+
+def write_trace(cases: list[Case], peers: list[str], path: Path) -> None:
+    steps: dict[str, Step] = {}
+    for case in cases:
+        for name, step in contenders(case, peers).items():
+            step()
+            steps[f"{case.workload.name} {case.layout} {case.dtype} {case.mode}: {name}"] = step
+    with torch.profiler.profile(record_shapes=True) as profile:
+        for label, step in steps.items():
+            with torch.profiler.record_function(label):
+                step()
+    profile.export_chrome_trace(str(path))
+    print(f"Wrote {path}")
+
+
+def main() -> None:
+    args = parse_arguments()
+    torch.set_num_threads(args.threads)
+    cases = choose_cases(args)
+    if args.profile:
+        write_trace(cases, args.peers, args.profile)
+        return
+    build = describe() + (f", {torch.cuda.get_device_name()}" if args.device == "cuda" else "")
+
+    clock = cuda_events if args.device == "cuda" else wall_clock
+
+    results = []
+    # The bar is drawn between rows: a thread that redraws it would take a core from the timings.
+    with Progress(console=Console(stderr=True), auto_refresh=False, transient=True) as progress:
+        task = progress.add_task("", total=len(cases))
+        for done, case in enumerate(cases):
+            progress.update(task, completed=done, description=case.workload.name, refresh=True)
+            times = take_turns(contenders(case, args.peers), args.seconds, clock)
+            key = (case.workload.name, case.layout, case.dtype, case.mode)
+            results.append(report.Result(*key, {name: 1000 * t for name, t in times.items()}))
+            if args.json:  # After every row, so that a run that is cut short leaves its figures.
+                rows = [dataclasses.asdict(r) | {"speedup": r.speedup} for r in results]
+                args.json.write_text(json.dumps({"build": build, "results": rows}, indent=1))
+
+    console = Console(width=None if Console().is_terminal else 180)
+    if "sweep" in args.suite and not args.names:
+        worst = sorted(results, key=lambda result: result.speedup or 0)[:10]
+        console.print(report.table(worst, f"The ten worst of {len(results)}; {build}"))
+    else:
+        console.print(report.table(results, build))
+    console.print(report.summary(results))
+    if args.plot:
+        report.plot(results, build, args.plot)
+
+
+if __name__ == "__main__":
+    main()
