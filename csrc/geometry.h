@@ -74,7 +74,7 @@ struct AxisOf {
   // About how many windows read an input that is read at all.
   POOLGRAD_SHARED double overlap() const {
     const double step = adaptive ? double(input) / double(output) : double(stride);
-    return greater(double(kernel) / step, 1.0);
+    return clamped(double(kernel) / step, 1.0, double(output));
   }
 
   POOLGRAD_SHARED bool is_identity() const {

@@ -19,6 +19,12 @@ class BandTable {
 
     Index position(Index j) const { return first + j * step; }
     W weight(Index j) const { return weights[j * weight_step]; }
+
+    // Whether both are the same multiple of one source, as in the nearest upsampling.
+    bool repeats(const Row& other) const {
+      return count == 1 && other.count == 1 && first == other.first && divisor == other.divisor &&
+             weight(0) == other.weight(0);
+    }
   };
 
   BandTable(const Bands<W>& bands, bool transposed) : bands_(bands), transposed_(transposed) {}
@@ -29,6 +35,9 @@ class BandTable {
   // The sources that the tabulated results read.
   Range reach() const { return reach_; }
 
+  // Whether no two tabulated bands of several sources overlap, and none is long.
+  bool disjoint() const { return disjoint_; }
+
   const Row& operator[](Index result) const { return rows_[result - results_.begin]; }
 
   // Gives false if the table holds these results already.
@@ -37,6 +46,7 @@ class BandTable {
     results_ = results;
     reach_ = {sources(), 0};
     rows_.clear();
+    disjoint_ = true;
     Index total = 0, previous = 0;
     for (Index r = results.begin; r < results.end; ++r) {
       const Band band = transposed_ ? bands_.readers(r, previous) : bands_.reads(r);
@@ -44,6 +54,7 @@ class BandTable {
       const Row& row =
           rows_.emplace_back(Row{band.first, band.count, band.step, nullptr, 0, divisor});
       if (row.count == 0) continue;
+      disjoint_ &= row.count == 1 || (row.count <= 8 && row.first >= reach_.end);
       reach_ = {lesser(reach_.begin, row.first),
                 greater(reach_.end, row.position(row.count - 1) + 1)};
       total += row.count;
@@ -80,6 +91,7 @@ class BandTable {
  private:
   const Bands<W> bands_;
   const bool transposed_;
+  bool disjoint_ = true;
   Range results_{0, 0}, reach_{0, 0};
   std::vector<Row> rows_;
   std::vector<W> shares_, weights_;

@@ -103,6 +103,7 @@ __attribute__((noinline)) void scatter_row(const std::vector<Reader>& row_reader
         }
       }
       const Index count = vectors > 1 ? kLanes : (ws.end - w) * inner - c;
+      prefetch_ahead(result + c, vectors * kLanes * sizeof(T));
       for (int i = 0; i < vectors; ++i) store(result + c + i * kLanes, sums[i], count);
     });
   }

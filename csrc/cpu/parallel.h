@@ -1,6 +1,7 @@
 // Splits a loop over torch's OpenMP threads.
 #pragma once
 
+#include <atomic>
 #include <exception>
 
 #ifdef _OPENMP
@@ -14,32 +15,42 @@ namespace poolgrad::cpu {
 // Below this many elements per thread, waking a thread costs more than it saves.
 constexpr Index kGrain = 16384;
 
-inline int threads_for(const Call& call) {
+// Large calls are cut into more shares than threads, so that a slowed core holds up no other. A
+// share of this many elements still pays for its set-up, and spans several huge pages.
+constexpr Index kShare = 1 << 20;
+
+inline Index elements_of(const Call& call) {
   const Geometry& g = call.geometry;
-  const Index elements = g.outer * g.inner * greater(g.input_cells(), g.output_cells());
-  if (elements < 2 * kGrain) return 1;
-  return static_cast<int>(lesser<Index>(call.services.threads(), elements / kGrain));
+  return g.outer * g.inner * greater(g.input_cells(), g.output_cells());
 }
 
-// Calls body(Range) once per thread, with its share of the tasks. An exception must not leave an
-// OpenMP region, so it is carried out of it.
+inline int threads_for(const Call& call) {
+  if (elements_of(call) < 2 * kGrain) return 1;
+  return static_cast<int>(lesser<Index>(call.services.threads(), elements_of(call) / kGrain));
+}
+
+// Calls body(Range) for shares of the tasks. An exception must not leave an OpenMP region, so it is
+// carried out of it.
 template <typename Body>
-void parallel(const Call& call, Index tasks, const Body& body) {
+void parallel([[maybe_unused]] const Call& call, Index tasks, const Body& body) {
 #ifdef _OPENMP
-  if (lesser<Index>(threads_for(call), tasks) > 1) {
-    const Index shares = lesser<Index>(threads_for(call), tasks);
+  if (const Index threads = lesser<Index>(threads_for(call), tasks); threads > 1) {
+    const Index rounds = clamped<Index>(elements_of(call) / kShare / threads, 1, 16);
+    const Index shares = lesser(threads * rounds, tasks);
+    const auto start = [&](Index s) { return s * (tasks / shares) + lesser(s, tasks % shares); };
+    std::atomic<Index> next{0};
     std::exception_ptr error;
     // The team always has torch's size, since a smaller one would make the runtime end threads.
     // Left unsaid, the size would ignore set_num_threads in a new Python thread.
-#pragma omp parallel for schedule(static, 1) num_threads(call.services.threads())
-    for (Index share = 0; share < shares; ++share) {
-      const auto start = [&](Index s) { return s * (tasks / shares) + lesser(s, tasks % shares); };
-      try {
-        body(Range{start(share), start(share + 1)});
-      } catch (...) {
-#pragma omp critical
-        error = std::current_exception();
+#pragma omp parallel num_threads(call.services.threads())
+    try {
+      // A thread's first share is always the same, which it may still have in its cache.
+      for (Index s = omp_get_thread_num(); s < shares; s = omp_get_num_threads() + next++) {
+        body(Range{start(s), start(s + 1)});
       }
+    } catch (...) {
+#pragma omp critical
+      error = std::current_exception();
     }
     if (error) std::rethrow_exception(error);
     return;

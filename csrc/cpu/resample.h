@@ -11,7 +11,7 @@ namespace {
 
 using Table = BandTable<float>;
 
-// Sums a band of `length`-wide cells, and calls put(start, vector) with the sums.
+// Sums a band of `length`-wide cells, and calls put(start, vectors) with the sums.
 template <typename Put>
 POOLGRAD_INLINE void sum_across(const Table::Row row, const float* cells, Index first_cell,
                                 Index length, const Put& put) {
@@ -31,8 +31,7 @@ POOLGRAD_INLINE void sum_across(const Table::Row row, const float* cells, Index 
       sum_block(begin, sums);
       for (int i = 0; i < vectors; ++i) total[i] += sums[i];
     }
-#pragma GCC unroll 4
-    for (int i = 0; i < decltype(vectors)::value; ++i) put(start + i * kLanes, total[i]);
+    put(start, total);
   });
 }
 
@@ -58,8 +57,10 @@ class Resampler {
     outer_ = rows.begin / hs_.results() / ds_.results();
     if (has_stencil_) return along_rows(rows.size(), y);
     if (inner_ == 1 && rows.size() >= kLanes / 2) return across_rows(rows.size(), columns, y);
-    for (Index row = 0; row < rows.size(); ++row) {
-      along_channels(columns, y + row * ws_.results() * inner_);
+    for (Index row = 0; row < rows.size();) {
+      const Index copies = skip_repeats(rows.size() - row);
+      along_channels(columns, copies, y + row * ws_.results() * inner_);
+      row += copies;
     }
   }
 
@@ -76,38 +77,44 @@ class Resampler {
     return scratch_.data();
   }
 
-  // Sums the source rows of the next row of results into whole vectors, and gives their divisor.
-  POOLGRAD_INLINE float sum_down(float* sums) {
-    // Few rows are read at a time, so that the processor's prefetcher can follow them all.
-    constexpr int kStreams = 8;
+  // Gives how many of the next rows of results are the same, and moves on to the last of them.
+  POOLGRAD_INLINE Index skip_repeats(Index most) {
+    const Index first = cursor_.h, last = lesser(first + most, hs_.results()) - 1;
+    while (cursor_.h < last && hs_[cursor_.h + 1].repeats(hs_[first])) ++cursor_.h;
+    return cursor_.h - first + 1;
+  }
+
+  // Lists the source rows of the next row of results, and gives their divisor.
+  POOLGRAD_INLINE float list_terms() {
     const Table::Row &d = ds_[cursor_.d], &h = hs_[cursor_.h];
     const Index row_size = ws_.sources() * inner_;
-    const T* const slice = x_ + outer_ * ds_.sources() * hs_.sources() * row_size;
-    Term terms[kStreams];
-    int count = 0;
-    bool fresh = true;
+    const T* const slice =
+        x_ + outer_ * ds_.sources() * hs_.sources() * row_size + ws_.reach().begin * inner_;
+    terms_.resize(d.count * h.count);
+    Term* term = terms_.data();
     for (Index i = 0; i < d.count; ++i) {
-      for (Index j = 0; j < h.count; ++j) {
-        if (count == kStreams) add_rows(terms, std::exchange(count, 0), fresh, sums);
-        const Index row = d.position(i) * hs_.sources() + h.position(j);
-        terms[count++] = {slice + row * row_size + ws_.reach().begin * inner_,
-                          d.weight(i) * h.weight(j)};
+      for (Index j = 0; j < h.count; ++j, ++term) {
+        term->row = slice + (d.position(i) * hs_.sources() + h.position(j)) * row_size;
+        term->weight = d.weight(i) * h.weight(j);
       }
     }
-    add_rows(terms, count, fresh, sums);
-
     if (++cursor_.h == hs_.results()) cursor_.h = 0, ++cursor_.d;
     if (cursor_.d == ds_.results()) cursor_.d = 0, ++outer_;
     return d.divisor * h.divisor;
   }
 
-  POOLGRAD_INLINE void add_rows(const Term* terms, int count, bool& fresh, float* sums) const {
-    const bool first = std::exchange(fresh, false);
-    const Index length = whole_vectors(ws_.reach().size() * inner_);
-    if (count > 0 && end_ - terms[count - 1].row < length) {
-      return add_rows<true>(terms, count, length, first, sums);
-    }
-    add_rows<false>(terms, count, length, first, sums);
+  // Sums the listed rows into whole vectors: a few at a time, which the prefetchers can follow.
+  POOLGRAD_INLINE void sum_down(float* sums) const {
+    constexpr Index kStreams = 8;
+    const Index length = whole_vectors(ws_.reach().size() * inner_), total = terms_.size();
+    const bool near_end = total > 0 && end_ - terms_.back().row < length;
+    Index done = 0;
+    do {
+      const int count = static_cast<int>(lesser(kStreams, total - done));
+      near_end ? add_rows<true>(terms_.data() + done, count, length, done == 0, sums)
+               : add_rows<false>(terms_.data() + done, count, length, done == 0, sums);
+      done += count;
+    } while (done < total);
   }
 
   template <bool kNearEnd>
@@ -116,6 +123,7 @@ class Resampler {
     for_each_vector(length, [&](Index start, auto vectors) POOLGRAD_INLINE_LAMBDA {
       Floats total[vectors] = {};
       for (int t = 0; t < count; ++t) {
+        prefetch_ahead(terms[t].row + start, vectors * kLanes * sizeof(T));
         for (int i = 0; i < vectors; ++i) {
           const T* from = terms[t].row + start + i * kLanes;
           [[maybe_unused]] T spare[kLanes];
@@ -135,27 +143,69 @@ class Resampler {
   void along_rows(Index rows, T* y) {
     const Index pitch = whole_vectors(ws_.reach().size()) + kLanes, row_size = ws_.results();
     float* const sums = scratch(2 * pitch);
-    float divisors[2];
-    for (Index row = 0; row <= rows; ++row) {
-      const Index now = row % 2, before = 1 - now;
-      if (row < rows) divisors[now] = sum_down(sums + now * pitch);
-      if (row > 0)
-        stencil_.apply(sums + before * pitch, divisors[before], y + (row - 1) * row_size);
+    float divisor = 1;
+    // The rows in [row, next) have been summed down.
+    for (Index row = 0, next = 0, turn = 0; row < rows; turn ^= 1) {
+      const Index copies = next - row;
+      const float last_divisor = divisor;
+      if (next < rows) {
+        next += skip_repeats(rows - next);
+        divisor = list_terms();
+        sum_down(sums + turn * pitch);
+      }
+      if (copies == 0) continue;
+      stencil_.apply(sums + (turn ^ 1) * pitch, last_divisor, y + row * row_size, copies, row_size);
+      row += copies;
     }
   }
 
-  void along_channels(Range columns, T* y) {
-    const Index inner = inner_, first = ws_.reach().begin;
+  void along_channels(Range columns, Index copies, T* y) {
+    const Index inner = inner_, first = ws_.reach().begin, row_size = ws_.results() * inner;
+    const float row_divisor = list_terms();
+    // Where windows share nothing, summing down first would only add a pass.
+    const bool direct = inner >= kLanes && terms_.size() <= 4 && ws_.disjoint();
     float* const sums = scratch(whole_vectors(ws_.reach().size() * inner) + kLanes);
-    const float row_divisor = sum_down(sums);
+    if (!direct) sum_down(sums);
     for (Index w = columns.begin; w < columns.end; ++w, y += inner) {
-      const float divisor = row_divisor * ws_[w].divisor;
+      const Table::Row band = ws_[w];
+      const float divisor = row_divisor * band.divisor;
       // A vector that sticks out covers later results, which are written afterwards.
       const Index room = (columns.end - w) * inner;
-      sum_across(ws_[w], sums, first, inner, [&](Index c, Floats sum) POOLGRAD_INLINE_LAMBDA {
-        store(y + c, divisor == 1 ? sum : sum / divisor, room - c);
-      });
+      const auto put = [&](Index c, const auto& total) POOLGRAD_INLINE_LAMBDA {
+        constexpr int kVectors = sizeof total / sizeof(Floats);
+        Floats results[kVectors];
+        for (int i = 0; i < kVectors; ++i) results[i] = total[i];
+        if (divisor != 1) {
+          for (Floats& result : results) result /= divisor;
+        }
+        T* to = y + c;
+        for (Index left = copies; left > 0; --left, to += row_size) {
+          prefetch_ahead(to, sizeof(T) * kVectors * kLanes);
+          for (int i = 0; i < kVectors; ++i) {
+            store(to + i * kLanes, results[i], kVectors > 1 ? kLanes : room - c);
+          }
+        }
+      };
+      direct ? sum_both_ways(band, first, put) : sum_across(band, sums, first, inner, put);
     }
+  }
+
+  template <typename Put>
+  POOLGRAD_INLINE void sum_both_ways(const Table::Row band, Index first, const Put& put) const {
+    const Index inner = inner_;
+    const Term *const begin = terms_.data(), *const end = begin + terms_.size();
+    for_each_vector(inner, [&](Index c, auto vectors) POOLGRAD_INLINE_LAMBDA {
+      Floats total[vectors] = {};
+      for (Index j = 0; j < band.count; ++j) {
+        for (const Term* term = begin; term != end; ++term) {
+          const T* const from = term->row + (band.position(j) - first) * inner + c;
+          const float weight = term->weight * band.weight(j);
+          prefetch_ahead(from, sizeof(T) * vectors * kLanes);
+          for (int i = 0; i < vectors; ++i) total[i] += weight * load(from + i * kLanes);
+        }
+      }
+      put(c, total);
+    });
   }
 
   void across_rows(Index rows, Range columns, T* y) {
@@ -169,7 +219,9 @@ class Resampler {
     for (Index top = 0; top < rows; top += kLanes) {
       for (Index row = top; row < top + kLanes; ++row) {
         float* const sum = sums + (row - top) * pitch;
-        divisors[row] = row < rows ? sum_down(sum) : (std::fill_n(sum, pitch, 0.f), 1.f);
+        terms_.clear();
+        divisors[row] = row < rows ? list_terms() : 1;
+        sum_down(sum);
       }
       for (Index w = 0; w < pitch; w += kLanes) {
         Floats block[kLanes];
@@ -184,10 +236,14 @@ class Resampler {
     for (Index w = 0; w < columns.size(); ++w) {
       const Table::Row band = ws_[columns.begin + w];
       const bool divides = !plain || band.divisor != 1;
-      sum_across(band, sources, first, lanes, [&](Index row, Floats sum) POOLGRAD_INLINE_LAMBDA {
-        store(results + w * lanes + row,
-              divides ? sum / (load(divisors + row) * band.divisor) : sum);
-      });
+      sum_across(band, sources, first, lanes,
+                 [&](Index top, const auto& total) POOLGRAD_INLINE_LAMBDA {
+                   for (const Floats& sum : total) {
+                     store(results + w * lanes + top,
+                           divides ? sum / (load(divisors + top) * band.divisor) : sum);
+                     top += kLanes;
+                   }
+                 });
     }
 
     const Index row_size = ws_.results(), last = greater<Index>(columns.size() - kLanes, 0);
@@ -207,6 +263,7 @@ class Resampler {
 
   const Table &ds_, &hs_;
   Table ws_;
+  std::vector<Term> terms_;
   Stencil stencil_;
   bool has_stencil_ = false;
   const Index inner_;
@@ -225,10 +282,14 @@ void resample_rows(const Call& call, const Resampling& r, const T* x, T* y) {
   const Index sources = r.transposed ? g.w.output : g.w.input;
   const Index results = r.transposed ? g.w.input : g.w.output;
   const Index rows = g.outer * ds.results() * hs.results();
-  const Index block = g.inner == 1 ? Resampler<T>::kBlockRows : 1, blocks = ceil_div(rows, block);
+  const Index block = g.inner == 1 ? Resampler<T>::kBlockRows : lesser<Index>(hs.results(), 4);
+  const Index blocks = ceil_div(rows, block);
 
-  // Rows are cut into segments that fit the cache, but stay longer than a band.
-  const Index cells = greater(8192 / (lesser(block, rows) * g.inner), 8 * g.w.reach() + 8);
+  // Rows are cut into segments that fit the cache, but stay longer than a band. Channels-last, the
+  // cache is L2: memory is faster in long runs.
+  const Index budget =
+      g.inner == 1 ? 8192 / lesser(block, rows) : lesser<Index>(65536 / g.inner, 2048);
+  const Index cells = greater(budget, 8 * g.w.reach() + 8);
   const Index segments = lesser(ceil_div(greater(sources, results), cells), results);
   const Index width = ceil_div(results, segments);
   // A thread takes a segment down many rows, so that it tabulates few bands.

@@ -1,5 +1,5 @@
-// `select` for channels-first windows that are wide and share little: global, adaptive, or with a
-// long stride. Vectors run along the window itself.
+// `select` for windows that are wide and share little: global, adaptive, or with a long stride.
+// Channels-first, vectors run along the window itself.
 #pragma once
 
 #include "contest.h"
@@ -58,17 +58,69 @@ Winner<T> select_window(const Geometry& g, const T* plane, Point o) {
   return select_one<Policy>(g, plane, o);  // only if another thread has changed the input
 }
 
+// Channels-last, a few cells at a time meet the best so far of every channel, so that the window is
+// read in order. Each vector of channels on its own would stride through all of it.
+template <typename Policy, typename T, typename Code>
+void select_cells(const Geometry& g, const T* slice, Point o, float* values, int32_t* codes, T* y,
+                  Code* code) {
+  constexpr Index kCells = 4;
+  const Range ds = g.d.taps(o.d), hs = g.h.taps(o.h), ws = g.w.taps(o.w);
+  const Index inner = g.inner;
+  std::fill_n(values, inner, Policy::template kIdentity<float>);
+  std::fill_n(codes, inner, static_cast<int32_t>(g.code_of({ds.begin, hs.begin, ws.begin})));
+  for (Index d = ds.begin; d < ds.end; ++d) {
+    for (Index h = hs.begin; h < hs.end; ++h) {
+      for (Index w = ws.begin; w < ws.end; w += kCells) {
+        const T* const cells = slice + g.input_cell(g.position(o, {d, h, w})) * inner;
+        const int32_t first = static_cast<int32_t>(g.code_of({d, h, w}));
+        const int32_t count = static_cast<int32_t>(lesser(kCells, ws.end - w));
+        for_each_vector(inner, [&](Index c, auto vectors) POOLGRAD_INLINE_LAMBDA {
+          Best best[vectors];
+          for (int i = 0; i < vectors; ++i) {
+            best[i] = {load(values + c + i * kLanes), load_ints(codes + c + i * kLanes)};
+          }
+          for (int32_t cell = 0; cell < count; ++cell) {
+            const T* const tap = cells + cell * inner + c;
+            prefetch_ahead(tap + 2 * inner, vectors * kLanes * sizeof(T));
+            for (int i = 0; i < vectors; ++i) {
+              best[i].template meet<Policy, true>(load(tap + i * kLanes), splat(first + cell));
+            }
+          }
+          for (int i = 0; i < vectors; ++i) {
+            store(values + c + i * kLanes, best[i].value);
+            if constexpr (kCoded<Code>) store(codes + c + i * kLanes, best[i].code);
+          }
+        });
+      }
+    }
+  }
+  for (Index next = 0; next < inner; next += kLanes) {
+    const Index c = lesser(next, inner - kLanes);
+    store(y + c, Exact{load(values + c)});
+    if constexpr (kCoded<Code>) store(code + c, load_ints(codes + c));
+  }
+}
+
 template <typename Policy, typename T, typename Code>
 bool select_wide(const Call& call, const T* x, T* y, Code* code) {
   const Geometry g = call.geometry.with_global_axes_merged();
-  if (g.inner > 1 || g.w.kernel < kLanes || g.w.dilation > 1) return false;
+  if (g.w.kernel < kLanes || g.w.dilation > 1) return false;
+  const bool many_channels = g.inner > kGroup * kLanes && g.taps() >= 32 && g.overlap() < 4;
+  if (g.inner > 1 && (!many_channels || g.has_empty_window())) return false;
   parallel_boxes({g, call.dtype, call.code_type, call.services}, [&](Index outer, const Box& box) {
+    const T* const slice = x + outer * g.input_cells() * g.inner;
+    std::vector<float> values(many_channels ? g.inner : 0);
+    std::vector<int32_t> codes(values.size());
     for (Index h = box.h.begin; h < box.h.end; ++h) {
       for (Index w = box.w.begin; w < box.w.end; ++w) {
         const Point o{box.d.begin, h, w};
-        const Index at = outer * g.output_cells() + g.output_cell(o);
-        const Winner<T> winner =
-            select_window<Policy, kCoded<Code>>(g, x + outer * g.input_cells(), o);
+        const Index at = (outer * g.output_cells() + g.output_cell(o)) * g.inner;
+        if (many_channels) {
+          select_cells<Policy>(g, slice, o, values.data(), codes.data(), y + at,
+                               kCoded<Code> ? code + at : code);
+          continue;
+        }
+        const Winner<T> winner = select_window<Policy, kCoded<Code>>(g, slice, o);
         y[at] = winner.value;
         if constexpr (kCoded<Code>) code[at] = static_cast<Code>(winner.code);
       }

@@ -31,9 +31,11 @@ class Stencil {
     return true;
   }
 
-  // `sources` starts at the table's reach, and may be read for a vector past it.
+  // `sources` starts at the table's reach, and may be read for a vector past it. The results go to
+  // `copies` rows.
   template <typename T>
-  POOLGRAD_INLINE void apply(const float* sources, float divisor, T* results) const {
+  POOLGRAD_INLINE void apply(const float* sources, float divisor, T* results, Index copies,
+                             Index row_size) const {
     const Term* term = terms_.data();
     const bool divides = divides_ || divisor != 1;
     const Index count = count_;
@@ -42,7 +44,10 @@ class Stencil {
       for (const Term* end = term + vector.terms; term != end; ++term) {
         sum += term->weights * keep(term->used, permute(load(sources + term->source), term->picks));
       }
-      store(results + vector.start, divides ? sum / (vector.divisors * divisor) : sum, count);
+      prefetch_ahead(results + vector.start, 1);
+      if (divides) sum /= vector.divisors * divisor;
+      for (Index row = 0; row < copies; ++row)
+        store(results + row * row_size + vector.start, sum, count);
     }
   }
 
