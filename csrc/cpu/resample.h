@@ -180,7 +180,7 @@ class Resampler {
         }
         T* to = y + c;
         for (Index left = copies; left > 0; --left, to += row_size) {
-          prefetch_ahead(to, sizeof(T) * kVectors * kLanes);
+          if (copies == 1) prefetch_ahead(to, sizeof(T) * kVectors * kLanes);  // else it is a loss
           for (int i = 0; i < kVectors; ++i) {
             store(to + i * kLanes, results[i], kVectors > 1 ? kLanes : room - c);
           }
@@ -318,7 +318,10 @@ bool resample_global(const Call& call, const Resampling& r, const T* x, T* y) {
       if (r.transposed) {
         const Floats share = splat(widen(x[plane]) / divisor);
         T* const to = y + plane * length;
-        for (Index i = 0; i < whole; i += kLanes) store(to + i, share);
+        for (Index i = 0; i < whole; i += kLanes) {
+          prefetch_ahead(to + i, 1);
+          store(to + i, share);
+        }
         store(to + length - kLanes, share);
         continue;
       }
@@ -329,11 +332,12 @@ bool resample_global(const Call& call, const Resampling& r, const T* x, T* y) {
       for (Index begin = 0; begin < whole; begin += kBlock) {
         Floats sums[kGroup] = {begin == 0 ? rest : Floats{}};
         for_each_vector(lesser(kBlock, whole - begin), [&](Index w, auto vectors) {
+          prefetch_ahead(from + begin + w, vectors * kLanes * sizeof(T));
           for (int i = 0; i < vectors; ++i) sums[i] += load(from + begin + w + i * kLanes);
         });
         total += sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
       }
-      y[plane] = narrow<T>(static_cast<float>(total / divisor));
+      y[plane] = narrow<T>(static_cast<float>(total) / divisor);
     }
   });
   return true;
