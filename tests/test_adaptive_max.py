@@ -69,3 +69,12 @@ def test_fractional_draws_the_samples_that_torch_draws(real_device, rank):
         torch.manual_seed(1)
         results.append(function("fractional_max_pool", rank)(x, 2, output_ratio=[0.6] * rank))
     assert torch.equal(*results)
+
+
+def test_fractional_takes_float32_samples_under_autocast():
+    x, samples = torch.randn(2, 3, 9, 9).bfloat16(), torch.rand(2, 3, 2)
+    with torch.autocast("cpu"):
+        results = [
+            f("fractional_max_pool", 2)(x, 2, 5, None, False, samples) for f in (ours, torchs)
+        ]
+    assert_same_bits(*results)

@@ -28,10 +28,12 @@ def _samples(caller: str, rank: int, input: Tensor, given: Tensor | None) -> Ten
         given = torch.rand(shape, dtype=input.dtype, device=input.device)
     if not isinstance(given, Tensor):
         raise TypeError(f"{caller}: _random_samples must be a Tensor; got {type(given).__name__}")
+    # Autocast casts both, so their dtypes need only agree after it.
+    given, dtype = _inputs.autocast_to_float32(given), _inputs.autocast_to_float32(input[:0]).dtype
     fits = given.dim() == 3 and given.shape[0] >= shape[0] and given.shape[1:] == shape[1:]
-    if not fits or given.dtype != input.dtype:
+    if not fits or given.dtype != dtype:
         raise RuntimeError(
-            f"{caller}: _random_samples must be {input.dtype} of shape {shape}; "
+            f"{caller}: _random_samples must be {dtype} of shape {shape}; "
             f"got {given.dtype} of shape {tuple(given.shape)}"
         )
     given = given.detach()[: shape[0]] if batched else given.detach()[0]
@@ -64,7 +66,7 @@ def _pool(function: Callable[..., Any], rank: int, input: Tensor, *arguments: An
             f"output_size {tuple(sizes)}, kernel_size {tuple(window.kernel)} and input of shape "
             f"{tuple(input.shape)}"
         )
-    samples = _inputs.autocast_to_float32(_samples(caller, rank, input, samples))
+    samples = _samples(caller, rank, input, samples)
     input = _inputs.autocast_to_float32(input)
 
     chosen = torch.zeros((), dtype=torch.int64, device=input.device)
