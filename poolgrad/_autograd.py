@@ -111,8 +111,7 @@ class Resample(Function):
 
 
 def _register() -> None:
-    with_code = as_kernel(_ops.select, Select)
-    without_code = as_kernel(_ops.select_values, SelectValues)
+    with_code, without_code = as_kernel(Select), as_kernel(SelectValues)
 
     def select_values(input: Tensor, *settings: Any) -> Any:
         if input.requires_grad and torch.is_grad_enabled():
@@ -122,7 +121,7 @@ def _register() -> None:
     _ops.library.impl(_ops.select, with_code, "Autograd")
     _ops.library.impl(_ops.select_values, select_values, "Autograd")
     for op, function in ((_ops.scatter, Scatter), (_ops.gather, Gather), (_ops.resample, Resample)):
-        _ops.library.impl(op, as_kernel(op, function), "Autograd")
+        _ops.library.impl(op, as_kernel(function), "Autograd")
 
 
 if _torch_private.AVAILABLE:

@@ -9,10 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+
 
 try:
-    from torch import _unpack_dual
     from torch._C import _are_functorch_transforms_active, _AutoDispatchBelowAutograd
     from torch._functorch.utils import enable_single_level_autograd_function
     from torch.autograd.forward_ad import _set_fwd_grad_enabled
@@ -38,28 +37,15 @@ def below_autograd(op: Callable[..., Any], *args: Any) -> Any:
             return op(*args)
 
 
-def _is_constant(tensor: Tensor) -> bool:
-    """Whether no derivative can be asked of it. Under a trace, where that may change, it can."""
-    if type(tensor) is not Tensor or (tensor.requires_grad and torch.is_grad_enabled()):
-        return False
-    # The tensor is asked: compiled code opens a dual level without telling `forward_ad`.
-    return tensor.layout is torch.strided and _unpack_dual(tensor, 0)[1] is None
-
-
-def as_kernel(
-    op: Callable[..., Any], function: type[torch.autograd.Function]
-) -> Callable[..., Any]:
-    """The Autograd kernel of an op that is differentiable in its first argument."""
+def as_kernel(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply`, in a form that also works inside the dispatcher under transforms."""
     rules = {name: staticmethod(getattr(function, name)) for name in ("forward", "backward", "jvp")}
     single_level: Any = type(function.__name__, (_SingleLevelFunction,), rules)
 
     def kernel(*args: Any) -> Any:
-        if _are_functorch_transforms_active():
-            with enable_single_level_autograd_function():
-                return single_level.apply(*args)
-        if not _is_constant(args[0]):
+        if not _are_functorch_transforms_active():
             return function.apply(*args)
-        with _AutoDispatchBelowAutograd():  # A Function would double the cost of a small call.
-            return op(*args)
+        with enable_single_level_autograd_function():
+            return single_level.apply(*args)
 
     return kernel
