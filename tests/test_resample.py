@@ -136,6 +136,13 @@ def test_interpolation_matches_torch(device, case, dtype, last):
     check(device, function, expected, shape, len(shape) - 2, dtype, last, precise)
 
 
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+@pytest.mark.parametrize(("size", "scale"), [(4, 1.2), (4, 2.2), (100, 1.009), (100, 2.009)])
+def test_a_scale_that_happens_to_keep_or_double_the_size(device, size, scale, mode):
+    x = torch.randn(1, 2, size, size)
+    assert_near(P.interpolate(x.to(device), None, scale, mode), F.interpolate(x, None, scale, mode))
+
+
 def blur_by_convolution(x, rank, kernel, stride, mode):
     taps = torch.tensor([math.comb(kernel - 1, i) / 2 ** (kernel - 1) for i in range(kernel)])
     weight = taps.to(x)

@@ -116,5 +116,11 @@ def interpolate(
     elif len(sizes) == 3:
         input = _inputs.autocast_to_float32(input)
     scales = None if recompute_scale_factor else scales
+    if scales and mode == "nearest" and len(sizes) == 2:
+        scales = [
+            # On small images, torch drops a fractional scale that keeps or doubles a size.
+            0.0 if scale % 1 and (m == n or m == 2 * n) and sum(outputs) <= 128 else scale
+            for n, m, scale in zip(sizes, outputs, scales, strict=True)
+        ]
     windows = _geometry.between(sizes, outputs)
     return _primitives.resample(input, windows, filter, scales, bool(align_corners))
