@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from support import python
 
 import poolgrad
@@ -94,3 +95,19 @@ def test_the_benchmarks_run(tmp_path):
     assert table.count("overhead") == 4
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
     assert "poolgrad::scatter" in (tmp_path / "trace.json").read_text()
+
+
+@pytest.mark.parametrize("wanted", ["", "1"])
+@pytest.mark.parametrize("toolkit", ["missing", "mismatched"])
+def test_an_unusable_toolkit_gives_a_cpu_build_unless_cuda_is_demanded(tmp_path, toolkit, wanted):
+    reason = "there is no nvcc"
+    if toolkit == "mismatched":
+        nvcc, reason = tmp_path / "bin/nvcc", "is CUDA 9, but torch"
+        nvcc.parent.mkdir()
+        nvcc.write_text("#!/bin/sh\necho '#$ _HERE_=/a/bin\n-D__CUDACC_VER_MAJOR__=9' >&2")
+        nvcc.chmod(0o755)
+    environment = os.environ | {"CUDA_HOME": str(tmp_path), "POOLGRAD_CUDA": wanted}
+    command = [sys.executable, "setup.py", "--name"]
+    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert (reason if torch.version.cuda else "is not a CUDA build") in result.stderr
+    assert (result.returncode == 0) == (wanted == "")
