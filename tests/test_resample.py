@@ -128,6 +128,10 @@ def test_interpolation_matches_torch(device, case, dtype, last):
         if options["mode"].startswith("nearest"):  # Torch's backward can round differently.
             cells = torch.arange(math.prod(shape[2:]), dtype=x.dtype).view(1, 1, *shape[2:])
             return x.flatten(2)[..., F.interpolate(cells, **options)[0, 0].long()]
+        if options.get("antialias") and F.interpolate(x, **options).shape[-1] == 1:
+            # Torch is wrong for a result one column wide, and right for one a row high.
+            turned = {k: v[::-1] if isinstance(v, tuple) else v for k, v in options.items()}
+            return F.interpolate(x.mT.contiguous(), **turned).mT
         return F.interpolate(x, **options)
 
     # Coordinates round in float32, in torch as here, unless the image is float64.
@@ -141,6 +145,14 @@ def test_interpolation_matches_torch(device, case, dtype, last):
 def test_a_scale_that_happens_to_keep_or_double_the_size(device, size, scale, mode):
     x = torch.randn(1, 2, size, size)
     assert_near(P.interpolate(x.to(device), None, scale, mode), F.interpolate(x, None, scale, mode))
+
+
+def test_antialiasing_to_one_column(device):
+    x = torch.tensor([0.0, 8, 16], device=device).view(1, 1, 3, 1)
+    assert_near(
+        P.interpolate(x, (2, 1), None, "bilinear", antialias=True).flatten(),
+        torch.tensor([3.0, 13]),
+    )
 
 
 def blur_by_convolution(x, rank, kernel, stride, mode):
