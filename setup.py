@@ -13,6 +13,7 @@ import sys
 import tempfile
 from glob import glob
 from pathlib import Path
+from typing import Any
 
 import torch
 from setuptools import Extension, setup
@@ -93,6 +94,7 @@ def cuda_library(toolkit: Path) -> Extension:
     flags = ["-std=c++17", "-O3", "--threads=0", f"-Xcompiler={','.join(HOST_FLAGS)}"]
     if STRICT:
         flags += ["-Werror=all-warnings", "-Xptxas=-v,--warn-on-spills,--warning-as-error"]
+    by_compiler: Any = {"nvcc": flags, "cxx": []}  # BuildExtension's own form
     return Extension(
         "poolgrad._cuda",
         sources=["csrc/cuda/kernels.cu"],
@@ -100,7 +102,7 @@ def cuda_library(toolkit: Path) -> Extension:
         library_dirs=[*cpp_extension.library_paths(), f"{toolkit}/lib64", f"{toolkit}/lib"],
         # A static runtime does not depend on the one that the user's torch brings.
         libraries=["torch_cuda", "cudart_static", "dl", "rt", "pthread"],
-        extra_compile_args={"nvcc": flags, "cxx": []},
+        extra_compile_args=by_compiler,
     )
 
 

@@ -25,6 +25,16 @@ def pads(input: Tensor, window: Window, overhang: bool) -> list[int]:
     return amounts
 
 
+def _filled(input: Tensor, window: Window, value: float) -> Tensor:
+    """The input, padded or cut so that it holds exactly the windows."""
+    amounts = pads(input, window, True)
+    if not window.ceil_mode:
+        return F.pad(input, amounts, value=value)
+    # A cut can reach into the low padding, and `F.pad` would make it first.
+    grown = F.pad(input, [(n + abs(n)) // 2 for n in amounts], value=value)
+    return F.pad(grown, [(n - abs(n)) // 2 for n in amounts])
+
+
 def taps(padded: Tensor, window: Window, axis: int) -> list[Tensor]:
     """For each tap along one axis, a view of what it reads in every window."""
     views: list[Tensor] = []
@@ -91,7 +101,7 @@ def select(input: Tensor, window: Window, minimum: bool, exporting: bool) -> Ten
         pooled = _max_pool(_mirrored(input, minimum), window, window.low, window.ceil_mode)
         return _mirrored(pooled, minimum)
     if exporting or input.is_quantized:
-        padded = F.pad(_mirrored(input, minimum), pads(input, window, True), value=float("-inf"))
+        padded = _filled(_mirrored(input, minimum), window, float("-inf"))
     elif undilated and max(max(window.low), max(window.high)) < min(window.kernel):
         # A copy of the border passes its gradient on, even where it wins among all -inf.
         padded = F.pad(_mirrored(input, minimum), pads(input, window, True), mode="replicate")
@@ -124,8 +134,8 @@ def select_with_indices(
         return _mirrored(values, minimum), indices
 
     cells = torch.arange(input.flatten(-rank).size(-1), device=input.device)
-    indices = F.pad(cells.view(input.shape[-rank:]), pads(input, window, True), value=-1.0)
-    values = F.pad(values.detach(), pads(input, window, True))
+    indices = _filled(cells.view(input.shape[-rank:]), window, -1.0)
+    values = _filled(values.detach(), window, 0.0)
     for axis in range(rank - 1, -1, -1):  # The other order would break ties column by column.
         tap_values, tap_indices = taps(values, window, axis), taps(indices, window, axis)
         values, indices = tap_values[0], tap_indices[0].expand_as(tap_values[0])
@@ -196,11 +206,10 @@ def average(input: Tensor, window: Window, count_padding: bool, divisor: int | N
 def _divided_sums(
     input: Tensor, window: Window, count_padding: bool, divisor: int | None
 ) -> Tensor:
-    full = pads(input, window, True)
-    sums = _sums(F.pad(widened(input), full), window)
+    sums = _sums(_filled(widened(input), window, 0.0), window)
     if divisor is None:
         counted = sums.new_ones([1, 1] + list(input.shape[-len(window.kernel) :]))  # noqa: RUF005
-        own = pads(input, window, False)
+        own, full = pads(input, window, False), pads(input, window, True)
         counted = F.pad(counted, own, value=1.0 if count_padding else 0.0)
         counted = F.pad(counted, [full[i] - own[i] for i in range(len(own))])
         counts = _sums(counted, window)[0][0].clamp(min=1)

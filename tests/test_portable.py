@@ -53,6 +53,12 @@ def test_averages_are_the_same(case, count_include_pad, integers):
     torch.testing.assert_close(portable, native)
 
 
+def test_ceil_mode_may_leave_only_a_window_of_padding():
+    x, window = torch.ones(1, 1, 1), (1, 3, ((2, 0),))
+    assert [y.item() for y in both(lambda: P.avg_pool1d(x, *window, True))] == [0, 0]
+    assert [y.item() for y in both(lambda: P.max_pool1d(x, *window, 1, True))] == [-torch.inf] * 2
+
+
 @pytest.mark.parametrize("operation", OPERATIONS.values(), ids=OPERATIONS)
 def test_every_operation_is_the_same(operation):
     x = distinct(operation.shape)
