@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-
 try:
     from torch._C import _are_functorch_transforms_active, _AutoDispatchBelowAutograd
     from torch._functorch.utils import enable_single_level_autograd_function
