@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from poolgrad import _autograd, _geometry, _inputs, _ops, _portable  # noqa: F401
-from poolgrad._arguments import Error
 from poolgrad._geometry import Window
 
 
@@ -17,9 +16,9 @@ def is_channels_last(input: Tensor, rank: int) -> bool:
     return _geometry.is_channels_last(input.shape, input.stride(), rank)
 
 
-def _check_fit(caller: str, input: Tensor, window: Window, error: Error) -> None:
+def _check_fit(caller: str, input: Tensor, window: Window) -> None:
     if not torch.jit.is_tracing():  # A trace's sizes are tensors, and torch's ops check them.
-        _geometry.sliding(caller, window, input.shape, error)
+        _geometry.sliding(caller, window, input.shape)
 
 
 def select_natively(
@@ -37,15 +36,14 @@ def select(
     window: Window,
     minimum: bool,
     with_indices: bool = False,
-    error: Error = RuntimeError,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Each window's extreme, and its flat index if asked."""
     if _inputs.has_kernels(input):
         _inputs.check_dtype(caller, "input", input.dtype)
-        windows = _geometry.sliding(caller, window, input.shape, error)
+        windows = _geometry.sliding(caller, window, input.shape)
         layout = is_channels_last(input, len(window.kernel))
         return select_natively(input, windows, layout, minimum, with_indices)
-    _check_fit(caller, input, window, error)
+    _check_fit(caller, input, window)
     if with_indices:
         return _portable.select_with_indices(input, window, minimum, _inputs.exporting_to_onnx())
     return _portable.select(input, window, minimum, _inputs.exporting_to_onnx())
@@ -84,14 +82,13 @@ def average(
     window: Window,
     count_padding: bool,
     divisor: int | None,
-    error: Error = RuntimeError,
 ) -> Tensor:
     """Each window's sum, over the divisor if there is one and else over its count of taps."""
     if not _inputs.has_kernels(input):
-        _check_fit(caller, input, window, error)
+        _check_fit(caller, input, window)
         return _portable.average(input, window, count_padding, divisor)
     _inputs.check_dtype(caller, "input", input.dtype)
-    windows = _geometry.sliding(caller, window, input.shape, error)
+    windows = _geometry.sliding(caller, window, input.shape)
     if divisor is None:
         return resample(input, windows, "mean_padded" if count_padding else "mean")
     return resample(input, windows, "sum", [1.0] * (len(window.kernel) - 1) + [float(divisor)])
