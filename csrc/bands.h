@@ -56,6 +56,8 @@ class Bands {
 
   POOLGRAD_SHARED const Axis& axis() const { return axis_; }
 
+  POOLGRAD_SHARED bool pools() const { return filter_ <= Filter::kMeanPadded; }
+
   // Whether every weight is 1.
   POOLGRAD_SHARED bool uniform() const {
     return pools() || filter_ == Filter::kNearest || filter_ == Filter::kNearestExact;
@@ -127,7 +129,6 @@ class Bands {
   }
 
  private:
-  POOLGRAD_SHARED bool pools() const { return filter_ <= Filter::kMeanPadded; }
   POOLGRAD_SHARED bool blurs() const { return !pools() && filter_ <= Filter::kBlurReplicate; }
   POOLGRAD_SHARED bool antialiases() const { return filter_ >= Filter::kLinearAntialias; }
 

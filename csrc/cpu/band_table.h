@@ -11,6 +11,7 @@ template <typename W>
 class BandTable {
  public:
   // A result is the sum of weight(j) times source position(j), for j below count, over the divisor.
+  // Positions count from the start of the table's reach.
   struct Row {
     Index first, count, step;
     const W* weights;
@@ -19,12 +20,6 @@ class BandTable {
 
     Index position(Index j) const { return first + j * step; }
     W weight(Index j) const { return weights[j * weight_step]; }
-
-    // Whether both are the same multiple of one source, as in the nearest upsampling.
-    bool repeats(const Row& other) const {
-      return count == 1 && other.count == 1 && first == other.first && divisor == other.divisor &&
-             weight(0) == other.weight(0);
-    }
   };
 
   BandTable(const Bands<W>& bands, bool transposed) : bands_(bands), transposed_(transposed) {}
@@ -32,67 +27,89 @@ class BandTable {
   Index sources() const { return transposed_ ? bands_.axis().output : bands_.axis().input; }
   Index results() const { return transposed_ ? bands_.axis().input : bands_.axis().output; }
 
-  // The sources that the tabulated results read.
+  // Of the tabulated results: the sources that they read, how many they read in all, and the most
+  // that one reads.
   Range reach() const { return reach_; }
+  Index entries() const { return entries_; }
+  Index longest() const { return longest_; }
 
-  // Whether no two tabulated bands of several sources overlap, and none is long.
-  bool disjoint() const { return disjoint_; }
-
+  const Row* begin() const { return rows_.data(); }
+  const Row* end() const { return begin() + rows_.size(); }
   const Row& operator[](Index result) const { return rows_[result - results_.begin]; }
 
-  // Gives false if the table holds these results already.
+  // Gives false if the rows stay as they are, though the reach may have moved.
   bool tabulate(Range results) {
-    if (results.begin == results_.begin && results.end == results_.end) return false;
+    if (slide(results)) return false;
     results_ = results;
     reach_ = {sources(), 0};
     rows_.clear();
-    disjoint_ = true;
-    Index total = 0, previous = 0;
-    for (Index r = results.begin; r < results.end; ++r) {
+    rows_.reserve(results.size());
+    entries_ = longest_ = 0;
+    for (Index r = results.begin, previous = 0; r < results.end; ++r) {
       const Band band = transposed_ ? bands_.readers(r, previous) : bands_.reads(r);
       const W divisor = transposed_ ? 1 : bands_.divisor(r);
       const Row& row =
           rows_.emplace_back(Row{band.first, band.count, band.step, nullptr, 0, divisor});
       if (row.count == 0) continue;
-      disjoint_ &= row.count == 1 || (row.count <= 8 && row.first >= reach_.end);
       reach_ = {lesser(reach_.begin, row.first),
                 greater(reach_.end, row.position(row.count - 1) + 1)};
-      total += row.count;
+      entries_ += row.count;
+      longest_ = greater(longest_, row.count);
       previous = row.first;
     }
     if (reach_.empty()) reach_ = {0, 0};
-
-    // Transposed, the divisor belongs to the source, and goes into the weight.
-    shares_.assign(transposed_ ? reach_.size() : 1, 1);
-    for (Index s = 0; transposed_ && s < reach_.size(); ++s) {
-      shares_[s] = 1 / bands_.divisor(reach_.begin + s);
-    }
-    weights_.resize(bands_.uniform() ? 0 : total);
-    W* next = weights_.data();
-    for (Index r = results.begin; r < results.end; ++r) {
-      Row& row = rows_[r - results.begin];
-      if (row.count == 0) continue;
-      row.weights = &shares_[transposed_ ? row.first - reach_.begin : 0];
-      row.weight_step = transposed_ ? row.step : 0;
-      if (bands_.uniform()) continue;
-      for (Index j = 0; j < row.count; ++j) {
-        const Index s = row.position(j);
-        next[j] = row.weight(j) * (transposed_ ? bands_.weight(s, r) : bands_.weight(r, s));
-      }
-      row.weights = next;
-      row.weight_step = 1;
-      next += row.count;
-    }
+    for (Row& row : rows_) row.first = row.count == 0 ? 0 : row.first - reach_.begin;
+    weigh();
     return true;
   }
 
   void tabulate() { tabulate({0, results()}); }
 
  private:
+  // Away from the borders, a fixed pool's bands repeat with every stride.
+  bool slide(Range results) {
+    const Axis& a = bands_.axis();
+    const Index shift = results.begin - results_.begin;
+    if (results.size() != results_.size() || !bands_.pools()) return false;
+    Range steady = a.interior();
+    if (transposed_) steady = {a.origin(steady.begin) + a.reach(), a.origin(steady.end)};
+    if (a.adaptive || (transposed_ && shift % a.stride != 0)) return false;
+    if (lesser(results.begin, results_.begin) < steady.begin) return false;
+    if (greater(results.end, results_.end) > steady.end) return false;
+    const Index moved = transposed_ ? shift / a.stride : shift * a.stride;
+    if (!reach_.empty()) reach_ = {reach_.begin + moved, reach_.end + moved};
+    results_ = results;
+    return true;
+  }
+
+  void weigh() {
+    // Transposed, the divisor belongs to the source, and goes into the weight.
+    shares_.assign(transposed_ ? reach_.size() : 1, 1);
+    for (Index s = 0; transposed_ && s < reach_.size(); ++s) {
+      shares_[s] = 1 / bands_.divisor(reach_.begin + s);
+    }
+    weights_.resize(bands_.uniform() ? 0 : entries_);
+    W* next = weights_.data();
+    for (Index r = results_.begin; r < results_.end; ++r) {
+      Row& row = rows_[r - results_.begin];
+      if (row.count == 0) continue;
+      row.weights = &shares_[transposed_ ? row.first : 0];
+      row.weight_step = transposed_ ? row.step : 0;
+      if (bands_.uniform()) continue;
+      for (Index j = 0; j < row.count; ++j) {
+        const Index s = reach_.begin + row.position(j);
+        next[j] = row.weight(j) * (transposed_ ? bands_.weight(s, r) : bands_.weight(r, s));
+      }
+      row.weights = next;
+      row.weight_step = 1;
+      next += row.count;
+    }
+  }
+
   const Bands<W> bands_;
   const bool transposed_;
-  bool disjoint_ = true;
   Range results_{0, 0}, reach_{0, 0};
+  Index entries_ = 0, longest_ = 0;
   std::vector<Row> rows_;
   std::vector<W> shares_, weights_;
 };

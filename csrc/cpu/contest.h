@@ -22,14 +22,10 @@ struct Best {
   POOLGRAD_INLINE void meet(Floats tap, Ints tap_code) {
     constexpr bool kMax = std::is_same_v<Policy, Max>;
     const Ints beats = kMax ? tap > value : tap < value;
-    const Floats extreme = kMax ? larger(tap, value) : smaller(tap, value);
-    if constexpr (kNans) {
-      value = blend(tap != tap, tap, extreme);
-      code = blend(beats | (tap != tap), tap_code, code);
-    } else {
-      value = extreme;
-      code = blend(beats, tap_code, code);
-    }
+    // The code goes first, which spares g++ a copy of the value.
+    code = blend(kNans ? beats | (tap != tap) : beats, tap_code, code);
+    value = kMax ? larger(tap, value) : smaller(tap, value);
+    if constexpr (kNans) value = blend(tap != tap, tap, value);
   }
 };
 

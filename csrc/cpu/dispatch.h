@@ -2,11 +2,14 @@
 // take everything.
 #pragma once
 
-#include "channels.h"
 #include "disjoint.h"
-#include "resample.h"
+#include "resample_channels.h"
+#include "resample_global.h"
+#include "resample_planes.h"
 #include "scatter_3_2.h"
+#include "scatter_channels.h"
 #include "scatter_tiles.h"
+#include "select_channels.h"
 #include "select_tiles.h"
 #include "select_wide.h"
 
@@ -77,14 +80,16 @@ void scatter(const Call& call, bool distinct, const void* values, const void* co
   scalar::scatter(call, distinct, values, code, result);
 }
 
+template <typename T>
+bool resample_vectors(const Call& call, const Resampling& r, const T* x, T* y) {
+  return resample_channels(call, r, x, y) || resample_global(call, r, x, y) ||
+         resample_planes(call, r, x, y);
+}
+
 void resample(const Call& call, const Resampling& r, const void* input, void* result) {
   const auto run = [&](auto element) {
     using T = decltype(element);
-    const T* x = static_cast<const T*>(input);
-    if (!resample_global(call, r, x, static_cast<T*>(result))) {
-      resample_rows(call, r, x, static_cast<T*>(result));
-    }
-    return true;
+    return resample_vectors(call, r, static_cast<const T*>(input), static_cast<T*>(result));
   };
   if (!with_float(call.dtype, run)) scalar::resample(call, r, input, result);
 }

@@ -59,6 +59,35 @@ void parallel([[maybe_unused]] const Call& call, Index tasks, const Body& body) 
   body(Range{0, tasks});
 }
 
+// Calls f(rows, columns) for a range of tasks, each of which is a segment of `width` columns in one
+// row. A segment goes down all the rows before the next, so that little is worked out per column.
+template <typename F>
+void for_each_segment(Index rows, Index columns, Index width, Range tasks, const F& f) {
+  for (Index task = tasks.begin; task < tasks.end;) {
+    const Index top = task % rows, left = task / rows * width;
+    const Range share{top, lesser(rows, top + tasks.end - task)};
+    f(share, Range{left, lesser(left + width, columns)});
+    task += share.size();
+  }
+}
+
+template <typename F>
+void parallel_segments(const Call& call, Index rows, Index columns, Index width, const F& f) {
+  parallel(call, ceil_div(columns, width) * rows,
+           [&](Range tasks) { for_each_segment(rows, columns, width, tasks, f); });
+}
+
+// Calls f(row, outer, d, h) for rows that are numbered across outer, D and H.
+template <typename F>
+POOLGRAD_SHARED void for_each_row(Point size, Range rows, const F& f) {
+  Index h = rows.begin % size.h, d = rows.begin / size.h % size.d;
+  for (Index row = rows.begin, outer = row / size.h / size.d; row < rows.end; ++row) {
+    f(row, outer, d, h);
+    if (++h == size.h) h = 0, ++d;
+    if (d == size.d) d = 0, ++outer;
+  }
+}
+
 struct Box {
   Range d, h, w;
 };

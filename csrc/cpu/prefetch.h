@@ -8,14 +8,19 @@
 
 namespace poolgrad::cpu {
 
-// For loops that go through several nearby rows at once, which the processor's own prefetcher does
-// not follow: asks for the lines under `bytes` that lie a little further on.
-POOLGRAD_SHARED void prefetch_ahead(const void* now, size_t bytes) {
-  constexpr uintptr_t kDistance = 4096 - 512;
+// Asks for the lines under `bytes` that start some distance on. A prefetch cannot fault, so they
+// may lie outside the tensor.
+POOLGRAD_SHARED void prefetch(const void* now, size_t distance, size_t bytes) {
   for (size_t line = 0; line < bytes; line += 64) {
     __builtin_prefetch(
-        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(now) + kDistance + line));
+        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(now) + distance + line));
   }
+}
+
+// For loops that go through several nearby rows at once, which the processor's own prefetcher does
+// not follow.
+POOLGRAD_SHARED void prefetch_ahead(const void* now, size_t bytes) {
+  prefetch(now, 4096 - 512, bytes);
 }
 
 class Prefetcher {
@@ -40,7 +45,6 @@ class Prefetcher {
 
   class Steps {
    public:
-    // A prefetch cannot fault, so a block may pass the tensor's end.
     POOLGRAD_SHARED void step() {
       for (const Index* stop = line_ + lesser(lines_per_step_, end_ - line_); line_ != stop;) {
         __builtin_prefetch(reinterpret_cast<const void*>(block_ + *line_++), 0, 2);

@@ -14,7 +14,7 @@ struct Reader {
   int32_t code;
 };
 
-// The readers of each input along one axis, in ascending order.
+// The readers of each input along one axis, in ascending order. Their offsets count from `first`.
 class Readers {
  public:
   // The tables must stay small beside the tensors.
@@ -23,19 +23,22 @@ class Readers {
   Readers(const Axis& axis, Index offset_step, Index code_step) : starts_{0} {
     for (Index i = 0; i < axis.input; ++i) {
       const Range outputs = axis.readers(i);
+      firsts_.push_back(outputs.empty() ? 0 : outputs.begin * offset_step);
       for (Index o = outputs.begin; o < outputs.end; ++o) {
-        const Index tap = axis.tap_at(o, i);
-        if (tap >= 0) readers_.push_back({o * offset_step, static_cast<int32_t>(tap * code_step)});
+        const Index tap = axis.tap_at(o, i), offset = (o - outputs.begin) * offset_step;
+        if (tap >= 0) readers_.push_back({offset, static_cast<int32_t>(tap * code_step)});
       }
       starts_.push_back(readers_.size());
     }
   }
 
+  Index first(Index i) const { return firsts_[i]; }
   const Reader* begin(Index i) const { return readers_.data() + starts_[i]; }
   const Reader* end(Index i) const { return begin(i + 1); }
 
  private:
   std::vector<Reader> readers_;
+  std::vector<Index> firsts_;
   std::vector<size_t> starts_;
 };
 
@@ -48,10 +51,11 @@ class RowReaders {
 
   POOLGRAD_SHARED void list(Index d, Index h, std::vector<Reader>& rows) const {
     rows.clear();
+    const Index first = ds_.first(d) + hs_.first(h);
     for (const Reader* a = ds_.begin(d); a != ds_.end(d); ++a) {
       for (const Reader* b = hs_.begin(h); b != hs_.end(h); ++b) {
         Reader& row = rows.emplace_back();
-        row.offset = a->offset + b->offset, row.code = a->code + b->code;
+        row.offset = first + a->offset + b->offset, row.code = a->code + b->code;
       }
     }
   }

@@ -107,6 +107,8 @@ void resample_each(const Call& call, const Resampling& r, const T* x, T* y) {
       ws(r.bands<double>(g, 2), r.transposed);
   ds.tabulate(), hs.tabulate(), ws.tabulate();
   const Point results{ds.results(), hs.results(), ws.results()};
+  x += ((ds.reach().begin * hs.sources() + hs.reach().begin) * ws.sources() + ws.reach().begin) *
+       g.inner;
   parallel(call, g.outer * results.d * results.h * results.w, [&](Range cells) {
     T* to = y + cells.begin * g.inner;
     for_each_box(results, cells, [&](Index outer, const Box& box) {

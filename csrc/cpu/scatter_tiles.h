@@ -81,6 +81,11 @@ class TileScatterer {
           const T* const value = values + row + w * inner;
           const Code* const number = code + row + w * inner;
           const Index count = kPlanes ? lesser(piece, width - w) : channels;
+          // Part of each cell is no run that the processor would follow by itself.
+          if constexpr (!kPlanes) {
+            prefetch(value, row_size * sizeof(T), count * sizeof(T));
+            prefetch(number, row_size * sizeof(Code), count * sizeof(Code));
+          }
           float* window = sums_row + w * step;
 #pragma GCC unroll 4
           for (Index i = 0; i < count; ++i, window += kPlanes ? step : 1) {

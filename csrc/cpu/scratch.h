@@ -13,9 +13,16 @@ namespace poolgrad::cpu {
 template <typename T>
 class Scratch {
  public:
-  explicit Scratch(Index count)
-      : memory_(std::aligned_alloc(64, (count * sizeof(T) / 64 + 1) * 64)) {
-    if (!memory_) throw std::bad_alloc();
+  explicit Scratch(Index count) { reserve(count); }
+
+  // Makes room for a count, and may lose what was held.
+  T* reserve(Index count) {
+    if (count > capacity_) {
+      memory_.reset(std::aligned_alloc(64, (count * sizeof(T) / 64 + 1) * 64));
+      if (!memory_) throw std::bad_alloc();
+      capacity_ = count;
+    }
+    return data();
   }
 
   T* data() const { return static_cast<T*>(memory_.get()); }
@@ -25,6 +32,7 @@ class Scratch {
     void operator()(void* memory) const { std::free(memory); }
   };
   std::unique_ptr<void, Free> memory_;
+  Index capacity_ = 0;
 };
 
 }  // namespace poolgrad::cpu

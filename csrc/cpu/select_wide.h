@@ -19,7 +19,7 @@ Winner<T> select_window(const Geometry& g, const T* plane, Point o) {
   };
 
   Best best[kGroup];
-  for (Best& b : best) b.value = splat(Policy::template kIdentity<float>);
+  for (Best& b : best) b = {splat(Policy::template kIdentity<float>), Ints{}};
   Ints nans{};
   for (Index d = ds.begin; d < ds.end; ++d) {
     for (Index h = hs.begin; h < hs.end; ++h) {

@@ -227,23 +227,26 @@ POOLGRAD_INLINE void collect(Floats (&v)[kHands]) {
   }
 }
 
-POOLGRAD_INLINE void transpose(Floats (&v)[kLanes]) {
+// v[i] is column i of the square whose rows start `pitch` apart.
+POOLGRAD_INLINE void load_transposed(const float* p, Index pitch, Floats (&v)[kLanes]) {
 #ifdef POOLGRAD_AVX2
-  Floats t[kLanes];
+  // The loads exchange the halves, which leaves the shuffles within them.
   for (int i = 0; i < kLanes; i += 4) {
-    const Floats a = _mm256_unpacklo_ps(v[i], v[i + 1]), b = _mm256_unpacklo_ps(v[i + 2], v[i + 3]);
-    const Floats c = _mm256_unpackhi_ps(v[i], v[i + 1]), d = _mm256_unpackhi_ps(v[i + 2], v[i + 3]);
-    t[i] = _mm256_shuffle_ps(a, b, 0x44), t[i + 1] = _mm256_shuffle_ps(a, b, 0xee);
-    t[i + 2] = _mm256_shuffle_ps(c, d, 0x44), t[i + 3] = _mm256_shuffle_ps(c, d, 0xee);
-  }
-  for (int i = 0; i < 4; ++i) {
-    const auto [low, high] = swap_halves(t[i], t[i + 4]);
-    v[i] = low, v[i + 4] = high;
+    Floats r[4];
+    for (int j = 0; j < 4; ++j)
+      r[j] = _mm256_loadu2_m128(p + (j + 4) * pitch + i, p + j * pitch + i);
+    const Floats a = _mm256_unpacklo_ps(r[0], r[1]), b = _mm256_unpacklo_ps(r[2], r[3]);
+    const Floats c = _mm256_unpackhi_ps(r[0], r[1]), d = _mm256_unpackhi_ps(r[2], r[3]);
+    v[i] = _mm256_shuffle_ps(a, b, 0x44), v[i + 1] = _mm256_shuffle_ps(a, b, 0xee);
+    v[i + 2] = _mm256_shuffle_ps(c, d, 0x44), v[i + 3] = _mm256_shuffle_ps(c, d, 0xee);
   }
 #else
+  for (int i = 0; i < kLanes; ++i) v[i] = read<Floats>(p + i * pitch);
   collect(v);
 #endif
 }
+
+POOLGRAD_INLINE Floats sum_of(const Floats (&v)[kGroup]) { return (v[0] + v[1]) + (v[2] + v[3]); }
 
 POOLGRAD_INLINE float sum_of_lanes(Floats v) {
   float sum = 0;

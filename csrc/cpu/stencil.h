@@ -1,5 +1,5 @@
-// Sums across W within one row, for bands that are short and move on slowly, as in upsampling. A
-// vector of results is then a few shuffles of one vector of sources each, times weights.
+// Sums across W within a row, for bands that are short and move on slowly. A vector of results is
+// then a few shuffles of one vector of sources each, times weights.
 #pragma once
 
 #include "simd.h"
@@ -7,51 +7,84 @@
 namespace poolgrad::cpu {
 namespace {
 
+// The rows of results that a thread has yet to write, or the same segment of each.
+template <typename T>
+struct ResultRows {
+  T* first;
+  Index count, width, pitch;
+
+  // Stores a vector in each of some rows. One that sticks out of a whole row covers the rows that
+  // are written afterwards.
+  template <int kRows>
+  POOLGRAD_INLINE void store(Index top, Index column, const Floats (&vectors)[kRows]) const {
+    T* to = first + top * pitch + column;
+    const Index spill = width == pitch ? width : 0;
+    if (top + kRows <= count && width + (count - top - kRows) * spill >= kLanes) {
+      for (int i = 0; i < kRows; ++i, to += pitch)
+        prefetch_ahead(to, 1), cpu::store(to, vectors[i]);
+      return;
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+      if (top + i < count) cpu::store(to + i * pitch, vectors[i], width);
+    }
+  }
+
+  void skip(Index rows) {
+    count -= rows;
+    if (count > 0) first += rows * pitch;
+  }
+};
+
 class Stencil {
  public:
-  // Gives false where the bands need more than `most` shuffles per vector, on average.
-  bool build(const BandTable<float>& table, Range columns, Index most) {
+  // Gives false where the table's bands need more terms than the limit.
+  bool build(const BandTable<float>& table, size_t limit) {
     terms_.clear(), vectors_.clear();
-    count_ = lesser<Index>(columns.size(), kLanes);
+    const Index width = table.end() - table.begin(), lanes = lesser<Index>(width, kLanes);
     divides_ = false;
-    const size_t limit = most * ceil_div<Index>(columns.size(), kLanes);
-    for (Index next = 0; next < columns.size(); next += kLanes) {
-      const Index start = lesser(next, columns.size() - count_);
-      const BandTable<float>::Row* const bands = &table[columns.begin + start];
+    for (Index next = 0; next < width; next += kLanes) {
+      const Index start = lesser(next, width - lanes);
+      const BandTable<float>::Row* const bands = table.begin() + start;
       const size_t first = terms_.size();
       Index done[kLanes] = {};
-      while (add_term(bands, done, table.reach().begin)) {
-        if (terms_.size() > limit) return false;
+      while (add_term(bands, lanes, done)) {
+        if (terms_.size() > limit || terms_.size() - first > kMaxTerms) return false;
       }
       Vector vector{splat(1.f), start, terms_.size() - first};
-      for (int lane = 0; lane < count_; ++lane) vector.divisors[lane] = bands[lane].divisor;
+      for (int lane = 0; lane < lanes; ++lane) vector.divisors[lane] = bands[lane].divisor;
       divides_ |= any(vector.divisors != 1.f);
       vectors_.push_back(vector);
     }
     return true;
   }
 
-  // `sources` starts at the table's reach, and may be read for a vector past it. The results go to
-  // `copies` rows.
+  // For kGroup rows of sources, which start at the table's reach and may be read a vector past it.
   template <typename T>
-  POOLGRAD_INLINE void apply(const float* sources, float divisor, T* results, Index copies,
-                             Index row_size) const {
+  __attribute__((noinline)) void apply(const float* sources, Index pitch, const float* divisors,
+                                       const ResultRows<T> results) const {
+    bool divides = divides_;
+    for (int i = 0; i < kGroup; ++i) divides |= divisors[i] != 1;
     const Term* term = terms_.data();
-    const bool divides = divides_ || divisor != 1;
-    const Index count = count_;
     for (const Vector& vector : vectors_) {
-      Floats sum{};
+      Floats sums[kGroup] = {};
       for (const Term* end = term + vector.terms; term != end; ++term) {
-        sum += term->weights * keep(term->used, permute(load(sources + term->source), term->picks));
+        for (int i = 0; i < kGroup; ++i) {
+          const Floats picked = permute(load(sources + i * pitch + term->source), term->picks);
+          sums[i] += term->weights * keep(term->used, picked);
+        }
       }
-      prefetch_ahead(results + vector.start, 1);
-      if (divides) sum /= vector.divisors * divisor;
-      for (Index row = 0; row < copies; ++row)
-        store(results + row * row_size + vector.start, sum, count);
+      if (divides) {
+        for (int i = 0; i < kGroup; ++i) sums[i] /= vector.divisors * divisors[i];
+      }
+      results.store(0, vector.start, sums);
     }
   }
 
  private:
+  // A vector's terms are summed in one chain, whose rounding error grows with it.
+  static constexpr size_t kMaxTerms = 64;
+
   struct alignas(64) Term {
     Floats weights;
     Ints picks, used;
@@ -64,15 +97,15 @@ class Stencil {
   };
 
   // Takes the next source of every lane that has one within a vector of the earliest.
-  bool add_term(const BandTable<float>::Row* bands, Index* done, Index first_source) {
+  bool add_term(const BandTable<float>::Row* bands, Index lanes, Index* done) {
     Index earliest = INT64_MAX;
-    for (int lane = 0; lane < count_; ++lane) {
-      if (done[lane] < bands[lane].count)
-        earliest = lesser(earliest, bands[lane].position(done[lane]));
+    for (int lane = 0; lane < lanes; ++lane) {
+      if (done[lane] == bands[lane].count) continue;
+      earliest = lesser(earliest, bands[lane].position(done[lane]));
     }
     if (earliest == INT64_MAX) return false;
-    Term term{Floats{}, Ints{}, Ints{}, earliest - first_source};
-    for (int lane = 0; lane < count_; ++lane) {
+    Term term{Floats{}, Ints{}, Ints{}, earliest};
+    for (int lane = 0; lane < lanes; ++lane) {
       const Index pick = bands[lane].position(done[lane]) - earliest;
       if (done[lane] == bands[lane].count || pick >= kLanes) continue;
       term.weights[lane] = bands[lane].weight(done[lane]++);
@@ -85,7 +118,6 @@ class Stencil {
 
   std::vector<Term> terms_;
   std::vector<Vector> vectors_;
-  Index count_;
   bool divides_;
 };
 

@@ -1,0 +1,128 @@
+// `resample` for channels-first. The sums across W run along W where a stencil is cheap; otherwise
+// a block of rows is transposed, so that they run across the rows.
+#pragma once
+
+#include "source_rows.h"
+#include "stencil.h"
+
+namespace poolgrad::cpu {
+namespace {
+
+template <typename T>
+class PlaneResampler {
+ public:
+  PlaneResampler(const Geometry& g, const Resampling& r, const Table& ds, const Table& hs,
+                 const T* x, T* y)
+      : g_(g), ds_(ds), hs_(hs), ws_(r.bands<float>(g, 2), r.transposed), x_(x), y_(y) {}
+
+  void run(Range rows, Range columns) {
+    if (ws_.tabulate(columns)) {
+      // What the other way costs, counted in a stencil's terms.
+      const Index vectors =
+          ceil_div<Index>(ws_.reach().size(), kLanes) + ceil_div<Index>(columns.size(), kLanes);
+      has_stencil_ = stencil_.build(ws_, 2 * vectors + ws_.entries() / kLanes / 2);
+    }
+    const SourceRows<T> sources(g_, ds_, hs_, ws_, x_, rows.begin);
+    const ResultRows<T> results{y_ + rows.begin * ws_.results() + columns.begin, rows.size(),
+                                columns.size(), ws_.results()};
+    has_stencil_ ? along_rows(sources, results) : across_rows(sources, results);
+  }
+
+ private:
+  // Sums down for some rows, of which those past the last are zeros.
+  __attribute__((noinline)) static void sum_down(SourceRows<T>& sources, Index left, Index rows,
+                                                 float* sums, float* divisors) {
+    const Index pitch = sources.pitch();
+    for (Index row = 0; row < lesser(left, rows); ++row, sources.next()) {
+      sources.sum(sums + row * pitch);
+      divisors[row] = sources.divisor();
+    }
+    for (Index row = left; row < rows; ++row) {
+      std::fill_n(sums + row * pitch, pitch, 0.f);
+      divisors[row] = 1;
+    }
+  }
+
+  // Rows are summed across one turn after they are summed down: loads that straddle fresh stores
+  // stall.
+  void along_rows(SourceRows<T> sources, ResultRows<T> results) {
+    const Index pitch = sources.pitch(), block = kGroup * pitch;
+    float* const sums = scratch_.reserve(2 * block + kLanes);
+    float divisors[2][kGroup];
+    sum_down(sources, results.count, kGroup, sums, divisors[0]);
+    for (int turn = 0; results.count > 0; turn ^= 1, results.skip(kGroup)) {
+      if (const Index left = results.count - kGroup; left > 0) {
+        sum_down(sources, left, kGroup, sums + (turn ^ 1) * block, divisors[turn ^ 1]);
+      }
+      stencil_.apply(sums + turn * block, pitch, divisors[turn], results);
+    }
+  }
+
+  void across_rows(SourceRows<T> sources, ResultRows<T> results) {
+    while (results.count > 2 * kLanes) across_block<kGroup>(sources, results);
+    while (results.count > 0) across_block<1>(sources, results);
+  }
+
+  template <int kVectors>
+  void across_block(SourceRows<T>& sources, ResultRows<T>& caller_results) {
+    constexpr Index kRows = kVectors * kLanes;
+    const ResultRows<T> results = caller_results;  // a copy stays in registers across the stores
+    const Index pitch = sources.pitch(), length = ws_.reach().size();
+    const Index width = round_up(results.width, kLanes);
+    float* const sums = scratch_.reserve(kLanes * pitch + kRows * (pitch + width));
+    float* const columns = sums + kLanes * pitch;  // [column][row], as are the totals
+    float* const totals = columns + kRows * pitch;
+
+    float divisors[kRows];
+    for (Index top = 0; top < kRows; top += kLanes) {
+      sum_down(sources, greater<Index>(results.count - top, 0), kLanes, sums, divisors + top);
+      for (Index w = 0; w < length; w += kLanes) {
+        Floats block[kLanes];
+        load_transposed(sums + w, pitch, block);
+        for (int i = 0; i < kLanes; ++i) store(columns + (w + i) * kRows + top, block[i]);
+      }
+    }
+
+    const bool plain = std::all_of(divisors, divisors + kRows, [](float d) { return d == 1; });
+    float* to = totals;
+    for (const Table::Row band : ws_) {
+      Floats total[kVectors];
+      sum_band(band.count, total, [&](Index j, Floats* sum) POOLGRAD_INLINE_LAMBDA {
+        const float* const column = columns + band.position(j) * kRows;
+        for (int i = 0; i < kVectors; ++i) sum[i] += band.weight(j) * load(column + i * kLanes);
+      });
+      if (!plain || band.divisor != 1) {
+        for (int i = 0; i < kVectors; ++i) total[i] /= load(divisors + i * kLanes) * band.divisor;
+      }
+      for (int i = 0; i < kVectors; ++i, to += kLanes) store(to, total[i]);
+    }
+
+    const Index last = greater<Index>(results.width - kLanes, 0);
+    for (Index top = 0; top < lesser(kRows, results.count); top += kLanes) {
+      for (Index next = 0; next < results.width; next += kLanes) {
+        Floats block[kLanes];
+        load_transposed(totals + lesser(next, last) * kRows + top, kRows, block);
+        results.store(top, lesser(next, last), block);
+      }
+    }
+    caller_results.skip(kRows);
+  }
+
+  const Geometry& g_;
+  const Table &ds_, &hs_;
+  Table ws_;
+  const T* const x_;
+  T* const y_;
+  Stencil stencil_;
+  bool has_stencil_ = false;
+  Scratch<float> scratch_{0};
+};
+
+template <typename T>
+bool resample_planes(const Call& call, const Resampling& r, const T* x, T* y) {
+  resample_segments<PlaneResampler<T>>(call, r, 1024, x, y);
+  return true;
+}
+
+}  // namespace
+}  // namespace poolgrad::cpu
