@@ -11,7 +11,8 @@ from workloads import Workload
 from poolgrad._measure import Step
 
 MODES = ("forward", "backward", "penalty")
-PEERS = ("eager", "compiled", "floor", "jax", "onednn")
+# The last two are poolgrad itself: in float32, beside another dtype, and on one thread.
+PEERS = ("eager", "compiled", "floor", "jax", "onednn", "float32", "serial")
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,17 @@ def _jax(case: Case, window: tuple[int, int, int], x: Tensor, grad: Tensor) -> S
     return lambda: jax.block_until_ready(run(*arrays))
 
 
+def _serial(step: Step) -> Step:
+    def run() -> object:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        result = step()
+        torch.set_num_threads(threads)
+        return result
+
+    return run
+
+
 def _check_agreement(case: Case, steps: dict[str, Step], wide: Step) -> None:
     """Against torch in float32, since torch adds halves in halves."""
     tolerance = 1e-4 if case.dtype in ("float32", "uint8") else 2e-2
@@ -123,6 +135,10 @@ def contenders(case: Case, peers: Collection[str]) -> dict[str, Step]:
             torch.compiler.reset()
             compiled = torch.compile(workload.torch, dynamic=False)
             steps["compiled"] = _step(case.mode, compiled, inputs, grad)
+    if "float32" in peers and case.dtype != "float32":
+        steps["float32"] = _step(case.mode, workload.ours, wide, grad.float())
+    if "serial" in peers:
+        steps["serial"] = _serial(steps["poolgrad"])
     if "floor" in peers:
         steps["floor"] = _floor(case, inputs, grad)
     if (

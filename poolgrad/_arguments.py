@@ -13,6 +13,10 @@ Error: TypeAlias = type[Exception]
 # Torch's limit on a kernel size, stride, padding or dilation.
 LIMIT = 2**31 - 1
 
+# Inside a tuple, even a typed cache takes 2.0 and True for ints.
+_ENTRIES = frozenset({int, str, type(None)})
+_SCALARS = _ENTRIES | {bool, float}
+
 
 def integer(caller: str, name: str, value: Any) -> int:
     """An int, from an int, a numpy int or an integer tensor of one element."""
@@ -57,12 +61,8 @@ def flag(caller: str, name: str, value: Any) -> bool:
     return value
 
 
-def is_plain(values: tuple[Any, ...]) -> bool:
-    """Whether these can key a cache: 2.0 and True equal ints, and a tensor can change."""
-    for value in values:
-        kind = type(value)
-        if kind is int or kind is str or value is None:
-            continue
-        if kind is not tuple or not is_plain(value):
-            return False
-    return True
+def is_plain(values: tuple[Any, ...], kinds: frozenset[type] = _SCALARS) -> bool:
+    """Whether these can key a typed cache: a tensor, say, can change."""
+    if kinds.issuperset(map(type, values)):
+        return True
+    return all(type(v) in kinds or (type(v) is tuple and is_plain(v, _ENTRIES)) for v in values)

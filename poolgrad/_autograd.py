@@ -1,17 +1,20 @@
 """The derivative rules. Each calls only the ops, whose rules these are, so every order follows.
 
-A Function is its op's Autograd kernel, and is never called directly. The usual routes give wrong
-numbers without an error: see tests/test_silent_failures.py.
+A Function is its op's Autograd kernel, and runs only where the dispatcher would run it. The usual
+routes give wrong numbers without an error: see tests/test_silent_failures.py.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
 from poolgrad import _ops, _torch_private
-from poolgrad._torch_private import as_kernel, below_autograd
+from poolgrad._torch_private import as_kernel, below_autograd, reaches_autograd
+
+_T = TypeVar("_T")
 
 
 def _keep(ctx: Any, code: Tensor, *settings: Any) -> None:
@@ -36,11 +39,11 @@ class Select(Function):
     def backward(ctx: Any, grad: Tensor | None, _: None) -> Any:
         if grad is None:
             return None, None, None, None
-        return _ops.scatter(grad, *ctx.saved_tensors, *ctx.settings), None, None, None
+        return scatter(grad, *ctx.saved_tensors, *ctx.settings), None, None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Any:
-        return _ops.gather(tangent, *ctx.saved_tensors, *ctx.settings), None
+        return gather(tangent, *ctx.saved_tensors, *ctx.settings), None
 
 
 class SelectValues(Function):
@@ -54,9 +57,9 @@ class SelectValues(Function):
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Any:
-        code = _ops.select(ctx.saved_tensors[0].detach(), *ctx.settings)[1]
+        code = select(ctx.saved_tensors[0].detach(), *ctx.settings)[1]
         windows, channels_last = ctx.settings[:2]
-        return _ops.gather(tangent, code, windows, channels_last, True)
+        return gather(tangent, code, windows, channels_last, True)
 
 
 class Scatter(Function):
@@ -69,11 +72,11 @@ class Scatter(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return _ops.gather(grad, *ctx.saved_tensors, *ctx.settings), None, None, None, None
+        return gather(grad, *ctx.saved_tensors, *ctx.settings), None, None, None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:
-        return _ops.scatter(tangent, *ctx.saved_tensors, *ctx.settings)
+        return scatter(tangent, *ctx.saved_tensors, *ctx.settings)
 
 
 class Gather(Function):
@@ -86,11 +89,11 @@ class Gather(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return _ops.scatter(grad, *ctx.saved_tensors, *ctx.settings), None, None, None, None
+        return scatter(grad, *ctx.saved_tensors, *ctx.settings), None, None, None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:
-        return _ops.gather(tangent, *ctx.saved_tensors, *ctx.settings)
+        return gather(tangent, *ctx.saved_tensors, *ctx.settings)
 
 
 class Resample(Function):
@@ -103,26 +106,35 @@ class Resample(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return _ops.resample(grad, *ctx.bands, not ctx.transposed), *[None] * 6
+        return resample(grad, *ctx.bands, not ctx.transposed), *[None] * 6
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Any:
-        return _ops.resample(tangent, *ctx.bands, ctx.transposed)
+        return resample(tangent, *ctx.bands, ctx.transposed)
 
 
-def _register() -> None:
-    with_code, without_code = as_kernel(Select), as_kernel(SelectValues)
+def _register(op: Callable[..., _T], kernel: Callable[..., _T]) -> Callable[..., _T]:
+    """Makes `kernel` the op's Autograd kernel, and gives a quicker way to call the op."""
+    if not _torch_private.AVAILABLE:
+        return op
+    _ops.library.impl(op, kernel, "Autograd")
 
-    def select_values(input: Tensor, *settings: Any) -> Any:
-        if input.requires_grad and torch.is_grad_enabled():
-            return with_code(input, *settings)[0]
-        return without_code(input, *settings)
+    def call(tensor: Tensor, *args: Any) -> _T:
+        # The trip through the dispatcher and back into Python costs more than a small pool.
+        return (kernel if reaches_autograd(tensor) else op)(tensor, *args)
 
-    _ops.library.impl(_ops.select, with_code, "Autograd")
-    _ops.library.impl(_ops.select_values, select_values, "Autograd")
-    for op, function in ((_ops.scatter, Scatter), (_ops.gather, Gather), (_ops.resample, Resample)):
-        _ops.library.impl(op, as_kernel(function), "Autograd")
+    return call
 
 
-if _torch_private.AVAILABLE:
-    _register()
+def _select_values(input: Tensor, *settings: Any) -> Tensor:
+    if input.requires_grad and torch.is_grad_enabled():
+        return _with_code(input, *settings)[0]
+    return _without_code(input, *settings)
+
+
+_with_code, _without_code = as_kernel(Select), as_kernel(SelectValues)
+select = _register(_ops.select, _with_code)
+select_values = _register(_ops.select_values, _select_values)
+scatter = _register(_ops.scatter, as_kernel(Scatter))
+gather = _register(_ops.gather, as_kernel(Gather))
+resample = _register(_ops.resample, as_kernel(Resample))

@@ -10,12 +10,27 @@ from torch import Tensor
 from torch.fx import Proxy
 from torch.overrides import handle_torch_function
 
-from poolgrad import _native, _torch_private
+from poolgrad import _arguments, _native, _torch_private
 
 _T = TypeVar("_T")
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _DTYPES = (*_FLOATS, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+
+
+def remembered(plan: Callable[..., _T]) -> Callable[..., _T]:
+    """Makes `plan(shape, strides, dtype, *arguments)` a function of a tensor and the arguments.
+
+    Recent results are kept, since on a small input the checks cost more than the pooling.
+    """
+    cached = functools.lru_cache(maxsize=512, typed=True)(plan)
+
+    def lookup(input: Tensor, *arguments: Any) -> _T:
+        eager = not torch.compiler.is_compiling() and type(input) is Tensor
+        source = cached if eager and _arguments.is_plain(arguments) else plan
+        return source(input.shape, input.stride(), input.dtype, *arguments)
+
+    return lookup
 
 
 def record_call(function: Callable[..., _T], input: Any, *args: Any, **kwargs: Any) -> _T:
@@ -35,7 +50,9 @@ def has_kernels(input: Tensor) -> bool:
     """Whether the native ops take this tensor; if not, torch's ops do."""
     if input.is_quantized or input.is_nested or input.layout is not torch.strided:
         return False
-    if torch.jit.is_tracing() or exporting_to_onnx() or not _torch_private.AVAILABLE:
+    if torch.jit.is_tracing() or not _torch_private.AVAILABLE:
+        return False
+    if torch.compiler.is_compiling() and exporting_to_onnx():
         return False
     if input.is_cpu or input.is_meta:
         return True

@@ -4,16 +4,40 @@ All take any number of leading axes, and give a result in their input's layout.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from poolgrad import _autograd, _geometry, _inputs, _ops, _portable  # noqa: F401
+from poolgrad import _autograd, _geometry, _inputs, _ops, _portable
 from poolgrad._geometry import Window
 
 
-def is_channels_last(input: Tensor, rank: int) -> bool:
+def _is_channels_last(input: Tensor, rank: int) -> bool:
     return _geometry.is_channels_last(input.shape, input.stride(), rank)
+
+
+def parse_pool(shape: Sequence[int], caller: str, rank: int, *arguments: Any) -> Window:
+    """Checks a sliding pool's arguments, in the order of `parse_window`, and its input's shape."""
+    window = _geometry.parse_window(caller, rank, *arguments)
+    _inputs.check_shape(caller, shape, rank)
+    return window
+
+
+@_inputs.remembered
+def plan_pool(
+    shape: Sequence[int],
+    strides: Sequence[int],
+    dtype: torch.dtype,
+    caller: str,
+    rank: int,
+    *arguments: Any,
+) -> tuple[list[int], bool]:
+    """The ops' `windows` and `channels_last` for a sliding pool."""
+    window = parse_pool(shape, caller, rank, *arguments)
+    _inputs.check_dtype(caller, "input", dtype)
+    windows = _geometry.sliding(caller, window, shape)
+    return windows, _geometry.is_channels_last(shape, strides, rank)
 
 
 def _check_fit(caller: str, input: Tensor, window: Window) -> None:
@@ -25,8 +49,8 @@ def select_natively(
     input: Tensor, windows: list[int], channels_last: bool, minimum: bool, with_indices: bool
 ) -> Tensor | tuple[Tensor, Tensor]:
     if not with_indices:
-        return _ops.select_values(input, windows, channels_last, minimum)
-    values, code = _ops.select(input, windows, channels_last, minimum)
+        return _autograd.select_values(input, windows, channels_last, minimum)
+    values, code = _autograd.select(input, windows, channels_last, minimum)
     return values, _ops.locate(code, windows, channels_last, True)
 
 
@@ -41,7 +65,7 @@ def select(
     if _inputs.has_kernels(input):
         _inputs.check_dtype(caller, "input", input.dtype)
         windows = _geometry.sliding(caller, window, input.shape)
-        layout = is_channels_last(input, len(window.kernel))
+        layout = _is_channels_last(input, len(window.kernel))
         return select_natively(input, windows, layout, minimum, with_indices)
     _check_fit(caller, input, window)
     if with_indices:
@@ -57,23 +81,31 @@ def select_with_adjoint(
     if not _inputs.has_kernels(input):
         values, indices = _portable.select_with_indices(input, window, minimum, False)
         return values, lambda source: _portable.scatter(source, indices, list(input.shape[-rank:]))
-    windows, layout = _geometry.sliding(caller, window, input.shape), is_channels_last(input, rank)
-    values, code = _ops.select(input, windows, layout, minimum)
-    return values, lambda source: _ops.scatter(source, code, windows, layout, True)
+    windows, layout = _geometry.sliding(caller, window, input.shape), _is_channels_last(input, rank)
+    values, code = _autograd.select(input, windows, layout, minimum)
+    return values, lambda source: _autograd.scatter(source, code, windows, layout, True)
 
 
 def resample(
     input: Tensor,
     windows: list[int],
+    channels_last: bool,
     filter: str,
     scales: Sequence[float] | None = None,
     align_corners: bool = False,
 ) -> Tensor:
     """The native op alone: each filter has its own counterpart in torch."""
-    rank = len(_geometry.input_sizes(windows))
-    layout = is_channels_last(input, rank)
-    scales = [0.0] * rank if scales is None else scales
-    return _ops.resample(input, windows, layout, filter, scales, align_corners, False)
+    scales = [0.0] * len(_geometry.input_sizes(windows)) if scales is None else scales
+    return _autograd.resample(input, windows, channels_last, filter, scales, align_corners, False)
+
+
+def average_natively(
+    input: Tensor, windows: list[int], channels_last: bool, count_padding: bool, divisor: int | None
+) -> Tensor:
+    if divisor is None:
+        return resample(input, windows, channels_last, "mean_padded" if count_padding else "mean")
+    divisors = [1.0] * (len(_geometry.input_sizes(windows)) - 1) + [float(divisor)]
+    return resample(input, windows, channels_last, "sum", divisors)
 
 
 def average(
@@ -89,9 +121,8 @@ def average(
         return _portable.average(input, window, count_padding, divisor)
     _inputs.check_dtype(caller, "input", input.dtype)
     windows = _geometry.sliding(caller, window, input.shape)
-    if divisor is None:
-        return resample(input, windows, "mean_padded" if count_padding else "mean")
-    return resample(input, windows, "sum", [1.0] * (len(window.kernel) - 1) + [float(divisor)])
+    layout = _is_channels_last(input, len(window.kernel))
+    return average_natively(input, windows, layout, count_padding, divisor)
 
 
 def scatter(values: Tensor, indices: Tensor, size: list[int], last_wins: bool = False) -> Tensor:
@@ -100,9 +131,9 @@ def scatter(values: Tensor, indices: Tensor, size: list[int], last_wins: bool = 
         indices = _portable.keep_last(indices, size) if last_wins else indices
         return _portable.scatter(values, indices, size)
     windows = _geometry.between(size, values.shape[-len(size) :])
-    layout = is_channels_last(values, len(size))
+    layout = _is_channels_last(values, len(size))
     indices = _ops.keep_last(indices, windows, layout) if last_wins else indices
-    return _ops.scatter(values, indices, windows, layout, last_wins)
+    return _autograd.scatter(values, indices, windows, layout, last_wins)
 
 
 def gather(input: Tensor, indices: Tensor, rank: int) -> Tensor:
@@ -110,4 +141,4 @@ def gather(input: Tensor, indices: Tensor, rank: int) -> Tensor:
     if not _inputs.has_kernels(input):
         return _portable.gather(input, indices, rank)
     windows = _geometry.between(input.shape[-rank:], indices.shape[-rank:])
-    return _ops.gather(input, indices, windows, is_channels_last(input, rank), False)
+    return _autograd.gather(input, indices, windows, _is_channels_last(input, rank), False)

@@ -12,6 +12,7 @@ import torch
 
 try:
     from torch._C import _are_functorch_transforms_active, _AutoDispatchBelowAutograd
+    from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedtensor
     from torch._functorch.utils import enable_single_level_autograd_function
     from torch.autograd.forward_ad import _set_fwd_grad_enabled
     from torch.autograd.function import _SingleLevelFunction
@@ -38,6 +39,8 @@ def below_autograd(op: Callable[..., Any], *args: Any) -> Any:
 
 def as_kernel(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`function.apply`, in a form that also works inside the dispatcher under transforms."""
+    if not AVAILABLE:
+        return function.apply
     rules = {name: staticmethod(getattr(function, name)) for name in ("forward", "backward", "jvp")}
     single_level: Any = type(function.__name__, (_SingleLevelFunction,), rules)
 
@@ -48,3 +51,15 @@ def as_kernel(function: type[torch.autograd.Function]) -> Callable[..., Any]:
             return single_level.apply(*args)
 
     return kernel
+
+
+def reaches_autograd(tensor: torch.Tensor) -> bool:
+    """Whether an op on this tensor would go straight to its Autograd kernel."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch.is_inference_mode_enabled()
+        or type(tensor) is not torch.Tensor
+        or _are_functorch_transforms_active()
+        or is_functorch_wrapped_tensor(tensor)
+        or is_legacy_batchedtensor(tensor)
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -11,23 +12,40 @@ from poolgrad import _arguments, _geometry, _inputs, _primitives
 OutputSize: TypeAlias = int | Sequence[int | None] | None
 
 
-def _windows(caller: str, rank: int, input: Tensor, output_size: Any) -> list[int]:
+def _output_sizes(caller: str, rank: int, shape: Sequence[int], output_size: Any) -> list[int]:
     if isinstance(output_size, tuple | list) and len(output_size) != rank:
         raise RuntimeError(
             f"{caller}: output_size must be one int, or have {rank} entries; got {output_size}"
         )
     entries = _arguments.per_axis(caller, "output_size", output_size, rank, RuntimeError)
-    if input.dim() <= rank or any(size == 0 for size in input.shape[-rank:]):
-        checked_in_python = input.dim() <= rank > 1 and isinstance(output_size, tuple | list)
+    if len(shape) <= rank or any(size == 0 for size in shape[-rank:]):
+        checked_in_python = len(shape) <= rank > 1 and isinstance(output_size, tuple | list)
         raise (ValueError if checked_in_python else RuntimeError)(  # as torch does
             f"{caller}: input must have a channel axis and {rank} spatial ones that are not empty; "
-            f"got shape {tuple(input.shape)}"
+            f"got shape {tuple(shape)}"
         )
-    sizes = [
+    return [
         size if entry is None else _arguments.bounded(caller, "output_size", entry, 0, RuntimeError)
-        for size, entry in zip(input.shape[-rank:], entries, strict=True)
+        for size, entry in zip(shape[-rank:], entries, strict=True)
     ]
-    return _geometry.between(input.shape[-rank:], sizes)
+
+
+@_inputs.remembered
+def _plan(
+    shape: Sequence[int],
+    strides: Sequence[int],
+    dtype: torch.dtype,
+    caller: str,
+    rank: int,
+    output_size: Any,
+    average: bool,
+) -> tuple[list[int], bool]:
+    sizes = _output_sizes(caller, rank, shape, output_size)
+    # Torch's global 2-D average is a mean, which takes any leading axes.
+    if not average or (len(shape) > rank + 2 and sizes != [1, 1]):
+        _inputs.check_shape(caller, shape, rank)
+    _inputs.check_dtype(caller, "input", dtype, floating=average)
+    return _geometry.between(shape[-rank:], sizes), _geometry.is_channels_last(shape, strides, rank)
 
 
 def _average(function: Callable[..., Tensor], rank: int, input: Tensor, output_size: Any) -> Tensor:
@@ -36,13 +54,9 @@ def _average(function: Callable[..., Tensor], rank: int, input: Tensor, output_s
     caller = function.__name__
     if not _inputs.has_kernels(input):
         return getattr(F, caller)(input, output_size)
-    windows = _windows(caller, rank, input, output_size)
-    # Torch's global 2-D pool is a mean, which takes any leading axes.
-    if input.dim() > rank + 2 and (rank != 2 or list(_geometry.output_sizes(windows)) != [1, 1]):
-        _inputs.check_shape(caller, input.shape, rank)
-    _inputs.check_dtype(caller, "input", input.dtype, floating=True)
     input = _inputs.autocast_to_float32(input) if rank == 3 else input
-    return _primitives.resample(input, windows, "mean")
+    windows, layout = _plan(input, caller, rank, output_size, True)
+    return _primitives.resample(input, windows, layout, "mean")
 
 
 def _maximum(
@@ -53,11 +67,8 @@ def _maximum(
     caller = function.__name__
     if not _inputs.has_kernels(input):
         return getattr(F, caller)(input, output_size, return_indices=bool(return_indices))
-    windows = _windows(caller, rank, input, output_size)
-    _inputs.check_shape(caller, input.shape, rank)
-    _inputs.check_dtype(caller, "input", input.dtype)
     input = _inputs.autocast_to_float32(input) if rank == 3 else input
-    layout = _primitives.is_channels_last(input, rank)
+    windows, layout = _plan(input, caller, rank, output_size, False)
     return _primitives.select_natively(input, windows, layout, False, return_indices)
 
 

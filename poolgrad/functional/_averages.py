@@ -7,47 +7,46 @@ from typing import Any
 
 from torch import Tensor
 
-from poolgrad import _arguments, _geometry, _inputs, _portable, _primitives
+from poolgrad import _arguments, _inputs, _portable, _primitives
 from poolgrad._arguments import Ints, Padding
-from poolgrad._geometry import Window
 
 
-def _window(caller: str, rank: int, input: Tensor, settings: dict[str, Any]) -> Window:
-    window = _geometry.parse_window(
-        caller,
-        rank,
-        settings["kernel_size"],
-        settings["stride"],
-        settings["padding"],
-        settings.get("dilation", 1),
-        settings["ceil_mode"],
-    )
-    _inputs.check_shape(caller, input.shape, rank)
-    return window
+def _window_arguments(settings: dict[str, Any]) -> tuple[Any, ...]:
+    sizes = (settings["kernel_size"], settings["stride"], settings["padding"])
+    return (*sizes, settings.get("dilation", 1), settings["ceil_mode"])
 
 
 def _average(function: Callable[..., Tensor], rank: int, input: Tensor, **settings: Any) -> Tensor:
     if not isinstance(input, Tensor):
         return _inputs.record_call(function, input, **settings)
-    caller = function.__name__
-    window = _window(caller, rank, input, settings)
+    caller, arguments = function.__name__, _window_arguments(settings)
     input = _inputs.autocast_to_float32(input) if rank == 3 else input
+    divisor = _divisor(caller, settings)
+    if _inputs.has_kernels(input):
+        windows, layout = _primitives.plan_pool(input, caller, rank, *arguments)
+        return _primitives.average_natively(input, windows, layout, *divisor)
+    window = _primitives.parse_pool(input.shape, caller, rank, *arguments)
+    return _primitives.average(caller, input, window, *divisor)
+
+
+def _divisor(caller: str, settings: dict[str, Any]) -> tuple[bool, int | None]:
+    """Whether padding counts toward the divisor, and the divisor if it is fixed."""
     if "count_include_pad" not in settings:  # a sum
-        return _primitives.average(caller, input, window, False, 1)
+        return False, 1
     count_padding = _arguments.flag(caller, "count_include_pad", settings["count_include_pad"])
     divisor = settings.get("divisor_override")
     if divisor is not None:
         divisor = _arguments.integer(caller, "divisor_override", divisor)
         if divisor == 0:
             raise RuntimeError(f"{caller}: divisor_override must not be zero; got 0")
-    return _primitives.average(caller, input, window, count_padding, divisor)
+    return count_padding, divisor
 
 
 def _norm(function: Callable[..., Tensor], rank: int, input: Tensor, **settings: Any) -> Tensor:
     if not isinstance(input, Tensor):
         return _inputs.record_call(function, input, **settings)
     caller, p = function.__name__, settings["norm_type"]
-    window = _window(caller, rank, input, settings)
+    window = _primitives.parse_pool(input.shape, caller, rank, *_window_arguments(settings))
     if not isinstance(p, numbers.Real):
         raise TypeError(f"{caller}: norm_type must be a number; got {p!r}")
     p = float(p)

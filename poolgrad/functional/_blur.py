@@ -1,6 +1,6 @@
 """Anti-aliased downsampling."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -31,24 +31,48 @@ def parse_blur(
     return Window(kernel, steps, [1] * rank, padding, padding, "", False), _BORDERS[padding_mode]
 
 
+def _parse(
+    shape: Sequence[int], dtype: torch.dtype, caller: str, rank: int, *arguments: Any
+) -> tuple[Window, str]:
+    window, border = parse_blur(caller, rank, *arguments)
+    _inputs.check_shape(caller, shape, rank)
+    _inputs.check_dtype(caller, "input", dtype, floating=True)
+    return window, border
+
+
+@_inputs.remembered
+def _plan(
+    shape: Sequence[int],
+    strides: Sequence[int],
+    dtype: torch.dtype,
+    caller: str,
+    rank: int,
+    *arguments: Any,
+) -> tuple[list[int], bool, str]:
+    window, border = _parse(shape, dtype, caller, rank, *arguments)
+    windows = _fit(caller, window, border, shape)
+    return windows, _geometry.is_channels_last(shape, strides, rank), f"blur_{border}"
+
+
+def _fit(caller: str, window: Window, border: str, shape: Sequence[int]) -> list[int]:
+    if border == "reflect" and any(window.low[a] >= shape[a] for a in range(-len(window.low), 0)):
+        raise RuntimeError(
+            f"{caller}: a reflected border needs an input longer than its padding, "
+            f"{tuple(window.low)}; got input of shape {tuple(shape)}"
+        )
+    return _geometry.sliding(caller, window, shape)
+
+
 def _blur(function: Callable[..., Tensor], rank: int, input: Tensor, *arguments: Any) -> Tensor:
     if not isinstance(input, Tensor):
         return _inputs.record_call(function, input, *arguments)
     caller = function.__name__
-    window, border = parse_blur(caller, rank, *arguments)
-    _inputs.check_shape(caller, input.shape, rank)
-    _inputs.check_dtype(caller, "input", input.dtype, floating=True)
-    if torch.jit.is_tracing():
-        return _portable.blur(input, window, border)
-    if border == "reflect" and any(window.low[a] >= input.shape[a] for a in range(-rank, 0)):
-        raise RuntimeError(
-            f"{caller}: a reflected border needs an input longer than its padding, "
-            f"{tuple(window.low)}; got input of shape {tuple(input.shape)}"
-        )
-    windows = _geometry.sliding(caller, window, input.shape)
-    if not _inputs.has_kernels(input):
-        return _portable.blur(input, window, border)
-    return _primitives.resample(input, windows, f"blur_{border}")
+    if _inputs.has_kernels(input):
+        return _primitives.resample(input, *_plan(input, caller, rank, *arguments))
+    window, border = _parse(input.shape, input.dtype, caller, rank, *arguments)
+    if not torch.jit.is_tracing():
+        _fit(caller, window, border, input.shape)
+    return _portable.blur(input, window, border)
 
 
 def blur_pool1d(

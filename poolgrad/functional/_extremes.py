@@ -1,32 +1,12 @@
 """Max and min pooling over sliding windows."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from poolgrad import _arguments, _geometry, _inputs, _primitives
+from poolgrad import _inputs, _primitives
 from poolgrad._arguments import Ints, Padding
-
-
-@functools.lru_cache(maxsize=512)
-def _layout(
-    caller: str,
-    rank: int,
-    shape: torch.Size,
-    strides: tuple[int, ...],
-    dtype: torch.dtype,
-    arguments: tuple[Any, Any, Any, Any],
-    ceil_mode: bool,
-) -> tuple[list[int], bool]:
-    """What the ops need, remembered: on a small input, the checks cost more than the pooling."""
-    window = _geometry.parse_window(caller, rank, *arguments, ceil_mode)
-    _inputs.check_shape(caller, shape, rank)
-    _inputs.check_dtype(caller, "input", dtype)
-    windows = _geometry.sliding(caller, window, shape)
-    return windows, _geometry.is_channels_last(shape, strides, rank)
 
 
 def _pool(
@@ -43,13 +23,10 @@ def _pool(
     caller = function.__name__
     if rank == 3 and not return_indices:
         input = _inputs.autocast_to_float32(input)
-    eager = not torch.compiler.is_compiling() and type(input) is Tensor
-    if eager and type(ceil_mode) is bool and _arguments.is_plain(arguments):  # noqa: SIM102
-        if _inputs.has_kernels(input):
-            key = (caller, rank, input.shape, input.stride(), input.dtype, arguments, ceil_mode)
-            return _primitives.select_natively(input, *_layout(*key), minimum, return_indices)
-    window = _geometry.parse_window(caller, rank, *arguments, ceil_mode)
-    _inputs.check_shape(caller, input.shape, rank)
+    if _inputs.has_kernels(input):
+        windows, layout = _primitives.plan_pool(input, caller, rank, *arguments, ceil_mode)
+        return _primitives.select_natively(input, windows, layout, minimum, return_indices)
+    window = _primitives.parse_pool(input.shape, caller, rank, *arguments, ceil_mode)
     return _primitives.select(caller, input, window, minimum, return_indices)
 
 

@@ -24,34 +24,34 @@ _MODES = {
 }
 
 
-def _filter(input: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> str:
+def _filter(shape: Sequence[int], mode: str, align_corners: bool | None, antialias: bool) -> str:
     name, ranks = _MODES[mode]
     blends = name in ("linear", "cubic")
     if align_corners is not None and not blends:
         raise ValueError(
             f"interpolate: align_corners must be None with mode {mode!r}; got {align_corners}"
         )
-    if antialias and not (blends and ranks == (2,) and input.dim() == 4):
+    if antialias and not (blends and ranks == (2,) and len(shape) == 4):
         raise ValueError(
             "interpolate: antialias needs mode 'bilinear' or 'bicubic' and an input of 4 axes; "
-            f"got mode {mode!r} and shape {tuple(input.shape)}"
+            f"got mode {mode!r} and shape {tuple(shape)}"
         )
-    if input.dim() - 2 not in ranks:
+    if len(shape) - 2 not in ranks:
         raise NotImplementedError(
             f"interpolate: mode {mode!r} needs an input of "
-            f"{' or '.join(str(rank + 2) for rank in ranks)} axes; got shape {tuple(input.shape)}"
+            f"{' or '.join(str(rank + 2) for rank in ranks)} axes; got shape {tuple(shape)}"
         )
     return f"{name}_antialias" if antialias else name
 
 
-def _one_per_axis(name: str, value: Any, input: Tensor) -> list[Any]:
-    rank = input.dim() - 2
+def _one_per_axis(name: str, value: Any, shape: Sequence[int]) -> list[Any]:
+    rank = len(shape) - 2
     if not isinstance(value, tuple | list):
         return [value] * rank
     if len(value) != rank:
         raise ValueError(
             f"interpolate: {name} must have one entry per spatial axis; got {value} for input of "
-            f"shape {tuple(input.shape)}"
+            f"shape {tuple(shape)}"
         )
     return list(value)
 
@@ -68,6 +68,43 @@ def _scale(value: Any) -> float:
 def _scaled(size: int, scale: float) -> int:
     # A whole factor keeps a symbolic size an integer expression.
     return size * int(scale) if scale == int(scale) else torch.sym_int(size * scale)
+
+
+@_inputs.remembered
+def _plan(
+    shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, *arguments: Any
+) -> tuple[list[int], bool, str, list[float] | None, bool]:
+    size, scale_factor, mode, align_corners, recompute_scale_factor, antialias = arguments
+    filter = _filter(shape, mode, align_corners, antialias)
+    if (size is None) == (scale_factor is None):
+        raise ValueError(
+            "interpolate: exactly one of size and scale_factor is needed; "
+            f"got size={size} and scale_factor={scale_factor}"
+        )
+    if size is not None and recompute_scale_factor:
+        raise ValueError(f"interpolate: recompute_scale_factor needs no size; got size={size}")
+    sizes, scales = shape[2:], None
+    if size is None:
+        scales = [_scale(entry) for entry in _one_per_axis("scale_factor", scale_factor, shape)]
+        entries = [_scaled(n, scale) for n, scale in zip(sizes, scales, strict=True)]
+    else:
+        entries = _one_per_axis("size", size, shape)
+    least = 0 if mode == "area" else 1
+    outputs = [
+        _arguments.bounded("interpolate", "the output size", entry, least, RuntimeError)
+        for entry in entries
+    ]
+    _inputs.check_shape("interpolate", shape, len(sizes))
+    _inputs.check_dtype("interpolate", "input", dtype, floating=True)
+    scales = None if recompute_scale_factor else scales
+    if scales and mode == "nearest" and len(sizes) == 2:
+        scales = [
+            # On small images, torch drops a fractional scale that keeps or doubles a size.
+            0.0 if scale % 1 and (m == n or m == 2 * n) and sum(outputs) <= 128 else scale
+            for n, m, scale in zip(sizes, outputs, scales, strict=True)
+        ]
+    layout = _geometry.is_channels_last(shape, strides, len(sizes))
+    return _geometry.between(sizes, outputs), layout, filter, scales, bool(align_corners)
 
 
 def interpolate(
@@ -89,38 +126,8 @@ def interpolate(
         return _inputs.record_call(interpolate, input, *arguments)
     if mode not in _MODES or not input.is_floating_point() or not _inputs.has_kernels(input):
         return F.interpolate(input, *arguments)
-
-    filter = _filter(input, mode, align_corners, antialias)
-    if (size is None) == (scale_factor is None):
-        raise ValueError(
-            "interpolate: exactly one of size and scale_factor is needed; "
-            f"got size={size} and scale_factor={scale_factor}"
-        )
-    if size is not None and recompute_scale_factor:
-        raise ValueError(f"interpolate: recompute_scale_factor needs no size; got size={size}")
-    sizes, scales = input.shape[2:], None
-    if size is None:
-        scales = [_scale(entry) for entry in _one_per_axis("scale_factor", scale_factor, input)]
-        entries = [_scaled(n, scale) for n, scale in zip(sizes, scales, strict=True)]
-    else:
-        entries = _one_per_axis("size", size, input)
-    least = 0 if mode == "area" else 1
-    outputs = [
-        _arguments.bounded("interpolate", "the output size", entry, least, RuntimeError)
-        for entry in entries
-    ]
-    _inputs.check_shape("interpolate", input.shape, len(sizes))
-    _inputs.check_dtype("interpolate", "input", input.dtype, floating=True)
     if mode != "area":
         input = _inputs.autocast_to_float32(input, "cuda")
-    elif len(sizes) == 3:
+    elif input.dim() == 5:
         input = _inputs.autocast_to_float32(input)
-    scales = None if recompute_scale_factor else scales
-    if scales and mode == "nearest" and len(sizes) == 2:
-        scales = [
-            # On small images, torch drops a fractional scale that keeps or doubles a size.
-            0.0 if scale % 1 and (m == n or m == 2 * n) and sum(outputs) <= 128 else scale
-            for n, m, scale in zip(sizes, outputs, scales, strict=True)
-        ]
-    windows = _geometry.between(sizes, outputs)
-    return _primitives.resample(input, windows, filter, scales, bool(align_corners))
+    return _primitives.resample(input, *_plan(input, *arguments))
