@@ -191,6 +191,10 @@ def test_blur_matches_timm(real_device, kernel, stride, mode):
 LARGE = {
     "long-average": ((2, 3, 40001), lambda f, x: f.avg_pool1d(x, 5, 2, 2)),
     "one-signal": ((1, 1, 70001), lambda f, x: f.avg_pool1d(x, 300, 7, 100, True, False)),
+    "odd-stride": ((1, 2, 9001), lambda f, x: f.avg_pool1d(x, 7, 3, 3, True, False)),
+    "long-stride": ((1, 5, 30011), lambda f, x: f.avg_pool1d(x, 2, 2500)),
+    "long-windows": ((1, 2, 3, 50000), lambda f, x: f.adaptive_avg_pool2d(x, (2, 7))),
+    "narrow-planes": ((40, 50, 7, 5), lambda f, x: f.avg_pool2d(x, 3, 2, 1)),
     "long-linear": ((1, 9, 4096), lambda f, x: f.interpolate(x, None, 4, "linear")),
     "many-channels": ((2, 300, 30, 41), lambda f, x: f.avg_pool2d(x, 3, 1, 1, False, False)),
     "global": ((3, 70, 59, 61), lambda f, x: f.adaptive_avg_pool2d(x, 1)),
@@ -326,3 +330,18 @@ def test_a_stride_above_the_window_leaves_inputs_without_gradient(device):
     pool = Pool((2, 1), (5, 9), ((4, 4), (0, 3)), (2, 1))
     expected = lambda x: reference.average(x, pool, False)  # noqa: E731
     check(device, average(pool, False), expected, (2, 8, 7, 30), 2, torch.float32, False)
+
+
+@pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
+@pytest.mark.parametrize(("kernel", "dilation"), [(3, 2), (2, 5000), (130, 3)])
+def test_a_long_signal_with_a_dilated_window(device, kernel, dilation, last):
+    pool = Pool((kernel,), (2,), (1,), (dilation,))
+    expected = lambda x: reference.average(x, pool, False)  # noqa: E731
+    check(device, average(pool, False), expected, (1, 2, 6001), 1, torch.float32, last)
+
+
+@pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
+def test_every_bfloat16_nan_stays_a_nan(device, last):
+    bits = torch.cat([torch.arange(0x7F81, 0x8000), torch.arange(-0x7F, 0)]).to(torch.int16)
+    x = bits.view(torch.bfloat16).repeat(1, 9, 1).to(device)
+    assert P.avg_pool1d(channels_last(x, 1) if last else x, 3, 1, 1).isnan().all()

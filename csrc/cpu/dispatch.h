@@ -3,6 +3,8 @@
 #pragma once
 
 #include "disjoint.h"
+#include "gather_channels.h"
+#include "gather_tiles.h"
 #include "resample_channels.h"
 #include "resample_global.h"
 #include "resample_planes.h"
@@ -68,16 +70,31 @@ bool scatter_vectors(const Call& call, const T* values, const Code* code, T* res
          scatter_tiles(call, values, code, result);
 }
 
+// Gives f(source, code, result) with their types, for floats and tap codes; else false.
+template <typename F>
+bool with_coded_floats(const Call& call, const void* source, const void* code, void* result,
+                       const F& f) {
+  return call.code_type != CodeType::kFlat && with_float(call.dtype, [&](auto element) {
+           return with_tap_code(call.code_type, [&](auto c) {
+             using T = decltype(element);
+             return f(static_cast<const T*>(source), static_cast<const decltype(c)*>(code),
+                      static_cast<T*>(result));
+           });
+         });
+}
+
 void scatter(const Call& call, bool distinct, const void* values, const void* code, void* result) {
-  const auto run = [&](auto element) {
-    return with_tap_code(call.code_type, [&](auto c) {
-      using T = decltype(element);
-      return scatter_vectors(call, static_cast<const T*>(values),
-                             static_cast<const decltype(c)*>(code), static_cast<T*>(result));
-    });
-  };
-  if (call.code_type != CodeType::kFlat && with_float(call.dtype, run)) return;
+  const auto run = [&](auto*... tensors) { return scatter_vectors(call, tensors...); };
+  if (with_coded_floats(call, values, code, result, run)) return;
   scalar::scatter(call, distinct, values, code, result);
+}
+
+void gather(const Call& call, const void* input, const void* code, void* result) {
+  const auto run = [&](auto*... tensors) {
+    return gather_channels(call, tensors...) || gather_tiles(call, tensors...);
+  };
+  if (with_coded_floats(call, input, code, result, run)) return;
+  scalar::gather(call, input, code, result);
 }
 
 template <typename T>
@@ -95,7 +112,7 @@ void resample(const Call& call, const Resampling& r, const void* input, void* re
 }
 
 constexpr Kernels kernels_named(const char* name) {
-  return {name, select, scatter, scalar::gather, scalar::locate, scalar::keep_last, resample};
+  return {name, select, scatter, gather, scalar::locate, scalar::keep_last, resample};
 }
 
 }  // namespace

@@ -11,8 +11,15 @@ namespace {
 // One thread's packed tile.
 class Packed {
  public:
-  Packed(const Tiling& tiling, Floats padding)
-      : padding_(padding), t_(tiling), memory_(floats() + kLanes) {
+  Packed(const Tiling& tiling, Floats padding, Index element_bytes)
+      : padding_(padding),
+        t_(tiling),
+        memory_(floats() + kLanes),
+        ahead_(tiling.g,
+               {Tiling::inputs_for(tiling.g.d, tiling.size.d),
+                Tiling::inputs_for(tiling.g.h, tiling.size.h),
+                Tiling::inputs_for(tiling.g.w, tiling.size.w)},
+               tiling.unit, element_bytes) {
     // The first tile's data, after its padding, starts on a whole vector.
     const Index lead = greater<Index>(-t_.first_column(t_.tile(0)), 0) / t_.phases * t_.unit;
     data_ = memory_.data() + (kLanes - lead % kLanes) % kLanes;
@@ -22,7 +29,15 @@ class Packed {
 
   // Packs convert(p), the vector made of the elements at p, for all the tile's inputs.
   template <typename T, typename Convert>
-  POOLGRAD_INLINE void pack(const Tile& tile, const T* tensor, Convert&& convert) {
+  POOLGRAD_INLINE void pack(const Tile& tile, const Tile& next, const T* tensor,
+                            Convert&& convert) {
+    const Geometry& g = t_.g;
+    const Point origin = g.position(next.first(), {});
+    const Point inside{clamped<Index>(origin.d, 0, g.d.input - 1),
+                       clamped<Index>(origin.h, 0, g.h.input - 1),
+                       clamped<Index>(origin.w, 0, g.w.input - 1)};
+    next_ = tensor + (next.outer * g.input_cells() + g.input_cell(inside)) * g.inner +
+            next.channels.begin;
     switch (t_.phases) {
       case 1:
         return pack<1>(tile, tensor, convert);
@@ -36,6 +51,9 @@ class Packed {
         return pack<0>(tile, tensor, convert);
     }
   }
+
+  // Asks for the next tile's inputs, over some steps of the work on this one.
+  Prefetcher::Steps prefetch_next(Index steps) const { return ahead_.aim(next_, steps); }
 
  private:
   Index floats() const { return t_.phases * t_.phase_size; }
@@ -136,6 +154,8 @@ class Packed {
   const Floats padding_;
   const Tiling& t_;
   Scratch<float> memory_;
+  const Prefetcher ahead_;
+  const void* next_;
   float* data_;
   Range columns_{0, -1};
 };

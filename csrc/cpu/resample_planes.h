@@ -1,5 +1,6 @@
-// `resample` for channels-first. The sums across W run along W where a stencil is cheap; otherwise
-// a block of rows is transposed, so that they run across the rows.
+// `resample` for channels-first. In the sums across W, vectors run along the results where a
+// stencil is cheap, and along each band where the bands are long. Otherwise a block of rows is
+// transposed, so that they run across the rows.
 #pragma once
 
 #include "source_rows.h"
@@ -11,24 +12,34 @@ namespace {
 template <typename T>
 class PlaneResampler {
  public:
+  static constexpr Index kCells = 1024;  // in a segment
+
   PlaneResampler(const Geometry& g, const Resampling& r, const Table& ds, const Table& hs,
                  const T* x, T* y)
       : g_(g), ds_(ds), hs_(hs), ws_(r.bands<float>(g, 2), r.transposed), x_(x), y_(y) {}
 
   void run(Range rows, Range columns) {
-    if (ws_.tabulate(columns)) {
-      // What the other way costs, counted in a stencil's terms.
-      const Index vectors =
-          ceil_div<Index>(ws_.reach().size(), kLanes) + ceil_div<Index>(columns.size(), kLanes);
-      has_stencil_ = stencil_.build(ws_, 2 * vectors + ws_.entries() / kLanes / 2);
-    }
+    if (ws_.tabulate(columns)) way_ = choose_way(columns);
     const SourceRows<T> sources(g_, ds_, hs_, ws_, x_, rows.begin);
     const ResultRows<T> results{y_ + rows.begin * ws_.results() + columns.begin, rows.size(),
                                 columns.size(), ws_.results()};
-    has_stencil_ ? along_rows(sources, results) : across_rows(sources, results);
+    (this->*way_)(sources, results);
   }
 
  private:
+  using Way = void (PlaneResampler::*)(SourceRows<T>, ResultRows<T>);
+
+  Way choose_way(Range columns) {
+    // The other ways hold many rows at once.
+    const Index sources = ws_.reach().size();
+    if (ws_.longest() >= 128 || sources > 4 * kCells) return &PlaneResampler::along_bands;
+    // What transposing costs, counted in a stencil's terms.
+    const Index vectors =
+        ceil_div<Index>(sources, kLanes) + ceil_div<Index>(columns.size(), kLanes);
+    const bool cheap = stencil_.build(ws_, 2 * vectors + ws_.entries() / kLanes / 2);
+    return cheap ? &PlaneResampler::along_rows : &PlaneResampler::across_rows;
+  }
+
   // Sums down for some rows, of which those past the last are zeros.
   __attribute__((noinline)) static void sum_down(SourceRows<T>& sources, Index left, Index rows,
                                                  float* sums, float* divisors) {
@@ -55,6 +66,27 @@ class PlaneResampler {
         sum_down(sources, left, kGroup, sums + (turn ^ 1) * block, divisors[turn ^ 1]);
       }
       stencil_.apply(sums + turn * block, pitch, divisors[turn], results);
+    }
+  }
+
+  void along_bands(SourceRows<T> sources, ResultRows<T> results) {
+    float* const sums = scratch_.reserve(sources.pitch());
+    for (; results.count > 0; results.skip(1), sources.next()) {
+      sources.sum(sums);
+      T* to = results.first;
+      for (const Table::Row band : ws_) {
+        const Index vectors = band.step == 1 ? band.count / kLanes : 0;
+        Floats lanes[1];
+        sum_band(vectors, lanes, [&](Index v, Floats* sum) POOLGRAD_INLINE_LAMBDA {
+          const Floats weights =
+              band.weight_step == 0 ? splat(band.weight(0)) : load(band.weights + v * kLanes);
+          *sum += weights * load(sums + band.first + v * kLanes);
+        });
+        double total = sum_of_lanes(lanes[0]);
+        for (Index j = vectors * kLanes; j < band.count; ++j)
+          total += band.weight(j) * sums[band.position(j)];
+        *to++ = narrow<T>(static_cast<float>(total) / (sources.divisor() * band.divisor));
+      }
     }
   }
 
@@ -114,13 +146,13 @@ class PlaneResampler {
   const T* const x_;
   T* const y_;
   Stencil stencil_;
-  bool has_stencil_ = false;
+  Way way_ = nullptr;
   Scratch<float> scratch_{0};
 };
 
 template <typename T>
 bool resample_planes(const Call& call, const Resampling& r, const T* x, T* y) {
-  resample_segments<PlaneResampler<T>>(call, r, 1024, x, y);
+  resample_segments<PlaneResampler<T>>(call, r, PlaneResampler<T>::kCells, x, y);
   return true;
 }
 

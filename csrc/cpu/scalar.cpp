@@ -88,12 +88,18 @@ void scatter_serial(const Call& call, const T* values, const Code* code, T* resu
       std::fill_n(sums, cells * inner, Sum{});
       const Index slice = outer * g.output_cells() * inner;
       const T* const in = values + slice;
-      winners.for_each(code + slice, outputs, [=](Index at, Index cell, Index c) {
-        if (static_cast<size_t>(cell - first) >= static_cast<size_t>(cells)) return;
-        Sum& sum = sums[(cell - first) * inner + c];
-        sum = add(sum, static_cast<Sum>(widen(in[at])));
-      });
-      if constexpr (kIsHalf<T>) std::transform(sums, sums + cells * inner, out, narrow<T>);
+      const auto for_each_winner = [&](const auto& f) {
+        winners.for_each(code + slice, outputs, [=](Index at, Index cell, Index c) {
+          if (static_cast<size_t>(cell - first) < static_cast<size_t>(cells))
+            f(at, (cell - first) * inner + c);
+        });
+      };
+      for_each_winner(
+          [=](Index at, Index to) { sums[to] = add(sums[to], static_cast<Sum>(widen(in[at]))); });
+      if constexpr (kIsHalf<T>) {  // Most sums are still zero, and need no rounding.
+        std::fill_n(out, cells * inner, T{});
+        for_each_winner([=](Index, Index to) { out[to] = narrow<T>(sums[to]); });
+      }
     }
   });
 }

@@ -23,15 +23,10 @@ class TileScatterer {
       : g_(g),
         t_(tiling),
         sums_(2 * tiling.phase_size),
-        ahead_(g, tiling.size, tiling.unit, sizeof(T)) {
+        ahead_(g, tiling.size, tiling.unit, sizeof(T)),
+        // Codes that name no tap point into the second half of the sums, which is never read.
+        offsets_(tiling.tap_offsets(g, tiling.phase_size)) {
     std::fill_n(sums_.data(), 2 * t_.phase_size, 0.f);
-    for (Index code = 0; code < g.taps(); ++code) {
-      const Point tap = g.tap_of(code);
-      offsets_.push_back(
-          t_.offset({tap.d * g.d.dilation, tap.h * g.h.dilation, tap.w * g.w.dilation}));
-    }
-    // Codes that name no tap point into the second half of the sums, which is never read.
-    offsets_.resize(greater<Index>(g.taps() + 1, 256), static_cast<int32_t>(t_.phase_size));
   }
 
   void scatter(const Tile& tile, const T* values, const Code* code, T* result) {
@@ -65,10 +60,7 @@ class TileScatterer {
     const Index width = readers.box.w.size(), inner = kPlanes ? 1 : g_.inner;
     const Index channels = kPlanes ? 1 : readers.channels.size(), step = g_.w.stride * t_.unit;
     const int32_t* const offsets = offsets_.data();
-    const uint32_t none = static_cast<uint32_t>(g_.taps());
-    const auto offset = [=](Code number) {
-      return offsets[sizeof(Code) == 1 ? number : lesser<uint32_t>(number, none)];
-    };
+    const uint32_t taps = static_cast<uint32_t>(g_.taps());
     // Long rows go in pieces, between which the result's lines are asked for.
     const Index piece = kPlanes ? 64 : 1, row_size = g_.w.output * inner;
     Prefetcher::Steps ahead = ahead_.aim(result, depth * height * ceil_div(width, piece));
@@ -89,7 +81,7 @@ class TileScatterer {
           float* window = sums_row + w * step;
 #pragma GCC unroll 4
           for (Index i = 0; i < count; ++i, window += kPlanes ? step : 1) {
-            window[offset(number[i])] += load_one(value + i);
+            window[offsets[entry_of(number[i], taps)]] += load_one(value + i);
           }
         }
       }
@@ -117,7 +109,7 @@ class TileScatterer {
   const Tiling& t_;
   const Scratch<float> sums_;
   const Prefetcher ahead_;
-  std::vector<int32_t> offsets_;
+  const std::vector<int32_t> offsets_;
 };
 
 template <typename T, typename Code>

@@ -3,6 +3,7 @@
 
 #include "contest.h"
 #include "packed.h"
+#include "spots.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -10,13 +11,6 @@ namespace {
 // One tap of a window in a packed tile.
 struct Tap {
   int32_t offset, code;
-};
-
-// One vector of results: where its windows start in the packed tile, where it goes, counted from
-// the tile's first result, and how many results there are room for.
-struct Spot {
-  int32_t from, count;
-  Index to;
 };
 
 // How a window's taps are gone through. Overlapping windows share work through sweeps, each of
@@ -125,27 +119,17 @@ class TileSelector {
  public:
   TileSelector(const Tiling& tiling, const Schedule& schedule, bool minimum)
       : sign_(splat(minimum ? INT32_MIN : 0)),
-        packed_(tiling, splat(Max::kIdentity<float>)),
+        packed_(tiling, splat(Max::kIdentity<float>), sizeof(T)),
         t_(tiling),
         schedule_(schedule),
         minimum_(minimum),
         swept_(schedule.sweeps.empty() ? 0 : 2 * tiling.phase_size),
-        ahead_(tiling.g,
-               {Tiling::inputs_for(tiling.g.d, tiling.size.d),
-                Tiling::inputs_for(tiling.g.h, tiling.size.h),
-                Tiling::inputs_for(tiling.g.w, tiling.size.w)},
-               tiling.unit, sizeof(T)) {}
+        spots_(tiling) {}
 
   void select(const Tile& tile, const Tile& next, const T* x, T* y, Code* code) {
     const Geometry& g = t_.g;
     Oriented<T> oriented{sign_};
-    packed_.pack(tile, x, oriented);
-    const Point origin = g.position(next.first(), {});
-    const Point inside{clamped<Index>(origin.d, 0, g.d.input - 1),
-                       clamped<Index>(origin.h, 0, g.h.input - 1),
-                       clamped<Index>(origin.w, 0, g.w.input - 1)};
-    next_inputs_ =
-        x + (next.outer * g.input_cells() + g.input_cell(inside)) * g.inner + next.channels.begin;
+    packed_.pack(tile, next, x, oriented);
     const Index at = tile.first_element(g.output_size(), g.inner);
     y += at;
     if constexpr (kCoded<Code>) code += at;
@@ -166,8 +150,8 @@ class TileSelector {
       run(taps, from, swept_.data(), t_.phase_size, count);
       from = swept_.data();
     }
-    if (from == packed_.data()) return finish<kNans, false>(spots(tile), from, y, code);
-    finish<kNans, kCoded<Code>>(spots(tile), from, y, code);
+    if (from == packed_.data()) return finish<kNans, false>(spots_.of(tile), from, y, code);
+    finish<kNans, kCoded<Code>>(spots_.of(tile), from, y, code);
   }
 
   template <bool kNans, bool kSwept>
@@ -176,7 +160,7 @@ class TileSelector {
     const Tap *const first = schedule_.last.data(), *const end = first + schedule_.last.size();
     const Index codes = t_.phase_size;
     const Ints sign = sign_;
-    Prefetcher::Steps ahead = ahead_.aim(next_inputs_, spots.size() / kGroup);
+    Prefetcher::Steps ahead = packed_.prefetch_next(spots.size() / kGroup);
     for (const Spot *spot = spots.data(), *last = spot + spots.size(); spot != last;
          spot += kGroup) {
       ahead.step();
@@ -191,29 +175,6 @@ class TileSelector {
         if constexpr (kCoded<Code>) store(code + s.to, best[i].code, s.count);
       }
     }
-  }
-
-  const std::vector<Spot>& spots(const Tile& tile) {
-    std::vector<Spot>& spots = spots_[tile.shape];
-    if (!spots.empty()) return spots;
-    const Geometry& g = t_.g;
-    const bool adjacent = t_.unit == g.inner && t_.phases == g.w.stride;
-    const Index runs = adjacent ? 1 : tile.box.w.size();
-    const Index length = (adjacent ? tile.box.w.size() : 1) * tile.channels.size();
-    const int32_t count = static_cast<int32_t>(lesser<Index>(length, kLanes));
-    for (Index d = 0; d < tile.box.d.size(); ++d) {
-      for (Index h = 0; h < tile.box.h.size(); ++h) {
-        for (Index w = 0; w < runs; ++w) {
-          const Index from = t_.start({d, h, w}), to = g.output_cell({d, h, w}) * g.inner;
-          for (Index i = 0; i < length; i += kLanes) {
-            const Index lane = lesser(i, length - count);
-            spots.push_back({static_cast<int32_t>(from + lane), count, to + lane});
-          }
-        }
-      }
-    }
-    while (spots.size() % kGroup != 0) spots.push_back(spots.back());
-    return spots;
   }
 
   // Where all of a window equals the padding, the winner is its first tap inside the input.
@@ -242,9 +203,8 @@ class TileSelector {
   const Schedule& schedule_;
   const bool minimum_;
   Scratch<float> swept_;
-  const Prefetcher ahead_;
-  const T* next_inputs_;
-  std::vector<Spot> spots_[Tiling::kShapes];
+
+  Spots spots_;
 };
 
 template <typename T, typename Code>
@@ -258,11 +218,9 @@ bool select_tiles(const Call& call, bool minimum, const T* x, T* y, Code* code) 
   if (g.inner > 1 && schedule.sweeps.empty() && (g.inner >= kLanes || g.w.stride > 1)) return false;
   parallel(call, tiling.tiles(), [&](Range tiles) {
     TileSelector<T, Code> selector(tiling, schedule, minimum);
-    Tile next = tiling.tile(tiles.begin);
-    for (Index i = tiles.begin; i < tiles.end; ++i) {
-      const Tile tile = std::exchange(next, tiling.tile(lesser(i + 1, tiles.end - 1)));
+    tiling.for_each(tiles, [&](const Tile& tile, const Tile& next) {
       selector.select(tile, next, x, y, code);
-    }
+    });
   });
   return true;
 }

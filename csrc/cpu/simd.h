@@ -181,12 +181,22 @@ POOLGRAD_INLINE Ints blend(Ints mask, Ints a, Ints b) {
 }
 POOLGRAD_INLINE bool any(Ints mask) { return lane_bits(mask) != 0; }
 
+// Lane i of the result is f(i).
+template <typename F>
+POOLGRAD_INLINE Floats from_lanes(const F& f) {
+#ifdef POOLGRAD_AVX2
+  return Floats{f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7)};
+#else
+  return Floats{f(0), f(1), f(2), f(3)};
+#endif
+}
+
 // Lane i of the result is lane picks[i] of v.
 POOLGRAD_INLINE Floats permute(Floats v, Ints picks) {
-#if defined(POOLGRAD_AVX2)
+#ifdef POOLGRAD_AVX2
   return _mm256_permutevar8x32_ps(v, __m256i(picks));
 #else
-  return Floats{v[picks[0]], v[picks[1]], v[picks[2]], v[picks[3]]};
+  return from_lanes([&](int i) { return v[picks[i]]; });
 #endif
 }
 
@@ -270,9 +280,10 @@ POOLGRAD_INLINE void store(float* p, Floats v) { write(p, v); }
 POOLGRAD_INLINE void store(uint8_t* p, Floats v) {
   store_ints(p, __builtin_convertvector(v, Ints));
 }
+// A NaN needs no care here: one that comes of bfloat16 arithmetic has no low bits to carry.
 POOLGRAD_INLINE void store(BFloat16* p, Floats v) {
-  const Words bits = Words(v), rounded = bits + 0x7fffu + (bits >> 16 & 1u);
-  store_ints(&p->bits, Ints(Words(blend(v != v, Ints(bits | 0x400000u), Ints(rounded))) >> 16));
+  const Words bits = Words(v);
+  store_ints(&p->bits, Ints((bits + 0x7fffu + (bits >> 16 & 1u)) >> 16));
 }
 
 template <typename T>

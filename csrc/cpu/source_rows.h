@@ -133,10 +133,12 @@ void resample_segments(const Call& call, const Resampling& r, Index cells, const
   Table ds(r.bands<float>(g, 0), r.transposed), hs(r.bands<float>(g, 1), r.transposed);
   ds.tabulate(), hs.tabulate();
   const Index results = r.transposed ? g.w.input : g.w.output;
-  cells = greater(cells, 8 * g.w.reach() + 8);  // longer than a band
+  // Summing down the gaps of a dilated band must not cost more than the segment's own sources.
+  cells = greater(cells, 8 * (g.w.reach() + 2 - g.w.kernel));
   const Index segments = lesser(ceil_div(greater(g.w.input, g.w.output), cells), results);
-  // In whole strides, one segment has the bands of the last.
-  const Index width = round_up(ceil_div(results, segments), r.transposed ? g.w.stride : 1);
+  Index width = ceil_div(results, segments);
+  // In whole strides, a segment has the bands of the one before.
+  if (r.transposed && g.w.stride < width) width = round_up(width, g.w.stride);
   const Index rows = g.outer * ds.results() * hs.results();
   parallel(call, ceil_div(results, width) * rows, [&](Range tasks) {
     Resampler resampler(g, r, ds, hs, x, y);

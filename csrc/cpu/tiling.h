@@ -22,6 +22,12 @@ struct Tile {
   }
 };
 
+// A code's entry in a table of tap_offsets.
+template <typename Code>
+POOLGRAD_INLINE Index entry_of(Code code, uint32_t taps) {
+  return sizeof(Code) == 1 ? code : lesser<uint32_t>(code, taps);
+}
+
 // Planes with no depth are stacked along D, so that one tile can hold several small ones.
 inline Geometry stack_planes(Geometry g) {
   if (g.d.is_identity()) g.d.input = g.d.output = g.d.input * std::exchange(g.outer, 1);
@@ -80,11 +86,34 @@ class Tiling {
     return tile;
   }
 
+  // Calls f(tile, next) for a range of tiles; the last is its own next.
+  template <typename F>
+  void for_each(Range numbers, const F& f) const {
+    Tile next = tile(numbers.begin);
+    for (Index i = numbers.begin; i < numbers.end; ++i) {
+      const Tile now = std::exchange(next, tile(lesser(i + 1, numbers.end - 1)));
+      f(now, next);
+    }
+  }
+
   // Where an input lies in the packed tile, given its distance from the first window's origin.
   int32_t offset(Point p) const {
     const Index x = p.w + shift_;
     return static_cast<int32_t>(x % phases * phase_size + (p.d * height + p.h) * pitch +
                                 x / phases * unit);
+  }
+
+  // The offset of each tap of some windows, by its code. The table goes on with `none`, for at
+  // least one code and for every byte.
+  std::vector<int32_t> tap_offsets(const Geometry& windows, Index none) const {
+    std::vector<int32_t> offsets(greater<Index>(windows.taps() + 1, 256),
+                                 static_cast<int32_t>(none));
+    const Point step{windows.d.dilation, windows.h.dilation, windows.w.dilation};
+    for (Index code = 0; code < windows.taps(); ++code) {
+      const Point tap = windows.tap_of(code);
+      offsets[code] = offset({tap.d * step.d, tap.h * step.h, tap.w * step.w});
+    }
+    return offsets;
   }
 
   // Where the window of an output starts, given its distance from the tile's first output.

@@ -1,0 +1,34 @@
+// `gather` for small channels-last windows: each output keeps the one tap that its code names.
+#pragma once
+
+#include "window_rows.h"
+
+namespace poolgrad::cpu {
+namespace {
+
+template <typename T, typename Code>
+__attribute__((noinline)) void gather_row(const WindowRow row, const T* x, const Code* code, T* y) {
+  for_each_group(row.bundles, kLanes, [&](TapRun run, auto from, auto to) POOLGRAD_INLINE_LAMBDA {
+    Ints chosen[kGroup];
+    Floats picked[kGroup];
+    for (int i = 0; i < kGroup; ++i) chosen[i] = load_ints(code + to[i]), picked[i] = Floats{};
+    row.for_each_tap(x, run, [&](const T* cell, Ints tap_code) POOLGRAD_INLINE_LAMBDA {
+      for (int i = 0; i < kGroup; ++i) {
+        picked[i] = blend(chosen[i] == tap_code, load(cell + from[i]), picked[i]);
+      }
+    });
+    for (int i = 0; i < kGroup; ++i) store(y + to[i], Exact{picked[i]});
+  });
+}
+
+template <typename T, typename Code>
+bool gather_channels(const Call& call, const T* x, const Code* code, T* y) {
+  const Geometry& g = call.geometry;
+  if (g.inner < kLanes || g.taps() > 4 * kLanes || g.has_empty_window()) return false;
+  parallel_window_rows(
+      call, [&](const WindowRow& row) { gather_row(row, x, code + row.at, y + row.at); });
+  return true;
+}
+
+}  // namespace
+}  // namespace poolgrad::cpu
