@@ -61,7 +61,7 @@ template <typename T, typename Code>
 bool scatter_vectors(const Call& call, const T* values, const Code* code, T* result) {
   // An owner checks every output that might have chosen it, which must cost less than following
   // each code.
-  const bool owners = call.geometry.overlap() <= 3.5 * kLanes;
+  const bool owners = call.geometry.overlap() <= 1.25 * kLanes;
   if constexpr (sizeof(Code) == 1) {
     if (scatter_disjoint(call, values, code, result)) return true;
     if (owners && scatter_3_2(call, values, code, result)) return true;

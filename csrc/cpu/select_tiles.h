@@ -214,8 +214,11 @@ bool select_tiles(const Call& call, bool minimum, const T* x, T* y, Code* code) 
   const Tiling tiling(stack_planes(g), threads_for(call));
   if (!tiling.fits()) return false;
   const Schedule schedule = schedule_taps(tiling);
-  // Channels-last needs no packing, unless windows share work or cells are narrower than a vector.
-  if (g.inner > 1 && schedule.sweeps.empty() && (g.inner >= kLanes || g.w.stride > 1)) return false;
+  // Channels-last needs no packing, unless large windows share work or cells are narrower than a
+  // vector.
+  const bool direct = g.inner >= kLanes ? schedule.sweeps.empty() || g.taps() <= 27
+                                        : schedule.sweeps.empty() && g.w.stride > 1;
+  if (g.inner > 1 && direct) return false;
   parallel(call, tiling.tiles(), [&](Range tiles) {
     TileSelector<T, Code> selector(tiling, schedule, minimum);
     tiling.for_each(tiles, [&](const Tile& tile, const Tile& next) {
