@@ -152,6 +152,23 @@ def sliding(
     return windows
 
 
+def trimmed(window: Window, shape: Sequence[int]) -> Window:
+    """Windows far larger than the input, without the taps at each end that never reach it."""
+    sizes = shape[-len(window.kernel) :]
+    if all(extent(window, axis) <= 2 * size for axis, size in enumerate(sizes)):
+        return window
+    kernel, pairs = [], []
+    for axis, size in enumerate(sizes):
+        taps, step = window.kernel[axis], window.dilation[axis]
+        low, high = padding(window, axis, size)
+        last = (output_size(window, axis, size) - 1) * window.stride[axis]
+        before = min(max((low - last) // step, 0), taps - 1)
+        after = min(max((extent(window, axis) - low - size) // step, 0), taps - 1 - before)
+        kernel.append(taps - before - after)
+        pairs.append((low - before * step, high - after * step))
+    return _with_pairs(Window(kernel, *window[1:]), pairs)
+
+
 def between(inputs: Sequence[int], outputs: Sequence[int]) -> list[int]:
     """The ops' `windows` argument where only the sizes count, as for adaptive windows."""
     return [n for sizes in zip(inputs, outputs, strict=True) for n in (*sizes, 0, 1, 1, 0, 0)]

@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from poolgrad import _arguments, _native, _torch_private
 
 _T = TypeVar("_T")
 
+_DENSE = (torch.strided, torch._mkldnn)  # type: ignore[attr-defined]
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _DTYPES = (*_FLOATS, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
@@ -33,11 +34,24 @@ def remembered(plan: Callable[..., _T]) -> Callable[..., _T]:
     return lookup
 
 
+def is_dense(value: Any) -> bool:
+    """Whether it is a tensor, and neither sparse nor nested."""
+    return isinstance(value, Tensor) and value.layout in _DENSE and not value.is_nested
+
+
+def refuse(caller: str, name: str, value: Any) -> NoReturn:
+    """Raises the error for a value that is not dense."""
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{caller}: {name} must be a Tensor; got {type(value).__name__}")
+    kind = "a nested one" if value.is_nested else f"layout {value.layout}"
+    raise NotImplementedError(f"{caller}: {name} must be a dense tensor; got {kind}")
+
+
 def record_call(function: Callable[..., _T], input: Any, *args: Any, **kwargs: Any) -> _T:
-    """Deals with an input that is no tensor: under `torch.fx`, the call becomes one node."""
-    if isinstance(input, Proxy):
-        return handle_torch_function(function, (input,), input, *args, **kwargs)
-    raise TypeError(f"{function.__name__}: input must be a Tensor; got {type(input).__name__}")
+    """Deals with an input that is not dense: under `torch.fx`, the call becomes one node."""
+    if not isinstance(input, Proxy):
+        refuse(function.__name__, "input", input)
+    return handle_torch_function(function, (input,), input, *args, **kwargs)
 
 
 def exporting_to_onnx() -> bool:
@@ -48,7 +62,7 @@ def exporting_to_onnx() -> bool:
 
 def has_kernels(input: Tensor) -> bool:
     """Whether the native ops take this tensor; if not, torch's ops do."""
-    if input.is_quantized or input.is_nested or input.layout is not torch.strided:
+    if input.is_quantized or input.layout is not torch.strided:
         return False
     if torch.jit.is_tracing() or not _torch_private.AVAILABLE:
         return False

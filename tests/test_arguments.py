@@ -65,7 +65,7 @@ REFUSED_BY_TORCH = [
     (lambda f: f.max_pool3d(X[:, :, :0], 1), "only the batch axis"),
     (lambda f: f.max_pool2d(X > 0, 2), "dtype; got torch.bool"),
     (lambda f: f.max_pool2d(X.cfloat(), 2), "dtype; got torch.complex64"),
-    (lambda f: f.max_pool2d(X.to_sparse(), 2), "Sparse"),
+    (lambda f: f.max_pool2d(X.to_sparse(), 2), "dense tensor; got layout torch.sparse_coo"),
     (lambda f: f.avg_pool2d(X, 2, divisor_override=0), "divisor_override must not be zero"),
     (lambda f: f.avg_pool2d(X, 2, count_include_pad=0), "count_include_pad must be a bool"),
     (lambda f: f.avg_pool2d(X, 6), "does not fit"),

@@ -32,10 +32,11 @@ class Fuzzer:
         self.rank = rng.randint(1, 3)
         self.leading = [rng.choice([1, 2, 3, 8, 17, 40, 0]) for _ in range(rng.randint(0, 2))]
         self.leading[:-1] = [min(n, 3) for n in self.leading[:-1]]
-        self.axes = [
-            self.axis(rng.choice([[90], [9, 40], [4, 6, 20]][self.rank - 1]))
-            for _ in range(self.rank)
-        ]
+        longest = [rng.choice([[90], [9, 40], [4, 6, 20]][self.rank - 1]) for _ in range(self.rank)]
+        if self.rarely(20):  # Long rows are cut into segments, and shared between threads.
+            longest = [*[3] * (self.rank - 1), 5000]
+            self.leading = self.leading[-1:]
+        self.axes = [self.axis(n) for n in longest]
 
     def rarely(self, odds=30):
         return self.rng.randrange(odds) == 0
@@ -43,7 +44,7 @@ class Fuzzer:
     def axis(self, longest):
         choice, size = self.rng.choice, self.rng.randint(1, longest)
         kernel, stride = choice(
-            [(2, 2), (3, 2), (3, 1), (choice([0, 1, 4, 5, 9, 20]), choice([1, 2, 3, 4, 8]))]
+            [(2, 2), (3, 2), (3, 1), (choice([0, 1, 4, 5, 9, 20, 140]), choice([1, 2, 3, 4, 8]))]
         )
         dilation, low, high = (
             choice([1, 1, 1, 2, 7]),
@@ -135,6 +136,7 @@ def test_no_call_crashes(device):
     @given(st.integers(0, 2**64).map(random.Random))
     def fuzz(rng):
         name, arguments = Fuzzer(rng).call()
+        torch.set_num_threads(rng.choice([1, 3]))
         try:
             getattr(ops, name)(*arguments)
             outcomes["computed"] += 1

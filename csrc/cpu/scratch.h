@@ -3,7 +3,8 @@
 
 #include <cstdlib>
 #include <memory>
-#include <new>
+#include <stdexcept>
+#include <string>
 
 #include "../portable.h"
 
@@ -19,7 +20,10 @@ class Scratch {
   T* reserve(Index count) {
     if (count > capacity_) {
       memory_.reset(std::aligned_alloc(64, (count * sizeof(T) / 64 + 1) * 64));
-      if (!memory_) throw std::bad_alloc();
+      if (!memory_) {
+        throw std::runtime_error("poolgrad: out of memory for " +
+                                 std::to_string(count * sizeof(T)) + " bytes of scratch");
+      }
       capacity_ = count;
     }
     return data();

@@ -49,7 +49,7 @@ def _plan(
 
 
 def _average(function: Callable[..., Tensor], rank: int, input: Tensor, output_size: Any) -> Tensor:
-    if not isinstance(input, Tensor):
+    if not _inputs.is_dense(input):
         return _inputs.record_call(function, input, output_size)
     caller = function.__name__
     if not _inputs.has_kernels(input):
@@ -62,7 +62,7 @@ def _average(function: Callable[..., Tensor], rank: int, input: Tensor, output_s
 def _maximum(
     function: Callable[..., Any], rank: int, input: Tensor, output_size: Any, return_indices: bool
 ) -> Any:
-    if not isinstance(input, Tensor):
+    if not _inputs.is_dense(input):
         return _inputs.record_call(function, input, output_size, return_indices)
     caller = function.__name__
     if not _inputs.has_kernels(input):

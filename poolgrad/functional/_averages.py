@@ -17,7 +17,7 @@ def _window_arguments(settings: dict[str, Any]) -> tuple[Any, ...]:
 
 
 def _average(function: Callable[..., Tensor], rank: int, input: Tensor, **settings: Any) -> Tensor:
-    if not isinstance(input, Tensor):
+    if not _inputs.is_dense(input):
         return _inputs.record_call(function, input, **settings)
     caller, arguments = function.__name__, _window_arguments(settings)
     input = _inputs.autocast_to_float32(input) if rank == 3 else input
@@ -43,7 +43,7 @@ def _divisor(caller: str, settings: dict[str, Any]) -> tuple[bool, int | None]:
 
 
 def _norm(function: Callable[..., Tensor], rank: int, input: Tensor, **settings: Any) -> Tensor:
-    if not isinstance(input, Tensor):
+    if not _inputs.is_dense(input):
         return _inputs.record_call(function, input, **settings)
     caller, p = function.__name__, settings["norm_type"]
     window = _primitives.parse_pool(input.shape, caller, rank, *_window_arguments(settings))

@@ -64,7 +64,7 @@ def _fit(caller: str, window: Window, border: str, shape: Sequence[int]) -> list
 
 
 def _blur(function: Callable[..., Tensor], rank: int, input: Tensor, *arguments: Any) -> Tensor:
-    if not isinstance(input, Tensor):
+    if not _inputs.is_dense(input):
         return _inputs.record_call(function, input, *arguments)
     caller = function.__name__
     if _inputs.has_kernels(input):

@@ -18,7 +18,7 @@ def _pool(
     ceil_mode: bool,
     return_indices: bool,
 ) -> Any:
-    if not isinstance(input, Tensor):
+    if not _inputs.is_dense(input):
         return _inputs.record_call(function, input, *arguments, ceil_mode, return_indices)
     caller = function.__name__
     if rank == 3 and not return_indices:

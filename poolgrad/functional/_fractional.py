@@ -26,8 +26,8 @@ def _samples(caller: str, rank: int, input: Tensor, given: Tensor | None) -> Ten
     shape = (input.shape[0] if batched else 1, input.shape[-rank - 1], rank)
     if given is None:
         given = torch.rand(shape, dtype=input.dtype, device=input.device)
-    if not isinstance(given, Tensor):
-        raise TypeError(f"{caller}: _random_samples must be a Tensor; got {type(given).__name__}")
+    if not _inputs.is_dense(given):
+        _inputs.refuse(caller, "_random_samples", given)
     # Autocast casts both, so their dtypes need only agree after it.
     given, dtype = _inputs.autocast_to_float32(given), _inputs.autocast_to_float32(input[:0]).dtype
     fits = given.dim() == 3 and given.shape[0] >= shape[0] and given.shape[1:] == shape[1:]
@@ -49,7 +49,7 @@ def _starts(sample: Tensor, last: int, count: int) -> Tensor:
 
 
 def _pool(function: Callable[..., Any], rank: int, input: Tensor, *arguments: Any) -> Any:
-    if not isinstance(input, Tensor):
+    if not _inputs.is_dense(input):
         return _inputs.record_call(function, input, *arguments)
     caller = function.__name__
     kernel_size, output_size, output_ratio, return_indices, samples = arguments

@@ -15,8 +15,8 @@ def _check_indices(
     caller: str, indices: Tensor, name: str, beside: Tensor, free_axes: int, error: Error
 ) -> None:
     """Checks that the indices match a tensor, but for the sizes of the last `free_axes` axes."""
-    if not isinstance(indices, Tensor):
-        raise TypeError(f"{caller}: indices must be a Tensor; got {type(indices).__name__}")
+    if not _inputs.is_dense(indices):
+        _inputs.refuse(caller, "indices", indices)
     _inputs.check_dtype(caller, name, beside.dtype)
     if indices.dtype != torch.int64:
         raise error(f"{caller}: indices must be int64; got {indices.dtype}")
@@ -58,7 +58,7 @@ def scatter_indices(values: Tensor, indices: Tensor, size: Ints) -> Tensor:
             for none.
         size: The result's one to three spatial sizes.
     """
-    if not isinstance(values, Tensor):
+    if not _inputs.is_dense(values):
         return _inputs.record_call(scatter_indices, values, indices, size)
     caller = "scatter_indices"
     sizes = _sizes(caller, "size", size)
@@ -80,7 +80,7 @@ def gather_indices(input: Tensor, indices: Tensor, rank: int | None = None) -> T
             result takes. Each is a position in the input's flattened spatial axes, or -1 for a 0.
         rank: The number of spatial axes, 1 to 3; by default all but the first two.
     """
-    if not isinstance(input, Tensor):
+    if not _inputs.is_dense(input):
         return _inputs.record_call(gather_indices, input, indices, rank)
     caller = "gather_indices"
     rank = input.dim() - 2 if rank is None else _arguments.integer(caller, "rank", rank)
@@ -124,7 +124,7 @@ def _unpool(
     arguments: tuple[Any, Any, Any],
     output_size: Sequence[int] | None,
 ) -> Tensor:
-    if not isinstance(input, Tensor):
+    if not _inputs.is_dense(input):
         return _inputs.record_call(function, input, indices, *arguments, output_size)
     caller = function.__name__
     window = parse_unpool(caller, rank, *arguments)

@@ -122,7 +122,7 @@ def interpolate(
     and `"area"` run on our kernels. Other modes, and integer images, pass to torch.
     """
     arguments = (size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
-    if not isinstance(input, Tensor):
+    if not _inputs.is_dense(input):
         return _inputs.record_call(interpolate, input, *arguments)
     if mode not in _MODES or not input.is_floating_point() or not _inputs.has_kernels(input):
         return F.interpolate(input, *arguments)

@@ -105,6 +105,7 @@ def _through(input: Tensor, stages: list[_Stage], pool: Callable[[Tensor, Window
 
 
 def _product(input: Tensor, window: Window) -> Tensor:
+    window = window if torch.jit.is_tracing() else _geometry.trimmed(window, input.shape)
     # Plain multiplications have exact derivatives of every order, at zeros too.
     result = F.pad(input, _portable.pads(input, window, False), value=1)
     for axis in range(len(window.kernel)):
@@ -124,7 +125,11 @@ def _windows(input: Tensor, window: Window, init: Tensor | None) -> Tensor:
         input = torch.where(inside, F.pad(input, pads), init)
     windows = input.unsqueeze(0)
     for axis in reversed(range(len(window.kernel))):
-        windows = torch.cat(_portable.taps(windows, window, axis))
+        if window.kernel[axis] <= 256:  # One op per tap: unfold's backward has no vmap rule.
+            windows = torch.cat(_portable.taps(windows, window, axis))
+        else:
+            spans = windows.unfold(axis + 1, _geometry.extent(window, axis), window.stride[axis])
+            windows = spans[..., :: window.dilation[axis]].movedim(-1, 0).flatten(0, 1).clone()
     return windows.movedim(0, -1)
 
 
@@ -151,7 +156,7 @@ def reduce_window(
             For a callable, it fills the padding instead.
     """
     arguments = (window, stride, padding, dilation)
-    if not isinstance(input, Tensor):
+    if not _inputs.is_dense(input):
         return _inputs.record_call(reduce_window, input, reduction, *arguments, init)
     caller = "reduce_window"
     if not callable(reduction) and reduction not in _REDUCTIONS:
@@ -211,13 +216,13 @@ def select_and_scatter(
         init: The value that the sums start from.
     """
     arguments = (window, stride, padding, dilation)
-    if not isinstance(input, Tensor):
+    if not _inputs.is_dense(input):
         return _inputs.record_call(select_and_scatter, input, source, select, *arguments, init)
     caller = "select_and_scatter"
     if select not in ("max", "min"):
         raise ValueError(f"{caller}: select must be 'max' or 'min'; got {select!r}")
-    if not isinstance(source, Tensor):
-        raise TypeError(f"{caller}: source must be a Tensor; got {type(source).__name__}")
+    if not _inputs.is_dense(source):
+        _inputs.refuse(caller, "source", source)
     _inputs.check_dtype(caller, "source", source.dtype)
     stages = _stages(caller, input, _parse(caller, input, *arguments))
     first = _initial(caller, init, source)
