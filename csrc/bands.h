@@ -15,14 +15,19 @@ enum class Filter {
   kBlurZeros,   // binomial weights on the axis's windows, with one of three borders
   kBlurReflect,
   kBlurReplicate,
-  kNearest,  // from here on only the two sizes count, and `scale`, torch's scale_factor (0 for
-             // none)
+  // From here on only the two sizes count, and `scale`, torch's scale_factor (0 for none).
+  kNearest,
   kNearestExact,
   kLinear,
   kCubic,
   kLinearAntialias,
   kCubicAntialias,
 };
+
+POOLGRAD_SHARED bool is_pool(Filter filter) { return filter <= Filter::kMeanPadded; }
+POOLGRAD_SHARED bool is_blur(Filter filter) {
+  return !is_pool(filter) && filter <= Filter::kBlurReplicate;
+}
 
 constexpr Index kMaxBlurKernel = 64;
 
@@ -56,7 +61,7 @@ class Bands {
 
   POOLGRAD_SHARED const Axis& axis() const { return axis_; }
 
-  POOLGRAD_SHARED bool pools() const { return filter_ <= Filter::kMeanPadded; }
+  POOLGRAD_SHARED bool pools() const { return is_pool(filter_); }
 
   // Whether every weight is 1.
   POOLGRAD_SHARED bool uniform() const {
@@ -129,7 +134,7 @@ class Bands {
   }
 
  private:
-  POOLGRAD_SHARED bool blurs() const { return !pools() && filter_ <= Filter::kBlurReplicate; }
+  POOLGRAD_SHARED bool blurs() const { return is_blur(filter_); }
   POOLGRAD_SHARED bool antialiases() const { return filter_ >= Filter::kLinearAntialias; }
 
   // Torch leaves an axis that keeps its size alone, whatever the scale, unless the filter is cubic.

@@ -243,7 +243,7 @@ inline Resampling parse_resampling(const Shapes& shapes, Dtype dtype, const std:
     refuse("scales must have one entry for each of ", rank, " axes; got ", scales.size());
   }
   const bool integers = dtype >= Dtype::kUInt8;
-  if (integers && (transposed || r.filter > Filter::kMeanPadded)) {
+  if (integers && (transposed || !is_pool(r.filter))) {
     refuse("the filter '", filter, transposed ? "', transposed," : "'",
            " needs a floating-point tensor; got an integer one");
   }
@@ -256,7 +256,7 @@ inline Resampling parse_resampling(const Shapes& shapes, Dtype dtype, const std:
       refuse("a scale must be from 1e-18 to 1e18 in size; got ", scale);
     }
     const Axis& axis = *axes[i];
-    if (r.filter >= Filter::kBlurZeros && r.filter <= Filter::kBlurReplicate &&
+    if (is_blur(r.filter) &&
         (axis.adaptive || axis.kernel > kMaxBlurKernel || axis.dilation != 1)) {
       refuse("a blur needs an undilated kernel from 1 to ", kMaxBlurKernel, "; got kernel ",
              axis.adaptive ? 0 : axis.kernel, " and dilation ", axis.dilation);

@@ -28,6 +28,10 @@ template <typename T>
 using Wide =
     std::conditional_t<kIsHalf<T>, float, std::conditional_t<std::is_integral_v<T>, int64_t, T>>;
 
+// The types that have tuned kernels.
+template <typename T>
+constexpr bool kInFloats = std::is_same_v<Wide<T>, float>;
+
 template <typename T>
 POOLGRAD_SHARED Wide<T> widen(T x) {
   if constexpr (std::is_same_v<T, BFloat16>) {

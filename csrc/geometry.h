@@ -78,7 +78,7 @@ struct AxisOf {
   }
 
   POOLGRAD_SHARED bool is_identity() const {
-    return input == output && kernel == 1 && stride == 1 && low == 0;
+    return !adaptive && input == output && kernel == 1 && stride == 1 && low == 0;
   }
 
   // Whether one window holds exactly the whole axis.
@@ -124,6 +124,13 @@ struct GeometryOf {
       g.h = g.d;
       g.d = {};
     }
+    return g;
+  }
+
+  // The same windows and tap codes, with planes that have no depth stacked along D.
+  POOLGRAD_SHARED GeometryOf with_planes_stacked() const {
+    GeometryOf g = *this;
+    if (d.is_identity()) g.d.input = g.d.output = d.input * outer, g.outer = 1;
     return g;
   }
 

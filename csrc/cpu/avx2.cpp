@@ -8,7 +8,6 @@
 #pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
 #else
 #pragma GCC target("avx2,fma,f16c")
-
 #endif
 
 #include "dispatch.h"

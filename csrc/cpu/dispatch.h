@@ -12,6 +12,7 @@
 #include "scatter_channels.h"
 #include "scatter_tiles.h"
 #include "select_channels.h"
+#include "select_planes.h"
 #include "select_tiles.h"
 #include "select_wide.h"
 
@@ -36,9 +37,10 @@ bool select_vectors(const Call& call, bool minimum, const T* x, T* y, Code* code
     if constexpr (sizeof(Code) == 1) {
       if (select_disjoint<Policy>(call, x, y, code)) return true;
     }
+    if (wide && call.geometry.taps() <= 64 && select_planes<Policy>(call, x, y, code)) return true;
     return (wide && select_wide<Policy>(call, x, y, code)) ||
            select_tiles(call, minimum, x, y, code) || select_channels<Policy>(call, x, y, code) ||
-           select_wide<Policy>(call, x, y, code);
+           select_wide<Policy>(call, x, y, code) || select_planes<Policy>(call, x, y, code);
   });
 }
 
@@ -99,7 +101,7 @@ void gather(const Call& call, const void* input, const void* code, void* result)
 
 template <typename T>
 bool resample_vectors(const Call& call, const Resampling& r, const T* x, T* y) {
-  return resample_channels(call, r, x, y) || resample_global(call, r, x, y) ||
+  return resample_global(call, r, x, y) || resample_channels(call, r, x, y) ||
          resample_planes(call, r, x, y);
 }
 

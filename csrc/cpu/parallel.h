@@ -95,14 +95,16 @@ struct Box {
 // Calls f(outer, box) for boxes, one deep, that cover a range of cells counted across outer.
 template <typename F>
 void for_each_box(Point size, Range cells, const F& f) {
-  const Index plane = size.d * size.h * size.w;
-  for (Index cell = cells.begin; cell < cells.end;) {
-    const Index outer = cell / plane, row = cell % plane / size.w, w = cell % size.w;
-    const Index d = row / size.h, h = row % size.h, left = cells.end - cell;
+  Index row = cells.begin / size.w, w = cells.begin % size.w;
+  Index outer = row / size.h / size.d, d = row / size.h % size.d, h = row % size.h;
+  for (Index left = cells.size(); left > 0; w = 0) {
     Box box{{d, d + 1}, {h, h + 1}, {w, lesser(size.w, w + left)}};
-    if (box.w.size() == size.w) box.h.end = lesser(size.h, h + left / size.w);
+    if (box.w.size() == size.w)
+      box.h.end = left >= (size.h - h) * size.w ? size.h : h + left / size.w;
     f(outer, box);
-    cell += box.h.size() * box.w.size();
+    left -= box.h.size() * box.w.size();
+    if ((h = box.h.end) == size.h) h = 0, ++d;
+    if (d == size.d) d = 0, ++outer;
   }
 }
 

@@ -35,7 +35,7 @@ class ChannelResampler {
       });
     }
     SourceRows<T> sources(g_, ds_, hs_, ws_, x_, rows.begin);
-    float* const sums = scratch_.reserve(sources.pitch() + kLanes);
+    float* const sums = scratch_.reserve(sources.pitch());
     const Index row_size = ws_.results() * g_.inner;
     for (Index row = rows.begin; row < rows.end; ++row, sources.next()) {
       T* const y = y_ + row * row_size + columns.begin * g_.inner;
@@ -64,7 +64,7 @@ class ChannelResampler {
 
   // Where the bands share few sources, summing down first would only add a pass.
   bool reads_directly(Index rows) const {
-    if (g_.inner < kLanes || rows > kMaxDirectRows) return false;
+    if (rows > kMaxDirectRows) return false;
     const Index entries = ws_.entries();
     return rows == 1 ||
            (ws_.longest() <= 8 && rows * entries <= (rows + 2) * ws_.reach().size() + entries);
@@ -74,7 +74,7 @@ class ChannelResampler {
   __attribute__((noinline)) void sum_across(const Term<Source>* terms, const Term<Source>* end,
                                             float row_divisor, T* y) const {
     const Index inner = g_.inner;
-    for_each_group(bundles_, inner,
+    for_each_group(bundles_, kLanes,
                    [&](BandShape shape, auto from, auto to) POOLGRAD_INLINE_LAMBDA {
                      const Table::Row& band = *shape.band;
                      Floats total[kGroup];
@@ -94,8 +94,7 @@ class ChannelResampler {
                        for (Floats& sum : total) sum /= divisor;
                      }
                      prefetch_ahead(y + to[0], kGroup * kLanes * sizeof(T));
-#pragma GCC unroll 4
-                     for (int i = 0; i < kGroup; ++i) store(y + to[i], total[i], to.lanes);
+                     for (int i = 0; i < kGroup; ++i) store(y + to[i], total[i]);
                    });
   }
 
@@ -111,7 +110,7 @@ class ChannelResampler {
 template <typename T>
 bool resample_channels(const Call& call, const Resampling& r, const T* x, T* y) {
   const Index inner = call.geometry.inner;
-  if (inner == 1) return false;
+  if (inner < kLanes) return false;
   // A segment fits L2: memory is faster in long runs.
   resample_segments<ChannelResampler<T>>(call, r, lesser<Index>(65536 / inner, 1024), x, y);
   return true;

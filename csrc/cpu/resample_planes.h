@@ -1,6 +1,6 @@
-// `resample` for channels-first. In the sums across W, vectors run along the results where a
-// stencil is cheap, and along each band where the bands are long. Otherwise a block of rows is
-// transposed, so that they run across the rows.
+// `resample` for channels-first, and for cells with fewer channels than lanes. In the sums across
+// W, vectors run along the results where a stencil is cheap, and along each band where the bands
+// are long. Otherwise a block of rows is transposed, so that they run across the rows.
 #pragma once
 
 #include "source_rows.h"
@@ -12,31 +12,38 @@ namespace {
 template <typename T>
 class PlaneResampler {
  public:
-  static constexpr Index kCells = 1024;  // in a segment
+  static constexpr Index kElements = 1024;  // in a segment
 
   PlaneResampler(const Geometry& g, const Resampling& r, const Table& ds, const Table& hs,
                  const T* x, T* y)
       : g_(g), ds_(ds), hs_(hs), ws_(r.bands<float>(g, 2), r.transposed), x_(x), y_(y) {}
 
   void run(Range rows, Range columns) {
-    if (ws_.tabulate(columns)) way_ = choose_way(columns);
+    const Index inner = g_.inner;
+    if (ws_.tabulate(columns)) {
+      bands_.clear();
+      for (Table::Row band : ws_) {
+        band.first *= inner, band.step *= inner;
+        for (Index c = 0; c < inner; ++c, ++band.first) bands_.push_back(band);
+      }
+      way_ = choose_way();
+    }
     const SourceRows<T> sources(g_, ds_, hs_, ws_, x_, rows.begin);
-    const ResultRows<T> results{y_ + rows.begin * ws_.results() + columns.begin, rows.size(),
-                                columns.size(), ws_.results()};
+    const ResultRows<T> results{y_ + (rows.begin * ws_.results() + columns.begin) * inner,
+                                rows.size(), columns.size() * inner, ws_.results() * inner};
     (this->*way_)(sources, results);
   }
 
  private:
   using Way = void (PlaneResampler::*)(SourceRows<T>, ResultRows<T>);
 
-  Way choose_way(Range columns) {
+  Way choose_way() {
     // The other ways hold many rows at once.
-    const Index sources = ws_.reach().size();
-    if (ws_.longest() >= 128 || sources > 4 * kCells) return &PlaneResampler::along_bands;
+    const Index sources = ws_.reach().size() * g_.inner;
+    if (ws_.longest() >= 128 || sources > 4 * kElements) return &PlaneResampler::along_bands;
     // What transposing costs, counted in a stencil's terms.
-    const Index vectors =
-        ceil_div<Index>(sources, kLanes) + ceil_div<Index>(columns.size(), kLanes);
-    const bool cheap = stencil_.build(ws_, 2 * vectors + ws_.entries() / kLanes / 2);
+    const Index vectors = ceil_div<Index>(sources, kLanes) + ceil_div<Index>(bands_.size(), kLanes);
+    const bool cheap = stencil_.build(bands_, 2 * vectors + ws_.entries() * g_.inner / kLanes / 2);
     return cheap ? &PlaneResampler::along_rows : &PlaneResampler::across_rows;
   }
 
@@ -74,7 +81,7 @@ class PlaneResampler {
     for (; results.count > 0; results.skip(1), sources.next()) {
       sources.sum(sums);
       T* to = results.first;
-      for (const Table::Row band : ws_) {
+      for (const Table::Row band : bands_) {
         const Index vectors = band.step == 1 ? band.count / kLanes : 0;
         Floats lanes[1];
         sum_band(vectors, lanes, [&](Index v, Floats* sum) POOLGRAD_INLINE_LAMBDA {
@@ -99,7 +106,7 @@ class PlaneResampler {
   void across_block(SourceRows<T>& sources, ResultRows<T>& caller_results) {
     constexpr Index kRows = kVectors * kLanes;
     const ResultRows<T> results = caller_results;  // a copy stays in registers across the stores
-    const Index pitch = sources.pitch(), length = ws_.reach().size();
+    const Index pitch = sources.pitch(), length = ws_.reach().size() * g_.inner;
     const Index width = round_up(results.width, kLanes);
     float* const sums = scratch_.reserve(kLanes * pitch + kRows * (pitch + width));
     float* const columns = sums + kLanes * pitch;  // [column][row], as are the totals
@@ -117,7 +124,7 @@ class PlaneResampler {
 
     const bool plain = std::all_of(divisors, divisors + kRows, [](float d) { return d == 1; });
     float* to = totals;
-    for (const Table::Row band : ws_) {
+    for (const Table::Row band : bands_) {
       Floats total[kVectors];
       sum_band(band.count, total, [&](Index j, Floats* sum) POOLGRAD_INLINE_LAMBDA {
         const float* const column = columns + band.position(j) * kRows;
@@ -145,6 +152,7 @@ class PlaneResampler {
   Table ws_;
   const T* const x_;
   T* const y_;
+  std::vector<Table::Row> bands_;  // of each element in a segment
   Stencil stencil_;
   Way way_ = nullptr;
   Scratch<float> scratch_{0};
@@ -152,7 +160,8 @@ class PlaneResampler {
 
 template <typename T>
 bool resample_planes(const Call& call, const Resampling& r, const T* x, T* y) {
-  resample_segments<PlaneResampler<T>>(call, r, PlaneResampler<T>::kCells, x, y);
+  resample_segments<PlaneResampler<T>>(call, r, PlaneResampler<T>::kElements / call.geometry.inner,
+                                       x, y);
   return true;
 }
 

@@ -59,13 +59,14 @@ struct Pick {
 // goes through all the outputs that can reach it; its cost does not grow with the window.
 template <typename T, typename Code>
 void scatter_serial(const Call& call, const T* values, const Code* code, T* result) {
-  const Geometry& g = call.geometry;
+  constexpr Index kCachedElements = 16384;
+  const bool small = call.geometry.input_cells() * call.geometry.inner < kCachedElements;
+  const Geometry g = small && !kIsFlat<Code> ? call.geometry.with_planes_stacked() : call.geometry;
   // Runs are cut along the first axis that has a length, to stay in cache and to feed every thread,
   // but are kept longer than a window: outputs that straddle two runs are read twice.
   const auto cut = g.d.input > 1 ? &Box::d : g.h.input > 1 ? &Box::h : &Box::w;
   const Axis& axis = g.d.input > 1 ? g.d : g.h.input > 1 ? g.h : g.w;
   const Index layer = g.input_cells() / axis.input;
-  constexpr Index kCachedElements = 16384;
   Index thickness = greater(kCachedElements / (layer * g.inner), 8 * axis.reach() + 1);
   thickness = lesser(thickness, ceil_div(axis.input, ceil_div<Index>(threads_for(call), g.outer)));
   if (kIsFlat<Code>) thickness = axis.input;  // flat indices can point anywhere
@@ -217,7 +218,7 @@ void keep_last(const Call& call, const int64_t* indices, int64_t* kept) {
 void resample(const Call& call, const Resampling& resampling, const void* input, void* result) {
   with_element(call.dtype, [&](auto element) {
     using T = decltype(element);
-    if constexpr (!std::is_same_v<Wide<T>, float>) {  // those are summed on vectors
+    if constexpr (!kInFloats<T>) {  // those are summed on vectors
       resample_each(call, resampling, static_cast<const T*>(input), static_cast<T*>(result));
     }
   });

@@ -114,7 +114,7 @@ class TileScatterer {
 
 template <typename T, typename Code>
 bool scatter_tiles(const Call& call, const T* values, const Code* code, T* result) {
-  const Geometry g = stack_planes(call.geometry);
+  const Geometry g = call.geometry.with_planes_stacked();
   if (!Tiling::suits(g)) return false;
   const Geometry margins{g.outer, g.inner, with_margin(g.d), with_margin(g.h), with_margin(g.w)};
   const Tiling tiling(margins, threads_for(call));

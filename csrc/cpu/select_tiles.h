@@ -211,7 +211,7 @@ template <typename T, typename Code>
 bool select_tiles(const Call& call, bool minimum, const T* x, T* y, Code* code) {
   const Geometry& g = call.geometry;
   if (!Tiling::suits(g) || g.has_empty_window()) return false;
-  const Tiling tiling(stack_planes(g), threads_for(call));
+  const Tiling tiling(g.with_planes_stacked(), threads_for(call));
   if (!tiling.fits()) return false;
   const Schedule schedule = schedule_taps(tiling);
   // Channels-last needs no packing, unless large windows share work or cells are narrower than a

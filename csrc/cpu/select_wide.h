@@ -8,8 +8,8 @@ namespace poolgrad::cpu {
 namespace {
 
 // Finds the extreme first, and then its first place: the second pass reads from the cache.
-template <typename Policy, bool kWithCode, typename T>
-Winner<T> select_window(const Geometry& g, const T* plane, Point o) {
+template <typename Policy, typename T>
+Winner<T> select_window(const Geometry& g, const T* plane, Point o, bool with_code) {
   const Range ds = g.d.taps(o.d), hs = g.h.taps(o.h), ws = g.w.taps(o.w);
   if (ws.size() < kLanes || ds.empty() || hs.empty()) return select_one<Policy>(g, plane, o);
   const Point origin = g.position(o, {0, 0, ws.begin});
@@ -41,7 +41,7 @@ Winner<T> select_window(const Geometry& g, const T* plane, Point o) {
                                           : lesser(extreme, best[0].value[i]);
   }
   // A zero's sign is that of the first one.
-  if (!kWithCode && extreme != 0) return {narrow<T>(static_cast<Wide<T>>(extreme)), 0};
+  if (!with_code && extreme != 0) return {narrow<T>(static_cast<Wide<T>>(extreme)), 0};
 
   for (Index d = ds.begin; d < ds.end; ++d) {
     for (Index h = hs.begin; h < hs.end; ++h) {
@@ -60,9 +60,8 @@ Winner<T> select_window(const Geometry& g, const T* plane, Point o) {
 
 // Channels-last, a few cells at a time meet the best so far of every channel, so that the window is
 // read in order. Each vector of channels on its own would stride through all of it.
-template <typename Policy, typename T, typename Code>
-void select_cells(const Geometry& g, const T* slice, Point o, float* values, int32_t* codes, T* y,
-                  Code* code) {
+template <typename Policy, typename T>
+void select_cells(const Geometry& g, const T* slice, Point o, float* values, int32_t* codes, T* y) {
   constexpr Index kCells = 4;
   const Range ds = g.d.taps(o.d), hs = g.h.taps(o.h), ws = g.w.taps(o.w);
   const Index inner = g.inner;
@@ -88,7 +87,7 @@ void select_cells(const Geometry& g, const T* slice, Point o, float* values, int
           }
           for (int i = 0; i < vectors; ++i) {
             store(values + c + i * kLanes, best[i].value);
-            if constexpr (kCoded<Code>) store(codes + c + i * kLanes, best[i].code);
+            store(codes + c + i * kLanes, best[i].code);
           }
         });
       }
@@ -97,12 +96,11 @@ void select_cells(const Geometry& g, const T* slice, Point o, float* values, int
   for (Index next = 0; next < inner; next += kLanes) {
     const Index c = lesser(next, inner - kLanes);
     store(y + c, Exact{load(values + c)});
-    if constexpr (kCoded<Code>) store(code + c, load_ints(codes + c));
   }
 }
 
-template <typename Policy, typename T, typename Code>
-bool select_wide(const Call& call, const T* x, T* y, Code* code) {
+template <typename Policy, typename T>
+bool select_wide(const Call& call, const T* x, T* y, void* code) {
   const Geometry g = call.geometry.with_global_axes_merged();
   if (g.w.kernel < kLanes || g.w.dilation > 1) return false;
   const bool many_channels = g.inner > kGroup * kLanes && g.taps() >= 32 && g.overlap() < 4;
@@ -116,13 +114,14 @@ bool select_wide(const Call& call, const T* x, T* y, Code* code) {
         const Point o{box.d.begin, h, w};
         const Index at = (outer * g.output_cells() + g.output_cell(o)) * g.inner;
         if (many_channels) {
-          select_cells<Policy>(g, slice, o, values.data(), codes.data(), y + at,
-                               kCoded<Code> ? code + at : code);
+          select_cells<Policy>(g, slice, o, values.data(), codes.data(), y + at);
+          for (Index c = 0; code && c < g.inner; ++c)
+            store_code(code, call.code_type, at + c, codes[c]);
           continue;
         }
-        const Winner<T> winner = select_window<Policy, kCoded<Code>>(g, slice, o);
+        const Winner<T> winner = select_window<Policy>(g, slice, o, code != nullptr);
         y[at] = winner.value;
-        if constexpr (kCoded<Code>) code[at] = static_cast<Code>(winner.code);
+        if (code) store_code(code, call.code_type, at, winner.code);
       }
     }
   });

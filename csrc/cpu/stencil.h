@@ -38,14 +38,14 @@ struct ResultRows {
 
 class Stencil {
  public:
-  // Gives false where the table's bands need more terms than the limit.
-  bool build(const BandTable<float>& table, size_t limit) {
+  // Gives false where the bands need more terms than the limit.
+  bool build(const std::vector<BandTable<float>::Row>& row, size_t limit) {
     terms_.clear(), vectors_.clear();
-    const Index width = table.end() - table.begin(), lanes = lesser<Index>(width, kLanes);
+    const Index width = row.size(), lanes = lesser<Index>(width, kLanes);
     divides_ = false;
     for (Index next = 0; next < width; next += kLanes) {
       const Index start = lesser(next, width - lanes);
-      const BandTable<float>::Row* const bands = table.begin() + start;
+      const BandTable<float>::Row* const bands = &row[start];
       const size_t first = terms_.size();
       Index done[kLanes] = {};
       while (add_term(bands, lanes, done)) {
@@ -59,7 +59,7 @@ class Stencil {
     return true;
   }
 
-  // For kGroup rows of sources, which start at the table's reach and may be read a vector past it.
+  // For kGroup rows of sources, which may be read for a vector past their end.
   template <typename T>
   __attribute__((noinline)) void apply(const float* sources, Index pitch, const float* divisors,
                                        const ResultRows<T> results) const {

@@ -22,6 +22,7 @@
 #include "readers.h"
 #include "scalar.h"
 #include "scratch.h"
+#include "spans.h"
 
 namespace poolgrad::cpu {
 

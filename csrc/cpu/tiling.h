@@ -28,12 +28,6 @@ POOLGRAD_INLINE Index entry_of(Code code, uint32_t taps) {
   return sizeof(Code) == 1 ? code : lesser<uint32_t>(code, taps);
 }
 
-// Planes with no depth are stacked along D, so that one tile can hold several small ones.
-inline Geometry stack_planes(Geometry g) {
-  if (g.d.is_identity()) g.d.input = g.d.output = g.d.input * std::exchange(g.outer, 1);
-  return g;
-}
-
 // A packed tile is [phase][depth][height][pitch]. Input column x is in phase x mod phases.
 class Tiling {
  public:

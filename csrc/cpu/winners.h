@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "parallel.h"
+#include "spans.h"
 
 namespace poolgrad::cpu {
 
@@ -22,7 +23,8 @@ namespace poolgrad::cpu {
 template <typename Code>
 class Winners {
  public:
-  explicit Winners(const Geometry& g) : g_(g) {
+  explicit Winners(const Geometry& g)
+      : g_(g), ds_(g.d, !kIsFlat<Code>), hs_(g.h, !kIsFlat<Code>), ws_(g.w, !kIsFlat<Code>) {
     // A table spares two divisions per code, where there are more codes than taps.
     if (kIsFlat<Code> || g.taps() > lesser(kMaxTable, g.outer * g.inner * g.output_cells())) return;
     // Its offsets, which also cover the padding, must not overflow.
@@ -65,7 +67,8 @@ class Winners {
     const Index cells = g.input_cells();
     const Range interior = g.w.interior();
     for (Index d = box.d.begin; d < box.d.end; ++d) {
-      const Range ds = g.d.taps(d);
+      const Span layer = ds_[d];
+      const Range ds = layer.taps;
       for (Index h = box.h.begin; h < box.h.end; ++h) {
         const Index row = g.output_cell({d, h, 0});
         const auto run = [&](Index begin, Index end, const auto& cell_of) {
@@ -83,12 +86,14 @@ class Winners {
         } else if (taps == 0) {
           run(box.w.begin, box.w.end, [&](Index w, Code tap) { return g_.locate({d, h, w}, tap); });
         } else {
-          const Range hs = g.h.taps(h);
-          const Index base = g.input_cell({g.d.origin(d), g.h.origin(h), 0});
+          const Span line = hs_[h];
+          const Range hs = line.taps;
+          const Index base = g.input_cell({layer.origin, line.origin, 0});
           const auto at_border = [&](Index begin, Index end) {
             for (Index w = begin; w < end; ++w) {
-              const Range ws = g.w.taps(w);
-              const Index origin = base + g.w.origin(w);
+              const Span column = ws_[w];
+              const Range ws = column.taps;
+              const Index origin = base + column.origin;
               run(w, w + 1, [&](Index, Code number) -> Index {
                 if (static_cast<size_t>(number) >= taps) return -1;
                 const Tap tap = table[number];
@@ -100,7 +105,7 @@ class Winners {
           const bool whole = ds.size() == g.d.kernel && hs.size() == g.h.kernel;
           const Index begin = whole ? clamped(interior.begin, box.w.begin, box.w.end) : box.w.end;
           const Index end = clamped(interior.end, begin, box.w.end);
-          const Index origin = base + g.w.origin(0), stride = g.w.stride;
+          const Index origin = base - g.w.low, stride = g.w.stride;
           at_border(box.w.begin, begin);
           run(begin, end, [&](Index w, Code number) -> Index {
             if (static_cast<size_t>(number) >= taps) return -1;
@@ -113,6 +118,7 @@ class Winners {
   }
 
   const Geometry& g_;
+  const Spans ds_, hs_, ws_;
   std::vector<Tap> table_;
 };
 

@@ -76,7 +76,7 @@ bool has_whole_packs(const Geometry& g, const Pointers*... tensors) {
 // more than one choice.
 template <typename T, typename F, typename... Pointers>
 void with_lanes(const Geometry& g, const F& f, const Pointers*... tensors) {
-  if constexpr (std::is_same_v<Wide<T>, float>) {
+  if constexpr (kInFloats<T>) {
     if (fits_32_bits(g)) {
       if (has_whole_packs<T>(g, tensors...))
         return f(AdjacentLanes<T>{g.outer, g.inner}, int32_t{});

@@ -12,9 +12,6 @@
 
 namespace poolgrad::cuda {
 
-template <typename T>
-constexpr bool kTuned = std::is_same_v<Wide<T>, float>;
-
 // Calls f(H{}, layout) if the window is kKernel wide with this stride, and as high or one row high.
 template <int kKernel, int kStride, typename T, typename F>
 bool with_patch_of(const Geometry& g, const T* inputs, const T* outputs, const uint8_t* code,
@@ -130,7 +127,7 @@ template <typename T, typename Code>
 void select_typed(const Call& call, bool minimum, const T* x, T* y, Code* code) {
   const Machine machine(call.services);
   const Geometry& g = call.geometry;
-  if constexpr (kTuned<T>) {
+  if constexpr (kInFloats<T>) {
     if (reduce_planes(machine, call, x, ExtremeOfPlane<T>{minimum, call.code_type, y, code}))
       return;
     if (select_patches(machine, call, minimum, x, y, code)) return;
@@ -150,7 +147,7 @@ void scatter_typed(const Call& call, bool distinct, const T* values, const Code*
   if constexpr (kIsFlat<Code>) {
     scatter_flat(machine, call, distinct, values, code, result);
   } else {
-    if constexpr (kTuned<T>) {
+    if constexpr (kInFloats<T>) {
       if (scatter_patches(machine, call, values, code, result)) return;
     }
     const auto run = [&](auto lanes, auto index) {
@@ -167,8 +164,8 @@ template <typename T>
 void resample_typed(const Call& call, const Resampling& r, const T* x, T* y) {
   using W = Weight<T>;
   const Machine machine(call.services);
-  if constexpr (kTuned<T>) {
-    const bool pools = !r.transposed && r.filter <= Filter::kMeanPadded;
+  if constexpr (kInFloats<T>) {
+    const bool pools = !r.transposed && is_pool(r.filter);
     if (pools &&
         reduce_planes(machine, call, x, SumOfPlane<T>{r.global_divisor(call.geometry), y})) {
       return;
