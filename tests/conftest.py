@@ -1,5 +1,6 @@
 """One test body serves every backend, through the `device` fixture."""
 
+import ctypes
 import os
 
 import pytest
@@ -23,6 +24,12 @@ GPU = ["cuda"] if _native.HAS_CUDA and torch.cuda.is_available() else []
 TWINS = [pytest.param(f"twin-{mode}", marks=pytest.mark.twin) for mode in twin.MODES]
 
 
+def poison_new_memory(byte):
+    """With glibc, an element that no kernel writes then cannot pass for a zero. 0 turns it off."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(-6, byte)  # M_PERTURB
+
+
 @pytest.fixture(params=[*_C.instruction_sets(), *TWINS, *GPU])
 def device(request):
     """A device, for each set of kernels that this machine can run."""
@@ -31,7 +38,9 @@ def device(request):
         twin.load(request.param.removeprefix("twin-"))
     elif request.param != "cuda":
         _C.use_instruction_set(request.param)
+    poison_new_memory(0x84)
     yield torch.device("cuda" if request.param == "cuda" else "cpu")
+    poison_new_memory(0)
     _C.use_instruction_set(default)
 
 

@@ -193,6 +193,7 @@ LARGE = {
     "one-signal": ((1, 1, 70001), lambda f, x: f.avg_pool1d(x, 300, 7, 100, True, False)),
     "odd-stride": ((1, 2, 9001), lambda f, x: f.avg_pool1d(x, 7, 3, 3, True, False)),
     "long-stride": ((1, 5, 30011), lambda f, x: f.avg_pool1d(x, 2, 2500)),
+    "few-per-segment": ((2, 20, 2100), lambda f, x: f.avg_pool1d(x, 120)),
     "long-windows": ((1, 2, 3, 50000), lambda f, x: f.adaptive_avg_pool2d(x, (2, 7))),
     "narrow-planes": ((40, 50, 7, 5), lambda f, x: f.avg_pool2d(x, 3, 2, 1)),
     "long-linear": ((1, 9, 4096), lambda f, x: f.interpolate(x, None, 4, "linear")),

@@ -98,6 +98,7 @@ LARGE = {
     "stride-3": (Pool((3,), (3,), (1,), (1,)), (1, 2, 30001)),
     "long-kernel": (Pool((301,), (1,), (150,), (1,)), (1, 2, 17000)),
     "video": (Pool((3, 3, 3), (2, 2, 2), (1, 1, 1), (1, 1, 1)), (1, 4, 13, 40, 41)),
+    "odd-volume": (Pool((2, 2, 2), (2, 2, 2), (0, 0, 0), (1, 1, 1)), (1, 9, 5, 21, 37)),
     "cube": (Pool((7, 5, 6), (1, 1, 1), "same_lower", (1, 1, 1)), (1, 2, 30, 24, 26)),
 }
 
@@ -108,6 +109,31 @@ def test_large_inputs_match_the_reference(device, name, last):
     for seed, dtype in [(0, torch.float32), (3, torch.bfloat16), (4, torch.float32)]:
         torch.set_num_threads(1 + seed)
         check(device, *LARGE[name], dtype, last, seed == 3, seed)
+
+
+WINDOWS = [(2, 2), (3, 2), (3, 1), (9, 1), (9, 9), (72, 1)]
+
+
+@pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
+@pytest.mark.parametrize(("kernel", "stride"), WINDOWS)
+def test_a_lone_nan_wins_wherever_it_lies(device, kernel, stride, last):
+    """A kernel may look for NaNs first, and take a slower route for all that lies near one."""
+    x = torch.randn(41, 41, 72)
+    for channel in range(41):
+        x[channel, channel, 7 * channel % 72] = torch.nan
+    for sample in x.split(1):
+        mine = (channels_last(sample, 1) if last else sample).to(device)
+        expected = torchs("max_pool", 1)(sample, kernel, stride, return_indices=True)[0]
+        assert_same_bits(P.max_pool1d(mine, kernel, stride), expected)
+
+
+@pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
+@pytest.mark.parametrize(("kernel", "stride"), WINDOWS)
+def test_a_zero_has_the_sign_of_the_first_in_its_window(device, kernel, stride, last):
+    x = torch.tensor([-1, -1, 0.0, -0.0])[torch.randint(4, (2, 41, 72))]
+    expected = torchs("max_pool", 1)(x, kernel, stride, return_indices=True)[0]
+    mine = (channels_last(x, 1) if last else x).to(device)
+    assert_same_bits(P.max_pool1d(mine, kernel, stride), expected)
 
 
 VIEWS = {

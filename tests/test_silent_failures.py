@@ -63,3 +63,14 @@ def test_tangents_survive_compile(x, name, backend):
     compiled = torch.compile(tangent, backend=backend, fullgraph=True)
     expected = tangent(getattr(F, name), x.detach())
     torch.testing.assert_close(compiled(getattr(P, name), x.detach()), expected)
+
+
+def test_a_tensor_that_outlives_its_transform_keeps_its_gradient(x):
+    """Lost by asking its wrapper whether it needs one."""
+    leaked = []
+    torch.func.jvp(lambda x: leaked.append(2 * x) or x, (x,), (x,))
+    ours, theirs = [
+        torch.autograd.grad(pool(leaked[0], 2).sum(), x, retain_graph=True)
+        for pool in (P.max_pool2d, F.max_pool2d)
+    ]
+    torch.testing.assert_close(ours, theirs)
