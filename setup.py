@@ -34,7 +34,7 @@ def cpu_library() -> Extension:
     tuning, sanitizers = ["-O3", "-g0"], []
     if os.environ.get("POOLGRAD_SANITIZE") == "1":
         # Python's own flags would make signed overflow defined, and so hide it.
-        tuning, sanitizers = ["-O1", "-g1", "-fno-wrapv"], ["-fsanitize=address,undefined"]
+        tuning, sanitizers = ["-Og", "-g1", "-fno-wrapv"], ["-fsanitize=address,undefined"]
         sanitizers += ["-fno-sanitize-recover=all"]
     return Extension(
         "poolgrad._C",

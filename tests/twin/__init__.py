@@ -20,7 +20,7 @@ def build():
     if os.environ.get("POOLGRAD_WERROR") == "1":
         flags += ["-Werror"]
     if os.environ.get("POOLGRAD_SANITIZE") == "1":
-        flags += ["-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+        flags += ["-Og", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     files = [source, *sorted(ROOT.glob("csrc/*.h")), *sorted(ROOT.glob("csrc/cuda/*.h"))]
     digest = hashlib.sha256(b"".join(map(Path.read_bytes, files)) + str(flags).encode())
     library = ROOT / "build" / f"twin-{digest.hexdigest()[:16]}.so"
