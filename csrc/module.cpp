@@ -1,4 +1,5 @@
 // poolgrad._C. Importing it registers the ops; the module itself knows nothing of torch.
+#undef TORCH_TARGET_VERSION  // The pybind11 that comes with torch 2.11 refuses to build under it.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
