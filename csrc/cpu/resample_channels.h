@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bundles.h"
-#include "source_rows.h"
+#include "resample.h"
 
 namespace poolgrad::cpu {
 namespace {

@@ -3,7 +3,7 @@
 // are long. Otherwise a block of rows is transposed, so that they run across the rows.
 #pragma once
 
-#include "source_rows.h"
+#include "resample.h"
 #include "stencil.h"
 
 namespace poolgrad::cpu {
