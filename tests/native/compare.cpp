@@ -55,7 +55,7 @@ template <typename T>
 bool selects_alike(const Kernels& kernels, const Call& call, Index inputs, Index outputs) {
   const std::vector<T> x = random_values<T>(inputs, rng() % 2),
                        grad = random_values<T>(outputs, true);
-  std::vector<T> y[3], dx[2];
+  std::vector<T> y[5], dx[2];
   std::vector<uint8_t> code[2];
   for (auto& v : y) v.resize(outputs);
   for (int i = 0; i < 2; ++i) dx[i].resize(inputs), code[i].resize(outputs);
@@ -65,7 +65,10 @@ bool selects_alike(const Kernels& kernels, const Call& call, Index inputs, Index
   cpu::scalar::select(call, minimum, x.data(), y[2].data(), code[1].data());
   kernels.scatter(call, true, grad.data(), code[1].data(), dx[0].data());
   cpu::scalar::scatter(call, true, grad.data(), code[1].data(), dx[1].data());
-  return same(y[0], y[2]) && same(y[1], y[2]) && code[0] == code[1] && same(dx[0], dx[1]);
+  kernels.gather(call, dx[1].data(), code[1].data(), y[3].data());
+  cpu::scalar::gather(call, dx[1].data(), code[1].data(), y[4].data());
+  return same(y[0], y[2]) && same(y[1], y[2]) && code[0] == code[1] && same(dx[0], dx[1]) &&
+         same(y[3], y[4]);
 }
 
 template <typename T>
