@@ -65,4 +65,4 @@ def is_plain(values: tuple[Any, ...], kinds: frozenset[type] = _SCALARS) -> bool
     """Whether these can key a typed cache: a tensor, say, can change."""
     if kinds.issuperset(map(type, values)):
         return True
-    return all(type(v) in kinds or (type(v) is tuple and is_plain(v, _ENTRIES)) for v in values)
+    return all(type(v) in kinds or (isinstance(v, tuple) and is_plain(v, _ENTRIES)) for v in values)

@@ -10,8 +10,14 @@ from typing import Any
 
 import torch
 
+_AUTOGRAD = torch.DispatchKey.AutogradFunctionality
+
 try:
-    from torch._C import _are_functorch_transforms_active, _AutoDispatchBelowAutograd
+    from torch._C import (
+        _are_functorch_transforms_active,
+        _AutoDispatchBelowAutograd,
+        _dispatch_tls_is_dispatch_key_excluded,
+    )
     from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedtensor
     from torch._functorch.utils import enable_single_level_autograd_function
     from torch.autograd.forward_ad import _set_fwd_grad_enabled
@@ -57,7 +63,7 @@ def reaches_autograd(tensor: torch.Tensor) -> bool:
     """Whether an op on this tensor would go straight to its Autograd kernel."""
     return not (
         torch.compiler.is_compiling()
-        or torch.is_inference_mode_enabled()
+        or _dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD)  # as in inference mode
         or type(tensor) is not torch.Tensor
         or _are_functorch_transforms_active()
         or is_functorch_wrapped_tensor(tensor)

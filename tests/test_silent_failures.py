@@ -74,3 +74,16 @@ def test_a_tensor_that_outlives_its_transform_keeps_its_gradient(x):
         for pool in (P.max_pool2d, F.max_pool2d)
     ]
     torch.testing.assert_close(ours, theirs)
+
+
+def test_nothing_is_recorded_below_autograd(x):
+    """A dispatch mode that calls a pool must get what it would from one of torch's."""
+    with torch._C._AutoDispatchBelowAutograd():
+        assert P.max_pool2d(x, 2).grad_fn is None
+
+
+@pytest.mark.parametrize("name", ["max_pool2d", "avg_pool2d"])
+def test_an_inference_tensor_can_be_pooled_outside_inference_mode(x, name):
+    with torch.inference_mode():
+        y = x * 2
+    torch.testing.assert_close(getattr(P, name)(y, 2), getattr(F, name)(y, 2))
