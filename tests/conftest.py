@@ -30,18 +30,28 @@ def poison_new_memory(byte):
         mallopt(-6, byte)  # M_PERTURB
 
 
+def kernels_named(name):
+    default = _C.cpu_kernels()
+    if name.startswith("twin-"):
+        twin.load(name.removeprefix("twin-"))
+    elif name != "cuda":
+        _C.use_instruction_set(name)
+    poison_new_memory(0x84)
+    yield torch.device("cuda" if name == "cuda" else "cpu")
+    poison_new_memory(0)
+    _C.use_instruction_set(default)
+
+
 @pytest.fixture(params=[*_C.instruction_sets(), *TWINS, *GPU])
 def device(request):
     """A device, for each set of kernels that this machine can run."""
-    default = _C.cpu_kernels()
-    if request.param.startswith("twin-"):
-        twin.load(request.param.removeprefix("twin-"))
-    elif request.param != "cuda":
-        _C.use_instruction_set(request.param)
-    poison_new_memory(0x84)
-    yield torch.device("cuda" if request.param == "cuda" else "cpu")
-    poison_new_memory(0)
-    _C.use_instruction_set(default)
+    yield from kernels_named(request.param)
+
+
+@pytest.fixture(params=_C.instruction_sets())
+def instruction_set(request):
+    """Each set of CPU kernels, for tests of routes that only they have."""
+    yield from kernels_named(request.param)
 
 
 @pytest.fixture(params=["cpu", *GPU])

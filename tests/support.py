@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import reference
 import torch
 from hypothesis import strategies as st
 from reference import Pool
@@ -61,6 +62,30 @@ def awkward(shape, dtype, seed):
     for value, share in shares[seed // 2 % len(shares)].items():
         x[torch.rand(shape, generator=generator) < share] = value
     return x.to(dtype)
+
+
+def check_select(device, pool, shape, dtype, last, minimum, seed):
+    """Values, indices, gradient and double backward, against the reference."""
+    function = ours("min_pool" if minimum else "max_pool", pool.rank)
+    x = awkward(shape, dtype, seed)
+    values, indices = reference.select(x, pool, minimum)
+    x = (channels_last(x, pool.rank) if last else x).to(device)
+    assert_same_bits(function(x, *pool.arguments), values)
+    y, got = function(x.requires_grad_(dtype.is_floating_point), *pool.arguments, True)
+    assert_same_bits(y, values)
+    assert torch.equal(got.cpu(), indices)
+    if not x.is_contiguous():
+        assert is_channels_last(y, pool.rank)
+    if not dtype.is_floating_point:
+        return
+
+    grad = awkward(y.shape, dtype, 12 * seed + 2 * (seed % 4 == 0)).to(device).requires_grad_()
+    (dx,) = torch.autograd.grad(y, x, grad, create_graph=True)
+    assert_same_bits(dx, reference.scatter(grad, indices, shape[-pool.rank :]))
+    probe = torch.randn(shape).to(device, dtype)
+    assert_same_bits(
+        torch.autograd.grad(dx, grad, probe)[0], reference.gather(probe, indices, pool.rank)
+    )
 
 
 def saved_bytes(run, but=()):

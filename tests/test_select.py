@@ -12,7 +12,7 @@ from support import (
     assert_same_bits,
     awkward,
     channels_last,
-    is_channels_last,
+    check_select,
     ours,
     pools,
     saved_bytes,
@@ -25,41 +25,17 @@ import poolgrad.functional as P
 pytestmark = pytest.mark.kernels
 
 
-def check(device, pool, shape, dtype, last, minimum, seed):
-    """Values, indices, gradient and double backward, against the reference."""
-    function = ours("min_pool" if minimum else "max_pool", pool.rank)
-    x = awkward(shape, dtype, seed)
-    values, indices = reference.select(x, pool, minimum)
-    x = (channels_last(x, pool.rank) if last else x).to(device)
-    assert_same_bits(function(x, *pool.arguments), values)
-    y, got = function(x.requires_grad_(dtype.is_floating_point), *pool.arguments, True)
-    assert_same_bits(y, values)
-    assert torch.equal(got.cpu(), indices)
-    if not x.is_contiguous():
-        assert is_channels_last(y, pool.rank)
-    if not dtype.is_floating_point:
-        return
-
-    grad = awkward(y.shape, dtype, 12 * seed + 2 * (seed % 4 == 0)).to(device).requires_grad_()
-    (dx,) = torch.autograd.grad(y, x, grad, create_graph=True)
-    assert_same_bits(dx, reference.scatter(grad, indices, shape[-pool.rank :]))
-    probe = torch.randn(shape).to(device, dtype)
-    assert_same_bits(
-        torch.autograd.grad(dx, grad, probe)[0], reference.gather(probe, indices, pool.rank)
-    )
-
-
 @pytest.mark.core
 @pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
 @given(pools(), st.sampled_from([torch.float32, *FLOATS]), st.booleans(), st.integers(1, 2), seeds)
 def test_floats_match_the_reference(device, last, case, dtype, minimum, threads, seed):
     torch.set_num_threads(threads)
-    check(device, *case, dtype, last, minimum, seed)
+    check_select(device, *case, dtype, last, minimum, seed)
 
 
 @given(pools(), st.sampled_from([torch.uint8, *INTEGERS]), st.booleans(), st.booleans(), seeds)
 def test_integers_match_the_reference(device, case, dtype, last, minimum, seed):
-    check(device, *case, dtype, last, minimum, seed)
+    check_select(device, *case, dtype, last, minimum, seed)
 
 
 @given(pools(), st.booleans(), st.integers(1, 2), seeds)
@@ -108,7 +84,7 @@ LARGE = {
 def test_large_inputs_match_the_reference(device, name, last):
     for seed, dtype in [(0, torch.float32), (3, torch.bfloat16), (4, torch.float32)]:
         torch.set_num_threads(1 + seed)
-        check(device, *LARGE[name], dtype, last, seed == 3, seed)
+        check_select(device, *LARGE[name], dtype, last, seed == 3, seed)
 
 
 WINDOWS = [(2, 2), (3, 2), (3, 1), (9, 1), (9, 9), (72, 1)]

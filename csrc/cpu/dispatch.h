@@ -10,9 +10,11 @@
 #include "resample_planes.h"
 #include "scatter_3_2.h"
 #include "scatter_channels.h"
+#include "scatter_strips.h"
 #include "scatter_tiles.h"
 #include "select_channels.h"
 #include "select_planes.h"
+#include "select_squares.h"
 #include "select_tiles.h"
 #include "select_wide.h"
 
@@ -36,6 +38,7 @@ bool select_vectors(const Call& call, bool minimum, const T* x, T* y, Code* code
     using Policy = decltype(policy);
     if constexpr (sizeof(Code) == 1) {
       if (select_disjoint<Policy>(call, x, y, code)) return true;
+      if (!minimum && select_squares(call, x, y, code)) return true;
     }
     if (wide && call.geometry.taps() <= 64 && select_planes<Policy>(call, x, y, code)) return true;
     return (wide && select_wide<Policy>(call, x, y, code)) ||
@@ -66,6 +69,7 @@ bool scatter_vectors(const Call& call, const T* values, const Code* code, T* res
   const bool owners = call.geometry.overlap() <= 1.25 * kLanes;
   if constexpr (sizeof(Code) == 1) {
     if (scatter_disjoint(call, values, code, result)) return true;
+    if (scatter_strips(call, values, code, result)) return true;
     if (owners && scatter_3_2(call, values, code, result)) return true;
   }
   return (owners && scatter_channels(call, values, code, result)) ||

@@ -237,6 +237,23 @@ POOLGRAD_INLINE void collect(Floats (&v)[kHands]) {
   }
 }
 
+// Like unzip, but cheaper: it leaves the lanes in an order that in_order puts right, or makes.
+POOLGRAD_INLINE Pair unzip_halves(Floats a, Floats b) {
+#ifdef POOLGRAD_AVX2
+  return {_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xdd)};
+#else
+  return unzip(a, b);
+#endif
+}
+template <typename V>
+POOLGRAD_INLINE V in_order(V v) {
+#ifdef POOLGRAD_AVX2
+  return V(_mm256_permute4x64_pd(__m256d(v), 0xd8));
+#else
+  return v;
+#endif
+}
+
 // v[i] is column i of the square whose rows start `pitch` apart.
 POOLGRAD_INLINE void load_transposed(const float* p, Index pitch, Floats (&v)[kLanes]) {
 #ifdef POOLGRAD_AVX2

@@ -1,0 +1,171 @@
+// `scatter` for common square windows, with vectors along W. A strip of inputs runs down a band of
+// rows. Each row of outputs is loaded once, and added to the rows of sums that are open on it.
+#pragma once
+
+#include "squares.h"
+
+namespace poolgrad::cpu {
+namespace {
+
+// What one layer of outputs adds to some rows of inputs.
+template <typename T>
+struct BandOfSums {
+  Range rows, readers;
+  const T* values;  // the first reader's
+  const uint8_t* code;
+  int32_t layer_code;
+  // Between the layers that read a band, its sums wait in `partial`.
+  bool first, last;
+  Floats* partial;
+  T* result;
+};
+
+template <typename S>
+class ScatterStrips {
+ public:
+  static bool suits(const Geometry& g) {
+    const bool covered = g.w.origin(g.w.output) + S::kKernel >= g.w.input;
+    return S::fits_along_w(g) && g.w.input * g.inner >= kWidth && covered && g.d.dilation == 1;
+  }
+
+  explicit ScatterStrips(const Geometry& g)
+      : h_(g.h), inner_(g.inner), inputs_(g.w.input * inner_), outputs_(g.w.output * inner_) {
+    strips_.reserve(ceil_div(inputs_, kWidth));
+    for (Index next = 0; next < inputs_; next += kWidth) {
+      Strip& strip = strips_.emplace_back();
+      strip.to = lesser(next, inputs_ - kWidth);
+      const Index padded = strip.to + g.w.low * inner_;
+      strip.early = padded % S::kStride;
+      strip.from = ceil_div<Index>(padded, S::kStride) - (S::kOverlap - 1) * inner_;
+      for (int tap = 0; tap < S::kKernel; ++tap) {
+        const Index reader = S::kOverlap - 1 - (tap + strip.early) / S::kStride;
+        const Ints output = kLaneNumbers + static_cast<int32_t>(strip.from + reader * inner_);
+        const Ints exists = (output >= 0) & (output < static_cast<int32_t>(outputs_));
+        strip.taps[tap] = blend(exists, splat(tap), splat(INT32_MIN));
+      }
+    }
+  }
+
+  Index partial_floats(Index rows) const { return strips_.size() * slots(rows) * kLanes; }
+
+  template <typename T>
+  void scatter(const BandOfSums<T>& band) const {
+    for (size_t i = 0; i < strips_.size(); ++i) {
+      strips_[i].early ? run<S::kStride - 1>(i, band) : run<0>(i, band);
+    }
+  }
+
+ private:
+  static constexpr int kKernel = S::kKernel, kStride = S::kStride;
+  static constexpr Index kWidth = kStride * kLanes;
+
+  // Each lane has kStride neighbouring inputs, and kOverlap outputs that may have chosen them.
+  struct alignas(sizeof(Ints)) Strip {
+    Ints taps[kKernel];  // each tap's code, or none in the lanes whose output does not exist
+    Index from, to;
+    bool early;  // whether the lanes start one input before a window does
+  };
+
+  static Index slots(Index rows) { return (rows + 3 * kKernel) * kStride; }
+
+  template <int kEarly, typename T>
+  __attribute__((noinline)) void run(Index number, const BandOfSums<T> band) const {
+    const Strip& strip = strips_[number];
+    const Index inner = inner_, inputs = inputs_, outputs = outputs_;
+    Ints mine[kKernel][kKernel];
+    for (int i = 0; i < kKernel; ++i) {
+      for (int j = 0; j < kKernel; ++j)
+        mine[i][j] = strip.taps[j] + (band.layer_code + i * kKernel);
+    }
+    // A row is finished by the last window over it, even where that one does not exist.
+    const Range windows{floor_div<Index>(band.rows.begin + h_.low - S::kShared, kStride),
+                        (band.rows.end - 1 + h_.low) / kStride + 1};
+    Index row = h_.origin(windows.begin) - band.rows.begin, to = strip.to + row * inputs;
+    Index from = strip.from + (windows.begin - band.readers.begin) * outputs;
+    Index slot = number * slots(band.rows.size());
+    // The next band is asked for in the order of memory, which strips do not keep to.
+    Index ahead = number * windows.size() * kLanes;
+    const Index next_values = band.readers.size() * outputs, next_rows = band.rows.size() * inputs;
+
+    Floats sums[kKernel][kStride] = {};
+    for (Index o = windows.begin; o < windows.end; ++o, from += outputs, ahead += kLanes) {
+      prefetch(band.values, (next_values + ahead) * sizeof(T), 1);
+      prefetch(band.code, next_values + ahead, 1);
+      prefetch(band.result, (next_rows + ahead * kStride * kStride) * sizeof(T),
+               kStride * kWidth * sizeof(T));
+      for (int i = S::kShared; i < kKernel; ++i) {
+        for (int j = 0; j < kStride; ++j) {
+          sums[i][j] = band.first ? Floats{} : band.partial[slot + i * kStride + j];
+        }
+      }
+      if (__builtin_expect(band.readers.contains(o), 1)) {
+#pragma GCC unroll 8
+        for (int reader = 0; reader < S::kOverlap; ++reader) {
+          const Floats value = load(band.values + (from + reader * inner));
+          const Ints chosen = load_ints(band.code + (from + reader * inner));
+          for (int j = 0; j < kStride; ++j) {
+            const int tap = (S::kOverlap - 1 - reader) * kStride + j - kEarly;
+            if (tap < 0 || tap >= kKernel) continue;
+            for (int i = 0; i < kKernel; ++i) sums[i][j] += keep(chosen == mine[i][tap], value);
+          }
+        }
+      }
+      for (int i = 0; i < kStride; ++i, ++row, to += inputs, slot += kStride) {
+        if (!band.last) {
+          for (int j = 0; j < kStride; ++j) band.partial[slot + j] = sums[i][j];
+        } else if (static_cast<size_t>(row) < static_cast<size_t>(band.rows.size())) {
+          if constexpr (kStride > 1) collect(sums[i]);
+          for (int j = 0; j < kStride; ++j) store(band.result + to + j * kLanes, sums[i][j]);
+        }
+      }
+      for (int i = 0; i < S::kShared; ++i) {
+        for (int j = 0; j < kStride; ++j) sums[i][j] = sums[i + kStride][j];
+      }
+    }
+  }
+
+  const Axis h_;
+  const Index inner_, inputs_, outputs_;  // elements in a cell, and in a row on each side
+  std::vector<Strip> strips_;
+};
+
+template <typename S, typename T>
+void scatter_bands(const Call& call, const T* values, const uint8_t* code, T* result) {
+  const Geometry& g = call.geometry;
+  const ScatterStrips<S> strips(g);
+  const Index inputs = g.w.input * g.inner, outputs = g.w.output * g.inner;
+  const RowBands bands = RowBands::cached(call, g.h.input, inputs, 4 * (S::kKernel - 1));
+  parallel(call, g.outer * g.d.input * bands.count(), [&](Range tasks) {
+    Overread<T> safe_values(values, g.outer * g.output_cells() * g.inner, S::kMargin);
+    Overread<uint8_t> safe_code(code, g.outer * g.output_cells() * g.inner, S::kMargin);
+    const Scratch<float> partial(g.d.kernel > 1 ? strips.partial_floats(bands.height()) : 0);
+    for_each_row({g.d.input, bands.count(), 1}, tasks, [&](Index, Index outer, Index d, Index b) {
+      const Range rows = bands[b], readers = g.h.readers(rows), layers = g.d.readers(d);
+      T* const to = result + (outer * g.input_cells() + g.input_cell({d, rows.begin, 0})) * g.inner;
+      if (layers.empty()) std::fill_n(to, rows.size() * inputs, T{});
+      for (Index layer = layers.begin; layer < layers.end; ++layer) {
+        const Index at = ((outer * g.d.output + layer) * g.h.output + readers.begin) * outputs;
+        const Index count = readers.size() * outputs;
+        strips.template scatter<T>(
+            {rows, readers, safe_values.at(at, count), safe_code.at(at, count),
+             static_cast<int32_t>(g.code_of({g.d.tap_at(layer, d), 0, 0})), layer == layers.begin,
+             layer + 1 == layers.end, reinterpret_cast<Floats*>(partial.data()), to});
+      }
+    });
+  });
+}
+
+template <typename T>
+bool scatter_strips(const Call& call, const T* values, const uint8_t* code, T* result) {
+  // Checking every output that might have chosen an input must cost less than following each code.
+  if (call.geometry.overlap() > 3.25 * kLanes) return false;
+  return with_square(call.geometry, [&](auto square) {
+    using S = decltype(square);
+    if (!ScatterStrips<S>::suits(call.geometry)) return false;
+    scatter_bands<S>(call, values, code, result);
+    return true;
+  });
+}
+
+}  // namespace
+}  // namespace poolgrad::cpu

@@ -1,0 +1,54 @@
+"""The common square windows, which have kernels of their own on the CPU."""
+
+import itertools
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from reference import Pool
+from support import assert_same_bits, channels_last, check_select
+
+import poolgrad.functional as P
+
+pytestmark = pytest.mark.kernels
+squares = pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (3, 1), (5, 1)])
+
+# Those for which `awkward` gives no NaN, at which these kernels would decline.
+SEEDS = [0, 1, 4, 5, 6, 8, 9]
+
+
+@squares
+def test_every_padding_at_widths_around_a_vector(instruction_set, kernel, stride):
+    rng = random.Random(0)
+    pads = list(itertools.product(range(kernel), repeat=2))
+    for pad, (channels, last) in itertools.product(pads, [(2, False), (3, True), (11, True)]):
+        for width in rng.sample(range(kernel, 5 * 8), 3):
+            pool = Pool(
+                (kernel,) * 2, (stride,) * 2, (rng.choice(pads), pad), (1, 1), width % 3 == 0
+            )
+            shape = (2, channels, rng.randrange(kernel, 12), width)
+            dtype = rng.choice([torch.float32, torch.float16, torch.bfloat16, torch.uint8])
+            check_select("cpu", pool, shape, dtype, last, False, rng.choice(SEEDS))
+
+
+@squares
+@pytest.mark.parametrize(
+    ("depth", "step", "pad"), [(1, 1, 0), (1, 2, 0), (2, 1, 1), (2, 3, 0), (3, 2, 1), (3, 1, 1)]
+)
+def test_any_window_along_the_depth(instruction_set, kernel, stride, depth, step, pad):
+    """The planes are tall enough to be cut into bands, which three threads share."""
+    torch.set_num_threads(3)
+    pool = Pool((depth, kernel, kernel), (step, stride, stride), (pad, 1, 1), (1, 1, 1))
+    check_select("cpu", pool, (1, 2, 6, 65, 83), torch.bfloat16, False, False, 1)
+    check_select("cpu", pool, (1, 9, 6, 23, 41), torch.float32, True, False, 0)
+
+
+@squares
+@pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
+def test_a_lone_nan_wins_wherever_it_lies(instruction_set, kernel, stride, last):
+    for h, w in itertools.product(range(6), range(19)):
+        x = torch.randn(1, 9, 6, 19)
+        x[0, (h + w) % 9, h, w] = torch.nan
+        y = P.max_pool2d(channels_last(x, 2) if last else x, kernel, stride, 1)
+        assert_same_bits(y, F.max_pool2d(x, kernel, stride, 1))
