@@ -19,10 +19,39 @@ POOLGRAD_SHARED void prefetch(const void* now, size_t distance, size_t bytes) {
 
 // For loops that go through several nearby rows at once, which the processor's own prefetcher does
 // not follow.
-POOLGRAD_SHARED void prefetch_ahead(const void* now, size_t bytes) {
-  prefetch(now, 4096 - 512, bytes);
-}
+constexpr size_t kAhead = 4096 - 512;
+POOLGRAD_SHARED void prefetch_ahead(const void* now, size_t bytes) { prefetch(now, kAhead, bytes); }
 
+// For blocks that follow each other in memory: asks for the next, or for one a page on if they are
+// small, in equal shares.
+class Trickle {
+ public:
+  Trickle() = default;
+  Trickle(Index block_bytes, Index steps)
+      : distance_(greater<Index>(block_bytes, 4096) + 1024), share_(ceil_div(block_bytes, steps)) {}
+
+  POOLGRAD_SHARED void start(const void* block) {
+    wanted_ = next_ = reinterpret_cast<uintptr_t>(block) + distance_;
+  }
+
+  POOLGRAD_SHARED void step() {
+    for (wanted_ += share_; next_ < wanted_; next_ += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(next_));
+    }
+  }
+
+ private:
+  size_t distance_ = 0, share_ = 0;
+  uintptr_t wanted_ = 0, next_ = 0;
+};
+
+struct Lookahead {
+  Trickle reads, writes;
+
+  POOLGRAD_SHARED void step() { reads.step(), writes.step(); }
+};
+
+// For blocks of any shape.
 class Prefetcher {
  public:
   // For blocks of up to `size` cells by `channels`, in a tensor of the geometry's input shape.

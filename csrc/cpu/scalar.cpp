@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "band_table.h"
+#include "flat.h"
 #include "generic.h"
 #include "parallel.h"
 #include "scratch.h"
@@ -61,7 +62,7 @@ template <typename T, typename Code>
 void scatter_serial(const Call& call, const T* values, const Code* code, T* result) {
   constexpr Index kCachedElements = 16384;
   const bool small = call.geometry.input_cells() * call.geometry.inner < kCachedElements;
-  const Geometry g = small && !kIsFlat<Code> ? call.geometry.with_planes_stacked() : call.geometry;
+  const Geometry g = small ? call.geometry.with_planes_stacked() : call.geometry;
   // Runs are cut along the first axis that has a length, to stay in cache and to feed every thread,
   // but are kept longer than a window: outputs that straddle two runs are read twice.
   const auto cut = g.d.input > 1 ? &Box::d : g.h.input > 1 ? &Box::h : &Box::w;
@@ -69,7 +70,6 @@ void scatter_serial(const Call& call, const T* values, const Code* code, T* resu
   const Index layer = g.input_cells() / axis.input;
   Index thickness = greater(kCachedElements / (layer * g.inner), 8 * axis.reach() + 1);
   thickness = lesser(thickness, ceil_div(axis.input, ceil_div<Index>(threads_for(call), g.outer)));
-  if (kIsFlat<Code>) thickness = axis.input;  // flat indices can point anywhere
   const Index runs = ceil_div(axis.input, thickness);
 
   using Sum = std::conditional_t<kIsHalf<T>, float, T>;
@@ -154,13 +154,18 @@ void select(const Call& call, bool minimum, const void* input, void* values, voi
   });
 }
 
-void scatter(const Call& call, bool /*distinct*/, const void* values, const void* code,
-             void* result) {
+void scatter(const Call& call, bool distinct, const void* values, const void* code, void* result) {
   with_element(call.dtype, [&](auto element) {
     with_code(call.code_type, [&](auto code_element) {
       using T = decltype(element);
-      scatter_serial(call, static_cast<const T*>(values),
-                     static_cast<const decltype(code_element)*>(code), static_cast<T*>(result));
+      using Code = decltype(code_element);
+      const T* const from = static_cast<const T*>(values);
+      if constexpr (kIsFlat<Code>) {
+        flat::scatter(call, distinct, from, static_cast<const Code*>(code),
+                      static_cast<T*>(result));
+      } else {
+        scatter_serial(call, from, static_cast<const Code*>(code), static_cast<T*>(result));
+      }
     });
   });
 }
@@ -169,9 +174,14 @@ void gather(const Call& call, const void* input, const void* code, void* result)
   with_element(call.dtype, [&](auto element) {
     with_code(call.code_type, [&](auto code_element) {
       using T = Bits<decltype(element)>;
+      using Code = decltype(code_element);
       const T* const x = static_cast<const T*>(input);
-      follow_codes(call, static_cast<const decltype(code_element)*>(code), static_cast<T*>(result),
-                   Pick<T>{x, call.geometry.inner});
+      if constexpr (kIsFlat<Code>) {
+        flat::gather(call, x, static_cast<const Code*>(code), static_cast<T*>(result));
+      } else {
+        follow_codes(call, static_cast<const Code*>(code), static_cast<T*>(result),
+                     Pick<T>{x, call.geometry.inner});
+      }
     });
   });
 }
@@ -198,21 +208,7 @@ void check(const Call& call, const void* codes) {
 }
 
 void keep_last(const Call& call, const int64_t* indices, int64_t* kept) {
-  const Geometry& g = call.geometry;
-  parallel(call, g.outer, [&](Range slices) {
-    const Index inner = g.inner, cells = g.input_cells(), slice = g.output_cells() * inner;
-    const Scratch<bool> scratch(cells * inner);
-    bool* const seen = scratch.data();
-    for (Index outer = slices.begin; outer < slices.end; ++outer) {
-      std::fill_n(seen, cells * inner, false);
-      for (Index at = (outer + 1) * slice - 1, c = inner - 1; at >= outer * slice; --at) {
-        const Index index = indices[at];
-        if (index < -1 || index >= cells) refuse_index(index, cells);
-        kept[at] = index < 0 || std::exchange(seen[index * inner + c], true) ? -1 : index;
-        c = (c == 0 ? inner : c) - 1;
-      }
-    }
-  });
+  flat::keep_last(call, indices, kept);
 }
 
 void resample(const Call& call, const Resampling& resampling, const void* input, void* result) {

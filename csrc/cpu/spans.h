@@ -14,8 +14,8 @@ struct Span {
 
 class Spans {
  public:
-  explicit Spans(const Axis& axis, bool tabulate = true) : axis_(axis) {
-    table_.resize(tabulate && axis.adaptive ? lesser(axis.output, kMaxLength) : 0);
+  explicit Spans(const Axis& axis) : axis_(axis) {
+    table_.resize(axis.adaptive ? lesser(axis.output, kMaxLength) : 0);
     for (size_t o = 0; o < table_.size(); ++o) table_[o] = compute(o);
   }
 

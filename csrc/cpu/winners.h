@@ -1,4 +1,4 @@
-// Reads codes one by one, for the kernels that follow each to its input.
+// Reads tap codes one by one, for the kernels that follow each to its input.
 #pragma once
 
 #include <stdexcept>
@@ -10,11 +10,6 @@
 
 namespace poolgrad::cpu {
 
-[[noreturn]] inline void refuse_index(Index index, Index cells) {
-  throw std::runtime_error("poolgrad: indices must be from 0 to " + std::to_string(cells - 1) +
-                           ", or -1 for none; got " + std::to_string(index));
-}
-
 [[noreturn]] inline void refuse_code(Index code) {
   throw std::runtime_error("poolgrad: code must name a tap of its window inside the input; got " +
                            std::to_string(code));
@@ -23,10 +18,9 @@ namespace poolgrad::cpu {
 template <typename Code>
 class Winners {
  public:
-  explicit Winners(const Geometry& g)
-      : g_(g), ds_(g.d, !kIsFlat<Code>), hs_(g.h, !kIsFlat<Code>), ws_(g.w, !kIsFlat<Code>) {
+  explicit Winners(const Geometry& g) : g_(g), ds_(g.d), hs_(g.h), ws_(g.w) {
     // A table spares two divisions per code, where there are more codes than taps.
-    if (kIsFlat<Code> || g.taps() > lesser(kMaxTable, g.outer * g.inner * g.output_cells())) return;
+    if (g.taps() > lesser(kMaxTable, g.outer * g.inner * g.output_cells())) return;
     // Its offsets, which also cover the padding, must not overflow.
     if (g.input_cells() > Index{1} << 32) return;
     for (const Axis* axis : {&g.d, &g.h, &g.w}) {
@@ -64,7 +58,6 @@ class Winners {
     const Geometry g = g_;
     const Tap* const table = table_.data();
     const size_t taps = table_.size();
-    const Index cells = g.input_cells();
     const Range interior = g.w.interior();
     for (Index d = box.d.begin; d < box.d.end; ++d) {
       const Span layer = ds_[d];
@@ -78,12 +71,7 @@ class Winners {
             }
           }
         };
-        if constexpr (kIsFlat<Code>) {
-          run(box.w.begin, box.w.end, [&](Index, Index index) {
-            if (index < -1 || index >= cells) refuse_index(index, cells);
-            return index;
-          });
-        } else if (taps == 0) {
+        if (taps == 0) {
           run(box.w.begin, box.w.end, [&](Index w, Code tap) { return g_.locate({d, h, w}, tap); });
         } else {
           const Span line = hs_[h];

@@ -1,0 +1,122 @@
+// The kernels for flat indices, which can point anywhere in their plane. Those that come from a
+// pool mostly ascend, so each access also asks for the memory a little further on.
+#pragma once
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "parallel.h"
+#include "prefetch.h"
+#include "scratch.h"
+
+namespace poolgrad::cpu::flat {
+
+[[noreturn]] inline void refuse_index(Index index, Index cells) {
+  throw std::runtime_error("poolgrad: indices must be from 0 to " + std::to_string(cells - 1) +
+                           ", or -1 for none; got " + std::to_string(index));
+}
+
+// Calls found(at, target) or none(at) for the elements of some output cells, in order or in
+// reverse. `at` counts from `indices`, and `target` from the start of a slice of the input.
+template <bool kReverse = false, typename Found, typename None>
+void follow(const Geometry& g, const int64_t* indices, Range cells, Found found, None none) {
+  const Index limit = g.input_cells();
+  const auto visit = [&](auto inner) {
+    for (Index i = 0; i < cells.size(); ++i) {
+      const Index first = (kReverse ? cells.end - 1 - i : cells.begin + i) * inner;
+      for (Index j = 0; j < inner; ++j) {
+        const Index c = kReverse ? inner - 1 - j : j;
+        prefetch(indices + first + c, kReverse ? -kAhead : kAhead, 1);
+        const Index index = indices[first + c];
+        if (__builtin_expect(static_cast<size_t>(index) < static_cast<size_t>(limit), 1)) {
+          found(first + c, index * inner + c);
+        } else {
+          index == -1 ? none(first + c) : refuse_index(index, limit);
+        }
+      }
+    }
+  };
+  g.inner == 1 ? visit(std::integral_constant<Index, 1>{}) : visit(g.inner);
+}
+
+template <typename T>
+void gather(const Call& call, const T* x, const int64_t* indices, T* y) {
+  const Geometry& g = call.geometry;
+  const Index cells = g.output_cells();
+  parallel(call, g.outer * cells, [&](Range share) {
+    for (Index outer = share.begin / cells; outer * cells < share.end; ++outer) {
+      const T* const slice = x + outer * g.input_cells() * g.inner;
+      const Range part{greater(share.begin, outer * cells), lesser(share.end, (outer + 1) * cells)};
+      const auto pick = [=](Index at, Index target) {
+        prefetch_ahead(slice + target, 1);
+        y[at] = slice[target];
+      };
+      follow(g, indices, part, pick, [=](Index at) { y[at] = T{}; });
+    }
+  });
+}
+
+// Calls add(sum, at) for each index of a slice. The sums are cleared just ahead of the furthest
+// index, so that they go through the cache once.
+template <typename Sum, typename F>
+void accumulate(const Geometry& g, const int64_t* indices, Index outer, Sum* sums, F add) {
+  constexpr Index kBlock = 2048;
+  const Index size = g.input_cells() * g.inner;
+  Index cleared = 0;
+  const auto found = [=, &cleared](Index at, Index target) {
+    if (__builtin_expect(target >= cleared, 0)) {
+      const Index end = lesser(target + kBlock, size);
+      std::fill(sums + std::exchange(cleared, end), sums + end, Sum{});
+    }
+    add(sums[target], at);
+  };
+  follow(g, indices, {outer * g.output_cells(), (outer + 1) * g.output_cells()}, found,
+         [](Index) {});
+  std::fill(sums + cleared, sums + size, Sum{});
+}
+
+template <typename T>
+void scatter(const Call& call, bool distinct, const T* values, const int64_t* indices, T* result) {
+  const Geometry& g = call.geometry;
+  const Index size = g.input_cells() * g.inner;
+  // Halves are summed in floats, and rounded once.
+  const bool widened = kIsHalf<T> && !distinct;
+  parallel(call, g.outer, [&](Range slices) {
+    const Scratch<Wide<T>> scratch(widened ? size : 0);
+    for (Index outer = slices.begin; outer < slices.end; ++outer) {
+      T* const to = result + outer * size;
+      if (!widened) {
+        accumulate(g, indices, outer, to,
+                   [=](T& sum, Index at) { sum = narrow<T>(add(widen(sum), widen(values[at]))); });
+      } else if constexpr (kIsHalf<T>) {
+        float* const sums = scratch.data();
+        accumulate(g, indices, outer, sums,
+                   [=](float& sum, Index at) { sum += widen(values[at]); });
+        // Most sums are still zero, and need no rounding.
+        accumulate(g, indices, outer, to, [=](T& sum, Index) { sum = narrow<T>(sums[&sum - to]); });
+      }
+    }
+  });
+}
+
+inline void keep_last(const Call& call, const int64_t* indices, int64_t* kept) {
+  const Geometry& g = call.geometry;
+  const Index size = g.input_cells() * g.inner, cells = g.output_cells();
+  parallel(call, g.outer, [&](Range slices) {
+    const Scratch<bool> scratch(size);
+    bool* const seen = scratch.data();
+    for (Index outer = slices.end - 1; outer >= slices.begin; --outer) {
+      std::fill_n(seen, size, false);
+      const auto found = [=](Index at, Index target) {
+        prefetch(kept + at, -kAhead, 1);
+        kept[at] = std::exchange(seen[target], true) ? -1 : indices[at];
+      };
+      follow<true>(g, indices, {outer * cells, (outer + 1) * cells}, found,
+                   [=](Index at) { kept[at] = -1; });
+    }
+  });
+}
+
+}  // namespace poolgrad::cpu::flat
