@@ -13,10 +13,12 @@ __attribute__((noinline)) void gather_row(const WindowRow row, const T* x, const
     Floats picked[kGroup];
     for (int i = 0; i < kGroup; ++i) chosen[i] = load_ints(code + to[i]), picked[i] = Floats{};
     row.for_each_tap(x, run, [&](const T* cell, Ints tap_code) POOLGRAD_INLINE_LAMBDA {
+      prefetch_ahead(cell + from[0], kGroup * kLanes * sizeof(T));
       for (int i = 0; i < kGroup; ++i) {
         picked[i] = blend(chosen[i] == tap_code, load(cell + from[i]), picked[i]);
       }
     });
+    prefetch_ahead(y + to[0], kGroup * kLanes * sizeof(T));
     for (int i = 0; i < kGroup; ++i) store(y + to[i], Exact{picked[i]});
   });
 }

@@ -28,14 +28,14 @@ class PlaneResampler {
       }
       way_ = choose_way();
     }
-    const SourceRows<T> sources(g_, ds_, hs_, ws_, x_, rows.begin);
+    SourceRows<T> sources(g_, ds_, hs_, ws_, x_, rows.begin);
     const ResultRows<T> results{y_ + (rows.begin * ws_.results() + columns.begin) * inner,
                                 rows.size(), columns.size() * inner, ws_.results() * inner};
     (this->*way_)(sources, results);
   }
 
  private:
-  using Way = void (PlaneResampler::*)(SourceRows<T>, ResultRows<T>);
+  using Way = void (PlaneResampler::*)(SourceRows<T>&, ResultRows<T>);
 
   Way choose_way() {
     // The other ways hold many rows at once.
@@ -43,43 +43,58 @@ class PlaneResampler {
     if (ws_.longest() >= 128 || sources > 4 * kElements) return &PlaneResampler::along_bands;
     // What transposing costs, counted in a stencil's terms.
     const Index vectors = ceil_div<Index>(sources, kLanes) + ceil_div<Index>(bands_.size(), kLanes);
-    const bool cheap = stencil_.build(bands_, 2 * vectors + ws_.entries() * g_.inner / kLanes / 2);
+    const bool cheap = sources + kGroup * kLanes <= Stencil::kPitch &&
+                       stencil_.build(bands_, 3 * vectors + ws_.entries() * g_.inner / kLanes / 2);
     return cheap ? &PlaneResampler::along_rows : &PlaneResampler::across_rows;
   }
 
   // Sums down for some rows, of which those past the last are zeros.
   __attribute__((noinline)) static void sum_down(SourceRows<T>& sources, Index left, Index rows,
-                                                 float* sums, float* divisors) {
-    const Index pitch = sources.pitch();
+                                                 Index pitch, float* sums, float* divisors,
+                                                 Lookahead& ahead) {
     for (Index row = 0; row < lesser(left, rows); ++row, sources.next()) {
+      ahead.step();
       sources.sum(sums + row * pitch);
       divisors[row] = sources.divisor();
     }
     for (Index row = left; row < rows; ++row) {
-      std::fill_n(sums + row * pitch, pitch, 0.f);
+      std::fill_n(sums + row * pitch, sources.pitch(), 0.f);
       divisors[row] = 1;
     }
   }
 
-  // Rows are summed across one turn after they are summed down: loads that straddle fresh stores
-  // stall.
-  void along_rows(SourceRows<T> sources, ResultRows<T> results) {
-    const Index pitch = sources.pitch(), block = kGroup * pitch;
-    float* const sums = scratch_.reserve(2 * block + kLanes);
-    float divisors[2][kGroup];
-    sum_down(sources, results.count, kGroup, sums, divisors[0]);
-    for (int turn = 0; results.count > 0; turn ^= 1, results.skip(kGroup)) {
-      if (const Index left = results.count - kGroup; left > 0) {
-        sum_down(sources, left, kGroup, sums + (turn ^ 1) * block, divisors[turn ^ 1]);
-      }
-      stencil_.apply(sums + turn * block, pitch, divisors[turn], results);
+  // Memory is kept busy through both steps, where a block of rows is one run of it.
+  Lookahead look_ahead(const ResultRows<T>& results, Index rows, Index steps) const {
+    if (results.width != results.pitch) return {};
+    const bool reads_all =
+        ds_.longest() == 1 && hs_.longest() <= 4 && hs_.entries() >= hs_.sources();
+    const Index row_bytes = reads_all ? ws_.sources() * g_.inner * sizeof(T) : 0;
+    return {Trickle(lesser<Index>(rows * row_bytes * hs_.sources() / hs_.results(), 65536), steps),
+            Trickle(rows * results.pitch * sizeof(T), steps)};
+  }
+
+  void along_rows(SourceRows<T>& sources, ResultRows<T> results) {
+    constexpr int kRows = 8;
+    float* const sums = scratch_.reserve(kRows * Stencil::kPitch);
+    float divisors[kRows];
+    Lookahead ahead = look_ahead(results, kRows, kRows + ceil_div<Index>(results.width, kLanes));
+    for (; results.count >= kRows; results.skip(kRows)) {
+      ahead.reads.start(sources.first()), ahead.writes.start(results.first);
+      sum_down(sources, kRows, kRows, Stencil::kPitch, sums, divisors, ahead);
+      stencil_.apply<kRows>(sums, divisors, results, ahead);
+    }
+    for (ahead = {}; results.count > 0; results.skip(2)) {
+      sum_down(sources, results.count, 2, Stencil::kPitch, sums, divisors, ahead);
+      stencil_.apply<2>(sums, divisors, results, ahead);
     }
   }
 
-  void along_bands(SourceRows<T> sources, ResultRows<T> results) {
+  void along_bands(SourceRows<T>& sources, ResultRows<T> results) {
     float* const sums = scratch_.reserve(sources.pitch());
-    for (; results.count > 0; results.skip(1), sources.next()) {
-      sources.sum(sums);
+    for (; results.count > 0; results.skip(1)) {
+      float divisor;
+      Lookahead none;
+      sum_down(sources, 1, 1, 0, sums, &divisor, none);
       T* to = results.first;
       for (const Table::Row band : bands_) {
         const Index vectors = band.step == 1 ? band.count / kLanes : 0;
@@ -92,18 +107,19 @@ class PlaneResampler {
         double total = sum_of_lanes(lanes[0]);
         for (Index j = vectors * kLanes; j < band.count; ++j)
           total += band.weight(j) * sums[band.position(j)];
-        *to++ = narrow<T>(static_cast<float>(total) / (sources.divisor() * band.divisor));
+        *to++ = narrow<T>(static_cast<float>(total) / (divisor * band.divisor));
       }
     }
   }
 
-  void across_rows(SourceRows<T> sources, ResultRows<T> results) {
-    while (results.count > 2 * kLanes) across_block<kGroup>(sources, results);
-    while (results.count > 0) across_block<1>(sources, results);
+  void across_rows(SourceRows<T>& sources, ResultRows<T> results) {
+    const Lookahead ahead = look_ahead(results, kGroup * kLanes, kGroup * kLanes + results.width);
+    while (results.count > 2 * kLanes) across_block<kGroup>(sources, results, ahead);
+    while (results.count > 0) across_block<1>(sources, results, {});
   }
 
   template <int kVectors>
-  void across_block(SourceRows<T>& sources, ResultRows<T>& caller_results) {
+  void across_block(SourceRows<T>& sources, ResultRows<T>& caller_results, Lookahead ahead) {
     constexpr Index kRows = kVectors * kLanes;
     const ResultRows<T> results = caller_results;  // a copy stays in registers across the stores
     const Index pitch = sources.pitch(), length = ws_.reach().size() * g_.inner;
@@ -112,9 +128,11 @@ class PlaneResampler {
     float* const columns = sums + kLanes * pitch;  // [column][row], as are the totals
     float* const totals = columns + kRows * pitch;
 
+    ahead.reads.start(sources.first()), ahead.writes.start(results.first);
     float divisors[kRows];
     for (Index top = 0; top < kRows; top += kLanes) {
-      sum_down(sources, greater<Index>(results.count - top, 0), kLanes, sums, divisors + top);
+      sum_down(sources, greater<Index>(results.count - top, 0), kLanes, pitch, sums, divisors + top,
+               ahead);
       for (Index w = 0; w < length; w += kLanes) {
         Floats block[kLanes];
         load_transposed(sums + w, pitch, block);
@@ -125,6 +143,7 @@ class PlaneResampler {
     const bool plain = std::all_of(divisors, divisors + kRows, [](float d) { return d == 1; });
     float* to = totals;
     for (const Table::Row band : bands_) {
+      ahead.step();
       Floats total[kVectors];
       sum_band(band.count, total, [&](Index j, Floats* sum) POOLGRAD_INLINE_LAMBDA {
         const float* const column = columns + band.position(j) * kRows;

@@ -18,8 +18,7 @@ struct ResultRows {
     T* to = first + top * pitch + column;
     const Index spill = width == pitch ? width : 0;
     if (top + kRows <= count && width + (count - top - kRows) * spill >= kLanes) {
-      for (int i = 0; i < kRows; ++i, to += pitch)
-        prefetch_ahead(to, 1), cpu::store(to, vectors[i]);
+      for (int i = 0; i < kRows; ++i, to += pitch) cpu::store(to, vectors[i]);
       return;
     }
 #pragma GCC unroll 8

@@ -31,16 +31,20 @@ __attribute__((noinline)) void scatter_row(const std::vector<Reader>& row_reader
   const Reader *const rows = row_readers.data(), *const end = rows + row_readers.size();
   for_each_group(bundles, kLanes, [&](ReaderRun run, auto from, auto to) POOLGRAD_INLINE_LAMBDA {
     Floats sums[kGroup] = {};
+    // The last row is the one that no row before has read.
+    prefetch_ahead(values + end[-1].offset + from[0], kGroup * kLanes * sizeof(T));
+    prefetch_ahead(code + end[-1].offset + from[0], 1);
     for (const Reader* row = rows; row != end; ++row) {
       const Ints row_code = splat(row->code);
-      const T* const row_values = values + row->offset;
-      const Code* const row_codes = code + row->offset;
+      const T* const row_values = values + from[0] + row->offset;
+      const Code* const row_codes = code + from[0] + row->offset;
       for (const Reader* column = run.begin; column != run.end; ++column) {
         const Ints mine = row_code + splat(column->code);
         const T* const value = row_values + column->offset;
         const Code* const chosen = row_codes + column->offset;
         for (int i = 0; i < kGroup; ++i) {
-          sums[i] += keep(load_ints(chosen + from[i]) == mine, load(value + from[i]));
+          const Index at = from[i] - from[0];
+          sums[i] += keep(load_ints(chosen + at) == mine, load(value + at));
         }
       }
     }

@@ -136,8 +136,9 @@ void scatter_bands(const Call& call, const T* values, const uint8_t* code, T* re
   const Index inputs = g.w.input * g.inner, outputs = g.w.output * g.inner;
   const RowBands bands = RowBands::cached(call, g.h.input, inputs, 4 * (S::kKernel - 1));
   parallel(call, g.outer * g.d.input * bands.count(), [&](Range tasks) {
-    Overread<T> safe_values(values, g.outer * g.output_cells() * g.inner, S::kMargin);
-    Overread<uint8_t> safe_code(code, g.outer * g.output_cells() * g.inner, S::kMargin);
+    const Index size = g.outer * g.output_cells() * g.inner;
+    Overread<T> safe_values(values, size, S::kMargin, S::kMargin);
+    Overread<uint8_t> safe_code(code, size, S::kMargin, S::kMargin);
     const Scratch<float> partial(g.d.kernel > 1 ? strips.partial_floats(bands.height()) : 0);
     for_each_row({g.d.input, bands.count(), 1}, tasks, [&](Index, Index outer, Index d, Index b) {
       const Range rows = bands[b], readers = g.h.readers(rows), layers = g.d.readers(d);

@@ -19,6 +19,7 @@ __attribute__((noinline)) bool select_row(const WindowRow row, const T* x, T* y,
           b = {splat(Policy::template kIdentity<float>), splat(row.rows->code + run.first)};
         Floats sum{};  // the cheapest sign of a NaN
         row.for_each_tap(x, run, [&](const T* cell, Ints tap_code) POOLGRAD_INLINE_LAMBDA {
+          prefetch_ahead(cell + from[0], kGroup * kLanes * sizeof(T));
           Floats taps[kGroup];
           for (int i = 0; i < kGroup; ++i) {
             taps[i] = load(cell + from[i]);
@@ -27,6 +28,7 @@ __attribute__((noinline)) bool select_row(const WindowRow row, const T* x, T* y,
           sum += sum_of(taps);
         });
         clean = kNans || std::is_integral_v<T> || !any(sum != sum);
+        prefetch_ahead(y + to[0], kGroup * kLanes * sizeof(T));
 #pragma GCC unroll 4
         for (int i = 0; i < kGroup; ++i) {
           store(y + to[i], Exact{best[i].value}, to.lanes);

@@ -22,7 +22,7 @@ class SquareSelector {
         rows_(rows),
         bands_(bands),
         kernel_(kernel),
-        x_(x, g.outer * g.input_cells() * g.inner, margin),
+        x_(x, g.outer * g.input_cells() * g.inner, margin, margin),
         band_size_(bands.height() * g.w.output * g.inner),
         held_(g.d.kernel > 1 ? g.d.kernel : 0, -1),
         values_(held_.size() * band_size_),

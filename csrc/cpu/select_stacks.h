@@ -42,8 +42,8 @@ class SelectStacks {
         const auto next_row = [&]() POOLGRAD_INLINE_LAMBDA {
           Floats taps[S::kKernel];
           for (int i = 0; i < S::kKernel; ++i) taps[i] = load(rows[row] + (cell.taps[i] + lane));
-          if (S::kStride == 1 && row >= S::kShared)
-            prefetch(rows[row] + (cell.taps[0] + lane), kAhead, 1);
+          if (row >= S::kShared)
+            prefetch(rows[row] + cell.taps[0], kDistance + S::kStride * next * sizeof(T), 1);
           nans.see(taps);
           return best_in_row(taps, splat(cell.first), band.rows[row++].code);
         };
@@ -52,7 +52,7 @@ class SelectStacks {
         for (int h = 0; h < kHeight; ++h) {
           if (h == band.height) break;
           const Best best = windows.next(next_row);
-          if (S::kStride == 1) prefetch(band.y + (h * width + to + lane), kAhead, 1);
+          if (S::kStride == 1) prefetch(band.y + (h * width + to + lane), kDistance, 1);
           store(band.y + (h * width + to + lane), Exact{best.value});
           if constexpr (kCoded<Code>) store(band.code + (h * width + to + lane), best.code);
         }
@@ -65,8 +65,8 @@ class SelectStacks {
  private:
   static constexpr int kHeight = std::min(S::kShared + 1, 4);
 
-  // At stride 1 there are more rows in use than the processor follows by itself.
-  static constexpr size_t kAhead = 3072;
+  // There are more rows in use than the processor follows by itself.
+  static constexpr size_t kDistance = S::kStride == 1 ? 3072 : 1024;
 
   // A tap that is padding repeats the nearest real one.
   struct Cell {

@@ -2,7 +2,7 @@
 // one, which is then summed across W. This is the first step, the same in both layouts.
 #pragma once
 
-#include "simd.h"
+#include "overread.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -29,11 +29,12 @@ class SourceRows {
         x_(x),
         slice_(row / hs.results() / ds.results() * slice_size_ + ds.reach().begin * layer_size_ +
                hs.reach().begin * row_size_ + ws.reach().begin * g.inner),
-        last_safe_(g.outer * slice_size_ - pitch()) {}
+        safe_(x, g.outer * slice_size_, 0, round_up(length_, kStep) - length_) {}
 
   // The floats that `sum` may write.
   Index pitch() const { return round_up(length_ + 1, kGroup * kLanes); }
 
+  const T* first() const { return x_ + offset(0, 0); }
   Index count() const { return d_->count * h_->count; }
   float divisor() const { return d_->divisor * h_->divisor; }
 
@@ -45,21 +46,9 @@ class SourceRows {
     }
   }
 
-  // Adds a few rows in each pass, which the prefetchers can follow.
-  POOLGRAD_INLINE void sum(float* sums) const {
-    if (count() == 0) return void(std::fill_n(sums, pitch(), 0.f));
-    for (Index i = 0; i < d_->count; ++i) {
-      for (Index j = 0; j < h_->count; j += kStreams) {
-        const Range rows{j, lesser(j + kStreams, h_->count)};
-        if (offset(i, rows.end - 1) > last_safe_) {
-          add<1>(i, rows, sums);
-        } else if (length_ <= 2 * kLanes) {
-          add<2>(i, rows, sums);
-        } else {
-          add<kGroup>(i, rows, sums);
-        }
-      }
-    }
+  POOLGRAD_INLINE void sum(float* sums) {
+    const bool one_pass = d_->count == 1 && h_->count > 0 && h_->count <= kStreams;
+    one_pass ? add_some<true>(0, 0, sums) : sum_in_passes(sums);
   }
 
   POOLGRAD_INLINE void next() {
@@ -71,33 +60,40 @@ class SourceRows {
   }
 
  private:
-  static constexpr Index kStreams = 8;
+  // A pass adds a few rows, which the prefetchers can follow.
+  static constexpr Index kStreams = 4;
+  static constexpr Index kStep = 2 * kLanes;
 
   Index offset(Index i, Index j) const {
     return slice_ + d_->position(i) * layer_size_ + h_->position(j) * row_size_;
   }
 
-  // Vectors read on past their row, but for single ones, which serve near the tensor's end.
-  template <int kVectors>
-  POOLGRAD_INLINE void add(Index i, Range rows, float* sums) const {
-    const Table::Row h = *h_;
-    const Floats layer_weight = splat(d_->weight(i));
-    const T* const first = x_ + offset(i, rows.begin);
-    const Index length = length_, step = h.step * row_size_;
-    const bool fresh = i == 0 && rows.begin == 0;
-    for (Index start = 0; start < length; start += kVectors * kLanes) {
-      Floats total[kVectors] = {};
-      for (Index j = rows.begin, at = start; j < rows.end; ++j, at += step) {
-        const Floats weight = layer_weight * splat(h.weight(j));
-        const T* from = first + at;
-        [[maybe_unused]] T spare[kLanes];
-        if constexpr (kVectors == 1) from = readable(from, from + (length - start), spare);
-        prefetch_ahead(from, kVectors * kLanes * sizeof(T));
-        for (int v = 0; v < kVectors; ++v) total[v] += weight * load(from + v * kLanes);
-      }
-      for (int v = 0; v < kVectors; ++v) {
-        float* const to = sums + start + v * kLanes;
-        store(to, fresh ? total[v] : total[v] + load(to));
+  __attribute__((noinline)) void sum_in_passes(float* sums) {
+    for (Index at = 0; at < round_up(length_, kStep); at += kLanes) store(sums + at, Floats{});
+    for (Index i = 0; i < d_->count; ++i) {
+      for (Index j = 0; j < h_->count; j += kStreams) add_some<false>(i, j, sums);
+    }
+  }
+
+  template <bool kFresh>
+  POOLGRAD_INLINE void add_some(Index i, Index j, float* sums) {
+    const Index left = h_->count - j;
+    if (left <= 2) return left == 1 ? add<1, kFresh>(i, j, sums) : add<2, kFresh>(i, j, sums);
+    left == 3 ? add<3, kFresh>(i, j, sums) : add<kStreams, kFresh>(i, j, sums);
+  }
+
+  template <int kRows, bool kFresh>
+  POOLGRAD_INLINE void add(Index i, Index j, float* sums) {
+    const Index length = length_, step = h_->step * row_size_;
+    const T* const first = safe_.at(offset(i, j), (kRows - 1) * step + length);
+    Floats weights[kRows];
+    for (int r = 0; r < kRows; ++r) weights[r] = splat(d_->weight(i) * h_->weight(j + r));
+    for (Index start = 0; start < length; start += kStep) {
+      for (int r = 0; r < kRows; ++r) prefetch_ahead(first + r * step + start, 1);
+      for (const Index at : {start, start + kLanes}) {
+        Floats total{};
+        for (int r = 0; r < kRows; ++r) total += weights[r] * load(first + r * step + at);
+        store(sums + at, kFresh ? total : total + load(sums + at));
       }
     }
   }
@@ -107,7 +103,7 @@ class SourceRows {
   const Index length_, row_size_, layer_size_, slice_size_;
   const T* const x_;
   Index slice_;
-  const Index last_safe_;
+  Overread<T> safe_;
 };
 
 }  // namespace

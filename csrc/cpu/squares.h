@@ -2,6 +2,7 @@
 // registers what neighbouring windows share.
 #pragma once
 
+#include "overread.h"
 #include "simd.h"
 
 namespace poolgrad::cpu {
@@ -51,28 +52,6 @@ class RowBands {
 
  private:
   Index rows_, height_;
-};
-
-// A tensor whose rows are read a little past their ends, in lanes that are then ignored.
-template <typename T>
-class Overread {
- public:
-  Overread(const T* tensor, Index size, Index margin)
-      : tensor_(tensor), size_(size), margin_(margin) {}
-
-  // Gives the first of some elements, with the margin on both sides: in a copy, where the tensor
-  // has no room for it.
-  const T* at(Index first, Index count) {
-    if (first >= margin_ && first + count + margin_ <= size_) return tensor_ + first;
-    copy_.assign(count + 2 * margin_, T{});
-    std::copy_n(tensor_ + first, count, &copy_[margin_]);
-    return &copy_[margin_];
-  }
-
- private:
-  const T* const tensor_;
-  const Index size_, margin_;
-  std::vector<T> copy_;
 };
 
 }  // namespace

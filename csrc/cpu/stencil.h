@@ -9,6 +9,10 @@ namespace {
 
 class Stencil {
  public:
+  // A fixed pitch spares the rows' addresses. As an odd number of lines, it spreads them over the
+  // cache's sets.
+  static constexpr Index kPitch = 71 * 16;
+
   // Gives false where the bands need more terms than the limit.
   bool build(const std::vector<BandTable<float>::Row>& row, size_t limit) {
     terms_.clear(), vectors_.clear();
@@ -30,23 +34,29 @@ class Stencil {
     return true;
   }
 
-  // For kGroup rows of sources, which may be read for a vector past their end.
-  template <typename T>
-  __attribute__((noinline)) void apply(const float* sources, Index pitch, const float* divisors,
-                                       const ResultRows<T> results) const {
+  // For rows of sources that lie kPitch apart, and may be read for a vector past their end.
+  template <int kRows, typename T>
+  __attribute__((noinline)) void apply(const float* sources, const float* divisors,
+                                       const ResultRows<T> results, Lookahead ahead) const {
     bool divides = divides_;
-    for (int i = 0; i < kGroup; ++i) divides |= divisors[i] != 1;
+    for (int i = 0; i < kRows; ++i) divides |= divisors[i] != 1;
     const Term* term = terms_.data();
     for (const Vector& vector : vectors_) {
-      Floats sums[kGroup] = {};
+      ahead.step();
+      Floats sums[kRows] = {};
       for (const Term* end = term + vector.terms; term != end; ++term) {
-        for (int i = 0; i < kGroup; ++i) {
-          const Floats picked = permute(load(sources + i * pitch + term->source), term->picks);
-          sums[i] += term->weights * keep(term->used, picked);
+        const float* const from = sources + term->source;
+        if (term->plain) {
+          for (int i = 0; i < kRows; ++i) sums[i] += term->weights * load(from + i * kPitch);
+          continue;
+        }
+        for (int i = 0; i < kRows; ++i) {
+          sums[i] +=
+              term->weights * keep(term->used, permute(load(from + i * kPitch), term->picks));
         }
       }
       if (divides) {
-        for (int i = 0; i < kGroup; ++i) sums[i] /= vector.divisors * divisors[i];
+        for (int i = 0; i < kRows; ++i) sums[i] /= vector.divisors * divisors[i];
       }
       results.store(0, vector.start, sums);
     }
@@ -60,6 +70,7 @@ class Stencil {
     Floats weights;
     Ints picks, used;
     Index source;
+    bool plain;  // whether every lane takes its own source
   };
   struct alignas(64) Vector {
     Floats divisors;
@@ -75,7 +86,7 @@ class Stencil {
       earliest = lesser(earliest, bands[lane].position(done[lane]));
     }
     if (earliest == INT64_MAX) return false;
-    Term term{Floats{}, Ints{}, Ints{}, earliest};
+    Term term{Floats{}, Ints{}, Ints{}, earliest, false};
     for (int lane = 0; lane < lanes; ++lane) {
       const Index pick = bands[lane].position(done[lane]) - earliest;
       if (done[lane] == bands[lane].count || pick >= kLanes) continue;
@@ -83,6 +94,7 @@ class Stencil {
       term.picks[lane] = static_cast<int32_t>(pick);
       term.used[lane] = -1;
     }
+    term.plain = !any(~term.used | (term.picks != kLaneNumbers));
     terms_.push_back(term);
     return true;
   }
