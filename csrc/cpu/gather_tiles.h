@@ -7,6 +7,12 @@
 namespace poolgrad::cpu {
 namespace {
 
+// A code's entry in a table of tap_offsets.
+template <typename Code>
+POOLGRAD_INLINE Index entry_of(Code code, uint32_t taps) {
+  return sizeof(Code) == 1 ? code : lesser<uint32_t>(code, taps);
+}
+
 template <typename T>
 struct Unchanged {
   POOLGRAD_INLINE Floats operator()(const T* p) const { return load(p); }

@@ -21,6 +21,8 @@ class Readers {
   static constexpr Index kMaxLength = 1 << 16;
 
   Readers(const Axis& axis, Index offset_step, Index code_step) : starts_{0} {
+    firsts_.reserve(axis.input), starts_.reserve(axis.input + 1);
+    readers_.reserve(axis.input * static_cast<Index>(axis.overlap() + 1));
     for (Index i = 0; i < axis.input; ++i) {
       const Range outputs = axis.readers(i);
       firsts_.push_back(outputs.empty() ? 0 : outputs.begin * offset_step);

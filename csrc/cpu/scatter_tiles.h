@@ -22,11 +22,10 @@ class TileScatterer {
   TileScatterer(const Geometry& g, const Tiling& tiling)
       : g_(g),
         t_(tiling),
-        sums_(2 * tiling.phase_size),
+        sums_(floats()),
         ahead_(g, tiling.size, tiling.unit, sizeof(T)),
-        // Codes that name no tap point into the second half of the sums, which is never read.
         offsets_(tiling.tap_offsets(g, tiling.phase_size)) {
-    std::fill_n(sums_.data(), 2 * t_.phase_size, 0.f);
+    std::fill_n(sums_.data(), floats(), 0.f);
   }
 
   void scatter(const Tile& tile, const T* values, const Code* code, T* result) {
@@ -53,6 +52,11 @@ class TileScatterer {
   }
 
  private:
+  // Byte codes are not checked: those that name no tap point into a second half of the sums, which
+  // is never read. The tiles of larger windows are too large for that.
+  static constexpr bool kChecked = sizeof(Code) > 1;
+  Index floats() const { return (kChecked ? 1 : 2) * t_.phase_size; }
+
   template <bool kPlanes>
   void add(const Tile& readers, const T* values, const Code* code, float* sums,
            const T* result) const {
@@ -81,7 +85,8 @@ class TileScatterer {
           float* window = sums_row + w * step;
 #pragma GCC unroll 4
           for (Index i = 0; i < count; ++i, window += kPlanes ? step : 1) {
-            window[offsets[entry_of(number[i], taps)]] += load_one(value + i);
+            const uint32_t tap = number[i];
+            if (!kChecked || tap < taps) window[offsets[tap]] += load_one(value + i);
           }
         }
       }

@@ -58,6 +58,7 @@ struct Pair {
 //   larger      a > b ? a : b, so b on a tie or a NaN; smaller likewise
 //   unzip, zip  two vectors to their even and odd lanes, and back
 //   load_ints   unsigned 8 or 16 bits to lanes; store_ints keeps the low bits of lanes that fit
+//   load_high   16 bits to the high half of each lane; store_high is the reverse
 #if defined(POOLGRAD_AVX2)
 
 constexpr Ints kLaneNumbers{0, 1, 2, 3, 4, 5, 6, 7};
@@ -83,16 +84,22 @@ POOLGRAD_INLINE Pair zip(Floats a, Floats b) {
 POOLGRAD_INLINE Ints load_ints(const uint8_t* p) {
   return Ints(_mm256_cvtepu8_epi32(_mm_loadu_si64(p)));
 }
-POOLGRAD_INLINE Ints load_ints(const uint16_t* p) {
-  return Ints(_mm256_cvtepu16_epi32(read<__m128i>(p)));
-}
 POOLGRAD_INLINE __m128i pack_words(Ints v) {
   const __m256i x = __m256i(v);
   return _mm_packus_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1));
 }
-POOLGRAD_INLINE void store_ints(uint16_t* p, Ints v) { write(p, pack_words(v)); }
 POOLGRAD_INLINE void store_ints(uint8_t* p, Ints v) {
   write(p, _mm_cvtsi128_si64(_mm_packus_epi16(pack_words(v), pack_words(v))));
+}
+
+// One shuffle each way, within the halves of a vector.
+POOLGRAD_INLINE Ints load_high(const uint16_t* p) {
+  const __m256i both = _mm256_broadcastsi128_si256(read<__m128i>(p));
+  return Ints(_mm256_shuffle_epi8(both, __m256i(0x01008080 + 0x02020000 * kLaneNumbers)));
+}
+POOLGRAD_INLINE void store_high(uint16_t* p, Ints v) {
+  const __m256i words = _mm256_shuffle_epi8(__m256i(v), _mm256_set1_epi64x(0x0f0e0b0a07060302));
+  write(p, _mm256_castsi256_si128(_mm256_permute4x64_epi64(words, 0x08)));
 }
 
 POOLGRAD_INLINE Floats load(const Half* p) { return _mm256_cvtph_ps(read<__m128i>(p)); }
@@ -174,6 +181,10 @@ POOLGRAD_INLINE void store(Half* p, Floats v) { write(p, vcvt_f16_f32(v)); }
 #else
 #error "poolgrad has kernels for x86-64 and AArch64 only"
 #endif
+
+POOLGRAD_INLINE Ints load_high(const uint16_t* p) { return Ints(Words(load_ints(p)) << 16); }
+POOLGRAD_INLINE void store_high(uint16_t* p, Ints v) { store_ints(p, Ints(Words(v) >> 16)); }
+
 #endif
 
 POOLGRAD_INLINE Ints blend(Ints mask, Ints a, Ints b) {
@@ -288,7 +299,7 @@ POOLGRAD_INLINE Ints load_ints(const int32_t* p) { return read<Ints>(p); }
 POOLGRAD_INLINE void store_ints(int32_t* p, Ints v) { write(p, v); }
 
 POOLGRAD_INLINE Floats load(const float* p) { return read<Floats>(p); }
-POOLGRAD_INLINE Floats load(const BFloat16* p) { return Floats(Words(load_ints(&p->bits)) << 16); }
+POOLGRAD_INLINE Floats load(const BFloat16* p) { return Floats(load_high(&p->bits)); }
 POOLGRAD_INLINE Floats load(const uint8_t* p) {
   return __builtin_convertvector(load_ints(p), Floats);
 }
@@ -300,7 +311,7 @@ POOLGRAD_INLINE void store(uint8_t* p, Floats v) {
 // A NaN needs no care here: one that comes of bfloat16 arithmetic has no low bits to carry.
 POOLGRAD_INLINE void store(BFloat16* p, Floats v) {
   const Words bits = Words(v);
-  store_ints(&p->bits, Ints((bits + 0x7fffu + (bits >> 16 & 1u)) >> 16));
+  store_high(&p->bits, Ints(bits + 0x7fffu + (bits >> 16 & 1u)));
 }
 
 template <typename T>
@@ -319,7 +330,7 @@ struct Exact {
 template <typename T>
 POOLGRAD_INLINE void store(T* p, Exact v) {
   if constexpr (std::is_same_v<T, BFloat16>) {
-    store_ints(&p->bits, Ints(Words(v.lanes) >> 16));
+    store_high(&p->bits, Ints(v.lanes));
   } else {
     store(p, v.lanes);
   }

@@ -22,12 +22,6 @@ struct Tile {
   }
 };
 
-// A code's entry in a table of tap_offsets.
-template <typename Code>
-POOLGRAD_INLINE Index entry_of(Code code, uint32_t taps) {
-  return sizeof(Code) == 1 ? code : lesser<uint32_t>(code, taps);
-}
-
 // A packed tile is [phase][depth][height][pitch]. Input column x is in phase x mod phases.
 class Tiling {
  public:
