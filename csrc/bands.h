@@ -37,6 +37,15 @@ struct Band {
   Index first, count, step;
 };
 
+// A band of a nearest or linear filter, with its weights: one input, or a pair of neighbours.
+template <typename W>
+struct Blend {
+  Index left;
+  W share;  // the right input's weight; negative where there is none
+
+  bool is_pair() const { return share >= 0; }
+};
+
 // Coordinates are computed in W, float or double, so that they round as torch's do.
 template <typename W>
 class Bands {
@@ -62,6 +71,7 @@ class Bands {
   POOLGRAD_SHARED const Axis& axis() const { return axis_; }
 
   POOLGRAD_SHARED bool pools() const { return is_pool(filter_); }
+  POOLGRAD_SHARED bool blurs() const { return is_blur(filter_); }
 
   // Whether every weight is 1.
   POOLGRAD_SHARED bool uniform() const {
@@ -119,6 +129,13 @@ class Bands {
     return blurs() ? sum / W(uint64_t{1} << (taps.size() - 1)) : sum;
   }
 
+  // A quicker way to reads(o) and its weights, for those filters. Pairs come before single inputs.
+  POOLGRAD_SHARED Blend<W> blend(Index o) const {
+    if (uniform() || copies()) return {copies() ? o : nearest(o), -1};
+    const Index left = floor_below(source(o), axis_.input - 1);
+    return {left, left < axis_.input - 1 ? source(o) - W(left) : -1};
+  }
+
   POOLGRAD_SHARED_CALL W divisor(Index o) const {
     if (filter_ == Filter::kSum) return ratio_;
     if (filter_ == Filter::kMeanPadded && !axis_.adaptive) {
@@ -134,7 +151,6 @@ class Bands {
   }
 
  private:
-  POOLGRAD_SHARED bool blurs() const { return is_blur(filter_); }
   POOLGRAD_SHARED bool antialiases() const { return filter_ >= Filter::kLinearAntialias; }
 
   // Torch leaves an axis that keeps its size alone, whatever the scale, unless the filter is cubic.
@@ -159,6 +175,10 @@ class Bands {
     return x < W(last) ? static_cast<Index>(std::floor(greater(x, W(-2)))) : last;
   }
 
+  POOLGRAD_SHARED Index nearest(Index o) const {
+    return floor_below(filter_ == Filter::kNearest ? ratio_ * W(o) : centre(o), axis_.input - 1);
+  }
+
   // The taps of a blur or an interpolation, some of which may lie beyond the border.
   POOLGRAD_SHARED Range unfolded(Index o) const {
     if (blurs()) return {axis_.origin(o), axis_.origin(o) + axis_.kernel};
@@ -177,10 +197,7 @@ class Bands {
   POOLGRAD_SHARED_CALL Range span(Index o) const {
     const Index n = axis_.input;
     if (copies()) return {o, o + 1};
-    if (uniform()) {
-      const Index i = floor_below(filter_ == Filter::kNearest ? ratio_ * W(o) : centre(o), n - 1);
-      return {i, i + 1};
-    }
+    if (uniform()) return {nearest(o), nearest(o) + 1};
     if (antialiases()) {
       const Index begin = greater<Index>(floor_below(centre(o) - support() + W(0.5), n), 0);
       return {begin, greater(floor_below(centre(o) + support() + W(0.5), n), begin)};

@@ -179,6 +179,16 @@ def test_blur_is_a_binomial_convolution(device, rank, data, kernel, stride, mode
     check(device, function, expected, shape, rank, dtype, last)
 
 
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (2, 2), (5, 1), (2, 3), (6, 4)])
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "zeros"])
+def test_a_long_blur_keeps_its_borders(instruction_set, kernel, stride, mode):
+    """A segment of a long row reuses the bands of the one before, unless a border is near."""
+    function = lambda x: P.blur_pool1d(x, kernel, stride, mode)  # noqa: E731
+    expected = lambda x: blur_by_convolution(x, 1, kernel, stride, mode)  # noqa: E731
+    for length in range(4077, 4086):
+        check("cpu", function, expected, (1, 2, length), 1, torch.float32, False)
+
+
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (4, 2), (5, 1), (2, 3)])
 @pytest.mark.parametrize("mode", ["reflect", "replicate", "constant"])
 def test_blur_matches_timm(real_device, kernel, stride, mode):
@@ -197,6 +207,10 @@ LARGE = {
     "long-windows": ((1, 2, 3, 50000), lambda f, x: f.adaptive_avg_pool2d(x, (2, 7))),
     "narrow-planes": ((40, 50, 7, 5), lambda f, x: f.avg_pool2d(x, 3, 2, 1)),
     "long-linear": ((1, 9, 4096), lambda f, x: f.interpolate(x, None, 4, "linear")),
+    "many-linear": ((1, 70, 1024), lambda f, x: f.interpolate(x, None, 4, "linear")),
+    "long-nearest": ((2, 3, 9000), lambda f, x: f.interpolate(x, None, 2)),
+    "long-decimated": ((1, 3, 40000), lambda f, x: f.interpolate(x, 2500, None, "linear")),
+    "steep-linear": ((1, 2, 19), lambda f, x: f.interpolate(x, None, 2048, "linear")),
     "many-channels": ((2, 300, 30, 41), lambda f, x: f.avg_pool2d(x, 3, 1, 1, False, False)),
     "global": ((3, 70, 59, 61), lambda f, x: f.adaptive_avg_pool2d(x, 1)),
     "pyramid": ((2, 40, 60, 600), lambda f, x: f.adaptive_avg_pool2d(x, 6)),

@@ -66,14 +66,19 @@ class BandTable {
   void tabulate() { tabulate({0, results()}); }
 
  private:
-  // Away from the borders, a fixed pool's bands repeat with every stride.
+  // Away from the borders, the bands of a fixed pool or a blur repeat with every stride.
   bool slide(Range results) {
     const Axis& a = bands_.axis();
     const Index shift = results.begin - results_.begin;
-    if (results.size() != results_.size() || !bands_.pools()) return false;
+    if (results.size() != results_.size() || !(bands_.pools() || bands_.blurs())) return false;
     Range steady = a.interior();
-    if (transposed_) steady = {a.origin(steady.begin) + a.reach(), a.origin(steady.end)};
-    if (a.adaptive || (transposed_ && shift % a.stride != 0)) return false;
+    if (steady.empty() || (transposed_ && shift % a.stride != 0)) return false;
+    if (transposed_) {
+      // A blur folds its padding back onto as many inputs.
+      const Index high = a.origin(a.output - 1) + a.reach() + 1 - a.input;
+      steady = {greater(a.origin(steady.begin) + a.reach(), a.low + 1),
+                lesser(a.origin(steady.end), a.input - high - 1)};
+    }
     if (lesser(results.begin, results_.begin) < steady.begin) return false;
     if (greater(results.end, results_.end) > steady.end) return false;
     const Index moved = transposed_ ? shift / a.stride : shift * a.stride;
