@@ -37,6 +37,8 @@ class Fuzzer:
             longest = [*[3] * (self.rank - 1), 5000]
             self.leading = self.leading[-1:]
         self.axes = [self.axis(n) for n in longest]
+        if self.rank > 1 and self.rarely(4):  # Some kernels serve only square windows.
+            self.square(rng.choice([(3, 2), (3, 1), (5, 1)]))
 
     def rarely(self, odds=30):
         return self.rng.randrange(odds) == 0
@@ -57,6 +59,13 @@ class Fuzzer:
             choice(WILD) if self.rarely() else n for n in (kernel, stride, dilation, low, high)
         ]
         return [size, output, *steps]
+
+    def square(self, window):
+        kernel, stride = window
+        for axis in self.axes[-2:]:
+            low = self.rng.randrange(kernel)
+            most = (axis[0] - 1 + low) // stride + 1  # with no empty window
+            axis[1:] = [max(most - self.rng.randrange(kernel + 2), 1), *window, 1, low, 0]
 
     def windows(self):
         flat = [n for axis in self.axes for n in axis]
@@ -201,6 +210,18 @@ def test_a_trusted_code_that_names_no_input_counts_as_none(device, kernel, strid
         assert torch.equal(
             op(tensor, code, windows, last, True), op(tensor, indices, windows, last, False)
         )
+
+
+@pytest.mark.parametrize("outputs", [1, 9, 19])
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (3, 1), (5, 1)])
+def test_windows_may_stop_short_of_the_inputs_end(device, kernel, stride, outputs):
+    windows = [40, outputs, kernel, stride, 1, 1, 1] * 2
+    values, code = ops.select(torch.randn(2, 40, 40, device=device), windows, False, False)
+    indices = ops.locate(code, windows, False, False)
+    assert torch.equal(
+        ops.scatter(values, code, windows, False, True),
+        ops.scatter(values, indices, windows, False, False),
+    )
 
 
 def test_a_result_too_large_to_allocate_is_an_ordinary_error():

@@ -17,8 +17,9 @@ inline bool is_disjoint(const Geometry& g) {
          g.d.kernel * g.h.kernel <= 16;
 }
 
-// Calls f(input, output) for each vector of outputs, with the offsets of its first input and
-// output. A row's last vector steps back to end with the row.
+// Calls f(input, output, done) for each vector of outputs, with the offsets of its first input and
+// output. `done` is how far its layer would have been read, had that been in the order of memory.
+// A row's last vector steps back to end with the row.
 template <int kWidth, typename F>
 POOLGRAD_INLINE void for_each_disjoint(const Call& call, const F& f) {
   const Geometry& g = call.geometry;
@@ -31,10 +32,12 @@ POOLGRAD_INLINE void for_each_disjoint(const Call& call, const F& f) {
       Index input = outer * g.input_cells() + g.input_cell(g.position(first, {}));
       Index output = outer * g.output_cells() + g.output_cell(first);
       const Index input_step = g.h.stride * g.w.input, width = g.w.output, last = width - kLanes;
+      const Index height = g.h.kernel;
       const Index begin = box.w.begin * kLanes, end = box.w.end * kLanes;
       for (Index left = box.h.size(); left > 0; --left, input += input_step, output += width) {
         for (Index w = begin; w < end; w += kLanes) {
-          body(input + lesser(w, last) * kWidth, output + lesser(w, last));
+          body(input + lesser(w, last) * kWidth, output + lesser(w, last),
+               input + lesser(w, last) * kWidth * height);
         }
       }
     });
@@ -45,12 +48,17 @@ POOLGRAD_INLINE void for_each_disjoint(const Call& call, const F& f) {
 template <int kRows>
 struct WindowRows {
   explicit WindowRows(const Geometry& g) : rows(static_cast<int>(g.d.kernel * g.h.kernel)) {
-    for (int i = 0; i < rows; ++i) offsets[i] = g.input_cell({i / g.h.kernel, i % g.h.kernel, 0});
+    for (int i = 0; i < rows; ++i) {
+      const Index d = i / g.h.kernel, h = i % g.h.kernel;
+      offsets[i] = g.input_cell({d, h, 0});
+      ahead[i] = g.input_cell({d, g.h.kernel - 1, h * g.w.kernel * kLanes});
+    }
   }
   int count() const { return kRows ? kRows : rows; }
 
   int rows;
   Index offsets[kRows ? kRows : 16];
+  Index ahead[kRows ? kRows : 16];  // from `done`, to the lines that each row asks for
 };
 
 // Calls f(Count<width>, rows).
@@ -65,21 +73,25 @@ bool select_disjoint(const Call& call, const T* x, T* y, Code* code) {
   if (!is_disjoint(call.geometry)) return false;
   with_window(call.geometry, [&](auto width, auto rows) {
     constexpr int kWidth = width;
-    for_each_disjoint<kWidth>(call, [=](Index input, Index output) POOLGRAD_INLINE_LAMBDA {
-      Best best{};
-      for (int row = 0; row < rows.count(); ++row) {
-        Floats taps[kWidth];
-        for (int i = 0; i < kWidth; ++i) taps[i] = load(x + input + rows.offsets[row] + i * kLanes);
-        deal(taps);
-        prefetch_ahead(x + input + rows.offsets[row], kWidth * kLanes * sizeof(T));
-        if (row == 0) best.value = taps[0];
-        for (int i = row == 0; i < kWidth; ++i) {
-          best.meet<Policy, !std::is_integral_v<T>>(taps[i], splat(row * kWidth + i));
-        }
-      }
-      store(y + output, Exact{best.value});
-      if constexpr (kCoded<Code>) store(code + output, best.code);
-    });
+    for_each_disjoint<kWidth>(
+        call, [=](Index input, Index output, Index done) POOLGRAD_INLINE_LAMBDA {
+          Best best{};
+          for (int row = 0; row < rows.count(); ++row) {
+            Floats taps[kWidth];
+            for (int i = 0; i < kWidth; ++i)
+              taps[i] = load(x + input + rows.offsets[row] + i * kLanes);
+            deal(taps);
+            prefetch(x + done, rows.ahead[row] * sizeof(T) + kAhead, kWidth * kLanes * sizeof(T));
+            if (row == 0) best.value = taps[0];
+            for (int i = row == 0; i < kWidth; ++i) {
+              best.meet<Policy, !std::is_integral_v<T>>(taps[i], splat(row * kWidth + i));
+            }
+          }
+          prefetch_ahead(y + output, 1);
+          if constexpr (kCoded<Code>) prefetch_ahead(code + output, 1);
+          store(y + output, Exact{best.value});
+          if constexpr (kCoded<Code>) store(code + output, best.code);
+        });
   });
   return true;
 }
@@ -107,14 +119,16 @@ bool scatter_disjoint(const Call& call, const T* values, const Code* code, T* re
   if (!is_disjoint(call.geometry)) return false;
   with_window(call.geometry, [&](auto width, auto rows) {
     constexpr int kWidth = width;
-    for_each_disjoint<kWidth>(call, [=](Index input, Index output) POOLGRAD_INLINE_LAMBDA {
+    for_each_disjoint<kWidth>(call, [=](Index input, Index output,
+                                        Index done) POOLGRAD_INLINE_LAMBDA {
       const Floats value = load(values + output) + 0.f;  // a sum that starts from +0 is never -0
+      prefetch_ahead(values + output, 1), prefetch_ahead(code + output, 1);
       const Ints chosen = load_ints(code + output);
       for (int row = 0; row < rows.count(); ++row) {
         Floats taps[kWidth];
         for (int i = 0; i < kWidth; ++i) taps[i] = keep(chosen == row * kWidth + i, value);
         collect(taps);
-        prefetch_ahead(result + input + rows.offsets[row], kWidth * kLanes * sizeof(T));
+        prefetch(result + done, rows.ahead[row] * sizeof(T) + kAhead, kWidth * kLanes * sizeof(T));
         for (int i = 0; i < kWidth; ++i) {
           store(result + input + rows.offsets[row] + i * kLanes, Exact{taps[i]});
         }

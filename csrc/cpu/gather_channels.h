@@ -7,13 +7,13 @@ namespace poolgrad::cpu {
 namespace {
 
 template <typename T, typename Code>
-__attribute__((noinline)) void gather_row(const WindowRow row, const T* x, const Code* code, T* y) {
+__attribute__((noinline)) void gather_row(WindowRow row, const T* x, const Code* code, T* y) {
   for_each_group(row.bundles, kLanes, [&](TapRun run, auto from, auto to) POOLGRAD_INLINE_LAMBDA {
     Ints chosen[kGroup];
     Floats picked[kGroup];
     for (int i = 0; i < kGroup; ++i) chosen[i] = load_ints(code + to[i]), picked[i] = Floats{};
+    row.ahead.step();
     row.for_each_tap(x, run, [&](const T* cell, Ints tap_code) POOLGRAD_INLINE_LAMBDA {
-      prefetch_ahead(cell + from[0], kGroup * kLanes * sizeof(T));
       for (int i = 0; i < kGroup; ++i) {
         picked[i] = blend(chosen[i] == tap_code, load(cell + from[i]), picked[i]);
       }
@@ -28,7 +28,7 @@ bool gather_channels(const Call& call, const T* x, const Code* code, T* y) {
   const Geometry& g = call.geometry;
   if (g.inner < kLanes || g.taps() > 4 * kLanes || g.has_empty_window()) return false;
   parallel_window_rows(
-      call, [&](const WindowRow& row) { gather_row(row, x, code + row.at, y + row.at); });
+      call, x, [&](const WindowRow& row) { gather_row(row, x, code + row.at, y + row.at); });
   return true;
 }
 

@@ -1,5 +1,5 @@
-// A tile's arithmetic works in the cache, so memory would stand idle meanwhile. This asks for the
-// next block of a tensor a few lines at a time, from inside the arithmetic's loop.
+// While arithmetic works in the cache, memory would stand idle. So loops ask for what comes next, a
+// few lines at a time. Memory is quickest when they ask in the order of the addresses.
 #pragma once
 
 #include <vector>

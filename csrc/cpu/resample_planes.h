@@ -66,11 +66,11 @@ class PlaneResampler {
   // Memory is kept busy through both steps, where a block of rows is one run of it.
   Lookahead look_ahead(const ResultRows<T>& results, Index rows, Index steps) const {
     if (results.width != results.pitch) return {};
-    const bool reads_all =
-        ds_.longest() == 1 && hs_.longest() <= 4 && hs_.entries() >= hs_.sources();
+    const bool reads_all = ds_.longest() == 1 && hs_.entries() >= hs_.sources();
     const Index row_bytes = reads_all ? ws_.sources() * g_.inner * sizeof(T) : 0;
-    return {Trickle(lesser<Index>(rows * row_bytes * hs_.sources() / hs_.results(), 65536), steps),
-            Trickle(rows * results.pitch * sizeof(T), steps)};
+    return {
+        Trickle(lesser<Index>(rows * row_bytes * hs_.sources() / hs_.results(), 1 << 17), steps),
+        Trickle(rows * results.pitch * sizeof(T), steps)};
   }
 
   void along_rows(SourceRows<T>& sources, ResultRows<T> results) {

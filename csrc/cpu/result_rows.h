@@ -18,6 +18,8 @@ struct ResultRows {
     T* to = first + top * pitch + column;
     const Index spill = width == pitch ? width : 0;
     if (top + kRows <= count && width + (count - top - kRows) * spill >= kLanes) {
+      for (int i = 0; i < kRows && spill == 0; ++i)
+        prefetch(to, (kRows + i) * pitch * sizeof(T), 1);
       for (int i = 0; i < kRows; ++i, to += pitch) cpu::store(to, vectors[i]);
       return;
     }

@@ -9,7 +9,7 @@ namespace {
 
 // Without kNans, gives false at the first sign of one, with the row unfinished.
 template <typename Policy, bool kNans, typename T, typename Code>
-__attribute__((noinline)) bool select_row(const WindowRow row, const T* x, T* y, Code* code) {
+__attribute__((noinline)) bool select_row(WindowRow row, const T* x, T* y, Code* code) {
   bool clean = true;
   for_each_group(
       row.bundles, row.inner, [&](TapRun run, auto from, auto to) POOLGRAD_INLINE_LAMBDA {
@@ -18,8 +18,8 @@ __attribute__((noinline)) bool select_row(const WindowRow row, const T* x, T* y,
         for (Best& b : best)
           b = {splat(Policy::template kIdentity<float>), splat(row.rows->code + run.first)};
         Floats sum{};  // the cheapest sign of a NaN
+        row.ahead.step();
         row.for_each_tap(x, run, [&](const T* cell, Ints tap_code) POOLGRAD_INLINE_LAMBDA {
-          prefetch_ahead(cell + from[0], kGroup * kLanes * sizeof(T));
           Floats taps[kGroup];
           for (int i = 0; i < kGroup; ++i) {
             taps[i] = load(cell + from[i]);
@@ -42,7 +42,7 @@ template <typename Policy, typename T, typename Code>
 bool select_channels(const Call& call, const T* x, T* y, Code* code) {
   const Geometry& g = call.geometry;
   if (g.inner == 1 || g.has_empty_window()) return false;
-  parallel_window_rows(call, [&](const WindowRow& row) {
+  parallel_window_rows(call, x, [&](const WindowRow& row) {
     T* const values = y + row.at;
     Code* const codes = kCoded<Code> ? code + row.at : code;
     const Index last = lesser(g.w.origin(row.columns.end - 1) + g.w.reach(), g.w.input - 1);

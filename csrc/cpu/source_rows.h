@@ -26,6 +26,8 @@ class SourceRows {
         row_size_(ws.sources() * g.inner),
         layer_size_(hs.sources() * row_size_),
         slice_size_(ds.sources() * layer_size_),
+        // The next segment of a row comes much later than the next rows.
+        ahead_(3 * length_ > 2 * row_size_ ? kAhead : kStreams * row_size_ * sizeof(T)),
         x_(x),
         slice_(row / hs.results() / ds.results() * slice_size_ + ds.reach().begin * layer_size_ +
                hs.reach().begin * row_size_ + ws.reach().begin * g.inner),
@@ -85,11 +87,12 @@ class SourceRows {
   template <int kRows, bool kFresh>
   POOLGRAD_INLINE void add(Index i, Index j, float* sums) {
     const Index length = length_, step = h_->step * row_size_;
+    const size_t ahead = ahead_;
     const T* const first = safe_.at(offset(i, j), (kRows - 1) * step + length);
     Floats weights[kRows];
     for (int r = 0; r < kRows; ++r) weights[r] = splat(d_->weight(i) * h_->weight(j + r));
     for (Index start = 0; start < length; start += kStep) {
-      for (int r = 0; r < kRows; ++r) prefetch_ahead(first + r * step + start, 1);
+      for (int r = 0; r < kRows; ++r) prefetch(first + r * step + start, ahead, 1);
       for (const Index at : {start, start + kLanes}) {
         Floats total{};
         for (int r = 0; r < kRows; ++r) total += weights[r] * load(first + r * step + at);
@@ -101,6 +104,7 @@ class SourceRows {
   const Table &ds_, &hs_;
   const Table::Row *d_, *h_;
   const Index length_, row_size_, layer_size_, slice_size_;
+  const size_t ahead_;
   const T* const x_;
   Index slice_;
   Overread<T> safe_;

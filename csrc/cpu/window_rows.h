@@ -50,6 +50,7 @@ struct WindowRow {
   Index slice, at;
   Index d, h;
   Range columns;
+  Trickle ahead;  // the rows that the next outputs add, with a step for each group
 
   // Calls f(cell, code) for each tap of a group, in the order of the codes.
   template <typename T, typename F>
@@ -67,18 +68,25 @@ struct WindowRow {
 };
 
 // Calls f(WindowRow) for all outputs, in parallel. No window may be empty.
-template <typename F>
-void parallel_window_rows(const Call& call, const F& f) {
+template <typename T, typename F>
+void parallel_window_rows(const Call& call, const T* x, const F& f) {
   const Geometry& g = call.geometry;
   const Index rows = g.outer * g.d.output * g.h.output;
   const Index width = bundled_columns(call, rows, g.w.output);
   parallel_segments(call, rows, g.w.output, width, [&](Range share, Range columns) {
     const std::vector<Bundle<TapRun>> bundles = bundle_windows(g, columns);
     std::vector<TapRow> taps;
+    // The processor follows a long row by itself.
+    const Index row_bytes = g.w.input * g.inner * sizeof(T);
+    const bool short_rows = row_bytes <= 8192 && g.h.stride <= g.h.kernel && g.h.kernel <= 4;
+    Trickle ahead(short_rows ? g.h.stride * row_bytes : 0,
+                  ceil_div<Index>(g.w.output * g.inner, kGroup * kLanes));
     for_each_row(g.output_size(), share, [&](Index row, Index outer, Index d, Index h) {
       list_tap_rows(g, d, h, taps);
+      const Index slice = outer * g.input_cells() * g.inner;
+      ahead.start(x + slice + taps.back().offset);
       f(WindowRow{bundles, taps.data(), taps.data() + taps.size(), g.inner, g.w.dilation * g.inner,
-                  outer * g.input_cells() * g.inner, row * g.w.output * g.inner, d, h, columns});
+                  slice, row * g.w.output * g.inner, d, h, columns, ahead});
     });
   });
 }
