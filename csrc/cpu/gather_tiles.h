@@ -42,7 +42,7 @@ __attribute__((noinline)) void gather_spots(const Packed& packed, const std::vec
 template <typename T, typename Code>
 bool gather_tiles(const Call& call, const T* x, const Code* code, T* y) {
   if (!Tiling::suits(call.geometry)) return false;
-  const Tiling tiling(call.geometry.with_planes_stacked(), threads_for(call));
+  const Tiling tiling(call.geometry.with_planes_stacked(), threads_for(call), 1);
   if (!tiling.fits()) return false;
   const Geometry& g = tiling.g;
   const std::vector<int32_t> offsets = tiling.tap_offsets(g, 0);

@@ -19,13 +19,18 @@ inline Axis with_margin(const Axis& a) {
 template <typename T, typename Code>
 class TileScatterer {
  public:
+  // Byte codes are not checked: those that name no tap point into a second copy of the sums, which
+  // is never read. The tiles of larger windows are too large for that.
+  static constexpr bool kChecked = sizeof(Code) > 1;
+  static constexpr int kCopies = kChecked ? 1 : 2;
+
   TileScatterer(const Geometry& g, const Tiling& tiling)
       : g_(g),
         t_(tiling),
-        sums_(floats()),
+        sums_(kCopies * tiling.phase_size),
         ahead_(g, tiling.size, tiling.unit, sizeof(T)),
         offsets_(tiling.tap_offsets(g, tiling.phase_size)) {
-    std::fill_n(sums_.data(), floats(), 0.f);
+    std::fill_n(sums_.data(), kCopies * t_.phase_size, 0.f);
   }
 
   void scatter(const Tile& tile, const T* values, const Code* code, T* result) {
@@ -52,11 +57,6 @@ class TileScatterer {
   }
 
  private:
-  // Byte codes are not checked: those that name no tap point into a second half of the sums, which
-  // is never read. The tiles of larger windows are too large for that.
-  static constexpr bool kChecked = sizeof(Code) > 1;
-  Index floats() const { return (kChecked ? 1 : 2) * t_.phase_size; }
-
   template <bool kPlanes>
   void add(const Tile& readers, const T* values, const Code* code, float* sums,
            const T* result) const {
@@ -122,7 +122,7 @@ bool scatter_tiles(const Call& call, const T* values, const Code* code, T* resul
   const Geometry g = call.geometry.with_planes_stacked();
   if (!Tiling::suits(g)) return false;
   const Geometry margins{g.outer, g.inner, with_margin(g.d), with_margin(g.h), with_margin(g.w)};
-  const Tiling tiling(margins, threads_for(call));
+  const Tiling tiling(margins, threads_for(call), TileScatterer<T, Code>::kCopies);
   if (!tiling.fits()) return false;
   parallel(call, tiling.tiles(), [&](Range tiles) {
     TileScatterer<T, Code> scatterer(g, tiling);

@@ -25,8 +25,7 @@ inline Schedule schedule_taps(const Tiling& t) {
   // A window is the product of these steps. Width comes first: the other order would break ties
   // column by column.
   std::vector<std::vector<Tap>> steps;
-  for (const auto& [axis, along] :
-       {std::pair{&g.w, &Point::w}, std::pair{&g.h, &Point::h}, std::pair{&g.d, &Point::d}}) {
+  for (const auto& [axis, along] : t.axes()) {
     const bool dealt = axis == &g.w && t.phases > 1;
     if (axis->kernel == 1 && !dealt) continue;
     // A long kernel takes log(kernel) steps, of runs that may overlap: meeting a tap twice is
@@ -142,12 +141,17 @@ class TileSelector {
   template <bool kNans>
   void reduce(const Tile& tile, T* y, Code* code) {
     const float* from = packed_.data();
-    Index count = t_.volume;
+    Index count = t_.volume, columns = t_.pitch;
     for (const std::vector<Tap>& taps : schedule_.sweeps) {
-      count -= taps.back().offset % t_.phase_size;
+      const Index reach = taps.back().offset % t_.phase_size;
+      count -= reach, columns -= reach % t_.pitch;
       const auto run = from == swept_.data() ? sweep<kNans, true, kCoded<Code>>
                                              : sweep<kNans, false, kCoded<Code>>;
-      run(taps, from, swept_.data(), t_.phase_size, count);
+      // The columns at which no window starts are skipped, where there are enough of them.
+      const bool by_rows = columns + 2 * kGroup * kLanes <= t_.pitch;
+      for (Index at = 0; at < count; at += by_rows ? t_.pitch : count) {
+        run(taps, from + at, swept_.data() + at, t_.phase_size, by_rows ? columns : count);
+      }
       from = swept_.data();
     }
     if (from == packed_.data()) return finish<kNans, false>(spots_.of(tile), from, y, code);
@@ -211,7 +215,7 @@ template <typename T, typename Code>
 bool select_tiles(const Call& call, bool minimum, const T* x, T* y, Code* code) {
   const Geometry& g = call.geometry;
   if (!Tiling::suits(g) || g.has_empty_window()) return false;
-  const Tiling tiling(g.with_planes_stacked(), threads_for(call));
+  const Tiling tiling(g.with_planes_stacked(), threads_for(call), 3);  // packed, swept, codes
   if (!tiling.fits()) return false;
   const Schedule schedule = schedule_taps(tiling);
   // Channels-last needs no packing, unless large windows share work or cells are narrower than a

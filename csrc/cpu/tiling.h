@@ -36,7 +36,8 @@ class Tiling {
     return true;
   }
 
-  Tiling(const Geometry& geometry, int threads) : g(geometry) {
+  // A thread holds `copies` arrays of a tile's size.
+  Tiling(const Geometry& geometry, int threads, int copies) : g(geometry) {
     // A row of whole cells is one run. Wide cells are cut, to keep tiles small.
     unit = g.inner < 2 * kChannels ? g.inner : kChannels;
     phases = g.inner == 1 ? g.w.stride : 1;
@@ -51,6 +52,9 @@ class Tiling {
     shrink(size.w, g.w, ceil_div<Index>(512, unit * g.w.stride), 1);
     count_ = {ceil_div(g.d.output, size.d), ceil_div(g.h.output, size.h),
               ceil_div(g.w.output, size.w)};
+    // A fifth is left for the tables that go with a tile.
+    const Index share = g.outer * g.inner * g.output_cells() / threads / copies / 5 * 4;
+    while (phases * volume > greater<Index>(share, 8 * kBudget) && cut_finer()) measure();
   }
 
   // Huge windows are left to kernels that need no scratch.
@@ -117,6 +121,11 @@ class Tiling {
     return (outputs - 1) * a.stride + a.reach() + 1;
   }
 
+  // From the innermost out.
+  std::array<std::pair<const Axis*, Index Point::*>, 3> axes() const {
+    return {{{&g.w, &Point::w}, {&g.h, &Point::h}, {&g.d, &Point::d}}};
+  }
+
   const Geometry g;
   Point size;    // outputs in a full tile
   Index unit;    // channels in a full tile
@@ -148,6 +157,23 @@ class Tiling {
     const Index fitting = greater(floor_div(inputs - a.reach() - 1, a.stride) + 1, least);
     length = ceil_div(a.output, greater(ceil_div(a.output, fitting), lesser(parts, a.output)));
     measure();
+  }
+
+  // Large windows' tiles give up some speed to stay under the result's size: cuts the axis whose
+  // parts are longest beside the window into one more. Gives false if they would be shorter than
+  // it.
+  bool cut_finer() {
+    Index Point::* best = nullptr;
+    Index best_length = 0;
+    double most = 1;
+    for (const auto& [a, along] : axes()) {
+      const Index length = ceil_div(a->output, count_.*along + 1);
+      const double windows = double(length * a->stride) / double(a->reach() + 1);
+      if (length < size.*along && windows > most)
+        best = along, best_length = length, most = windows;
+    }
+    if (best) size.*best = best_length, count_.*best = ceil_div(g.output_size().*best, best_length);
+    return best;
   }
 
   Index shift_;
