@@ -45,10 +45,11 @@ def test_any_window_along_the_depth(instruction_set, kernel, stride, depth, step
 
 
 @squares
-@pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
-def test_a_lone_nan_wins_wherever_it_lies(instruction_set, kernel, stride, last):
-    for h, w in itertools.product(range(6), range(19)):
-        x = torch.randn(1, 9, 6, 19)
-        x[0, (h + w) % 9, h, w] = torch.nan
-        y = P.max_pool2d(channels_last(x, 2) if last else x, kernel, stride, 1)
-        assert_same_bits(y, F.max_pool2d(x, kernel, stride, 1))
+@pytest.mark.parametrize("width", [5, 6, 19])
+@pytest.mark.parametrize(("channels", "last"), [(2, False), (7, True), (9, True)])
+def test_a_lone_nan_wins_wherever_it_lies(instruction_set, kernel, stride, width, channels, last):
+    for h, w, padding in itertools.product(range(5), range(width), (0, 1)):
+        x = torch.randn(1, channels, 5, width)
+        x[0, (h + w) % channels, h, w] = torch.nan
+        y = P.max_pool2d(channels_last(x, 2) if last else x, kernel, stride, padding)
+        assert_same_bits(y, F.max_pool2d(x, kernel, stride, padding))

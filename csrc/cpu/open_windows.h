@@ -71,15 +71,16 @@ POOLGRAD_INLINE Best best_in_row(const Floats (&taps)[kTaps], Ints first, int32_
 }
 
 // Notes whether any tap may have been a NaN. Their sum is the cheapest sign of one.
-template <typename T>
+template <typename S, typename T>
 class NanWatch {
  public:
-  template <int kTaps>
-  POOLGRAD_INLINE void see(const Floats (&taps)[kTaps]) {
-    Floats row = taps[0];
-    for (int i = 1; i < kTaps; ++i) row += taps[i];
+  // At stride 1, and with a few windows in a row, each input is the first or the last tap of one.
+  POOLGRAD_INLINE void see(const Floats (&taps)[S::kKernel]) {
+    Floats row = taps[0] + taps[S::kKernel - 1];
+    for (int i = 1; S::kStride > 1 && i < S::kKernel - 1; ++i) row += taps[i];
     sum_ += row;
   }
+
   bool clean() const { return std::is_integral_v<T> || !any(sum_ != sum_); }
 
  private:

@@ -33,7 +33,7 @@ class SelectStacks {
     constexpr int kRows = kHeight * S::kStride + S::kShared;
     const T* rows[kRows];
     for (int i = 0; i < kRows; ++i) rows[i] = band.x + (band.rows[i].offset - band.rows[0].offset);
-    NanWatch<T> nans;
+    NanWatch<S, T> nans;
     Index to = 0;
     for (const Cell cell : cells_) {
       for (Index next = 0; next < inner; next += kLanes) {

@@ -43,7 +43,7 @@ class SelectStrips {
   template <typename T, typename Code>
   __attribute__((noinline)) bool select(const BandOfWindows<T, Code> band) const {
     const Index inner = inner_, width = width_;
-    NanWatch<T> nans;
+    NanWatch<S, T> nans;
     // The next band is asked for in the order of memory, which strips do not keep to.
     size_t next_x = band.ahead * sizeof(T), next_y = band.height * width * sizeof(T);
     for (const Strip& strip : strips_) {
