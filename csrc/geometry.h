@@ -34,6 +34,9 @@ struct AxisOf {
 
   POOLGRAD_SHARED I position(I o, I tap) const { return origin(o) + tap * dilation; }
 
+  // How far the last fixed window passes the input's end; negative if it stops short.
+  POOLGRAD_SHARED I overhang() const { return origin(output - 1) + reach() + 1 - input; }
+
   // The taps of window o that fall inside the input.
   POOLGRAD_SHARED Range taps(I o) const {
     const I first = origin(o);

@@ -185,6 +185,10 @@ REFUSED = [
     (lambda: ops.locate(CODE + 254, WINDOWS, False, False), "must name a tap"),
     (lambda: ops.resample(X, WINDOWS, False, "box", [0.0], False, False), "got 'box'"),
     (lambda: ops.resample(X, WINDOWS, False, "sum", [0.0], False, False), "a scale must be"),
+    (
+        lambda: ops.resample(X, [4, 4, 1, 1, 1, 3, 0], False, "blur_reflect", [0.0], False, True),
+        "may reflect up to 0 inputs; got padding 3",
+    ),
     (lambda: ops.resample(X.int(), WINDOWS, False, "cubic", [0.0], False, False), "floating-point"),
 ]
 

@@ -179,13 +179,13 @@ def test_blur_is_a_binomial_convolution(device, rank, data, kernel, stride, mode
     check(device, function, expected, shape, rank, dtype, last)
 
 
-@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (2, 2), (5, 1), (2, 3), (6, 4)])
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (2, 4), (5, 1), (2, 3), (6, 4)])
 @pytest.mark.parametrize("mode", ["reflect", "replicate", "zeros"])
 def test_a_long_blur_keeps_its_borders(instruction_set, kernel, stride, mode):
     """A segment of a long row reuses the bands of the one before, unless a border is near."""
     function = lambda x: P.blur_pool1d(x, kernel, stride, mode)  # noqa: E731
     expected = lambda x: blur_by_convolution(x, 1, kernel, stride, mode)  # noqa: E731
-    for length in range(4077, 4086):
+    for length in (*range(4077, 4081), 300 * 1024 + 2):  # The last ends in a segment of two.
         check("cpu", function, expected, (1, 2, length), 1, torch.float32, False)
 
 

@@ -75,9 +75,8 @@ class BandTable {
     if (steady.empty() || (transposed_ && shift % a.stride != 0)) return false;
     if (transposed_) {
       // A blur folds its padding back onto as many inputs.
-      const Index high = a.origin(a.output - 1) + a.reach() + 1 - a.input;
       steady = {greater(a.origin(steady.begin) + a.reach(), a.low + 1),
-                lesser(a.origin(steady.end), a.input - high - 1)};
+                lesser(a.origin(steady.end), a.input - a.overhang() - 1)};
     }
     if (lesser(results.begin, results_.begin) < steady.begin) return false;
     if (greater(results.end, results_.end) > steady.end) return false;
