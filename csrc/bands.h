@@ -133,7 +133,7 @@ class Bands {
   POOLGRAD_SHARED Blend<W> blend(Index o) const {
     if (uniform() || copies()) return {copies() ? o : nearest(o), -1};
     const Index left = floor_below(source(o), axis_.input - 1);
-    return {left, left < axis_.input - 1 ? source(o) - W(left) : -1};
+    return {left, left < axis_.input - 1 ? fraction(o) : -1};
   }
 
   POOLGRAD_SHARED_CALL W divisor(Index o) const {
@@ -226,12 +226,16 @@ class Bands {
     return left.begin;
   }
 
+  // How far output o lies past the input on its left.
+  POOLGRAD_SHARED W fraction(Index o) const {
+    const W x = source(o);
+    return clamped(x - W(floor_below(x, axis_.input - 1)), W(0), W(1));
+  }
+
   // The weight of tap t in unfolded(o).
   POOLGRAD_SHARED W interpolant(Index o, Index t) const {
-    const W x = source(o);
-    const W fraction = clamped(x - W(floor_below(x, axis_.input - 1)), W(0), W(1));
-    if (filter_ == Filter::kLinear) return t == 0 ? 1 - fraction : fraction;
-    return cubic(std::fabs(fraction + W(1 - t)), W(-0.75));
+    if (filter_ == Filter::kLinear) return t == 0 ? 1 - fraction(o) : fraction(o);
+    return cubic(std::fabs(fraction(o) + W(1 - t)), W(-0.75));
   }
 
   // Keys' cubic convolution kernel, at a distance x >= 0.

@@ -9,7 +9,8 @@ namespace {
 
 class Signals {
  public:
-  static constexpr Index kBlock = 1024;
+  static constexpr Index kMost = 64;     // signals; with more, a table is quicker
+  static constexpr Index kBlock = 1024;  // results
 
   Signals(const Geometry& g, const Resampling& r) : bands_(r.bands<float>(g, 2)), inner_(g.inner) {}
 
@@ -87,9 +88,8 @@ template <typename T>
 bool resample_signals(const Call& call, const Resampling& r, const T* x, T* y) {
   const Geometry& g = call.geometry;
   const Index signals = g.outer * g.inner;
-  if (r.rank > 1 || r.filter < Filter::kNearest || r.filter > Filter::kLinear || signals > 64) {
-    return false;
-  }
+  const bool blends = r.filter >= Filter::kNearest && r.filter <= Filter::kLinear;
+  if (r.rank > 1 || !blends || signals > Signals::kMost) return false;
   const Index sources = r.transposed ? g.w.output : g.w.input;
   const Index results = r.transposed ? g.w.input : g.w.output;
   const Index width = greater<Index>(Signals::kBlock / ceil_div(g.w.output, results), 1);
