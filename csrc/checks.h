@@ -261,10 +261,11 @@ inline Resampling parse_resampling(const Shapes& shapes, Dtype dtype, const std:
       refuse("a blur needs an undilated kernel from 1 to ", kMaxBlurKernel, "; got kernel ",
              axis.adaptive ? 0 : axis.kernel, " and dilation ", axis.dilation);
     }
+    if (r.filter != Filter::kBlurReflect || !transposed) continue;
     // Any more, and the outputs that read an input would not be one band.
     const Index most = (axis.kernel + axis.stride - 1) / 2;
     const Index padding = greater(axis.low, axis.overhang());
-    if (r.filter == Filter::kBlurReflect && transposed && padding > most) {
+    if (padding > most) {
       refuse("a transposed blur may reflect up to ", most, " inputs; got padding ", padding);
     }
   }

@@ -228,6 +228,14 @@ def test_windows_may_stop_short_of_the_inputs_end(device, kernel, stride, output
     )
 
 
+@pytest.mark.parametrize("kernel", [0, 3], ids=["adaptive", "fixed"])
+@pytest.mark.parametrize("filter", ["mean", "linear"])
+def test_resample_takes_an_axis_without_outputs(kernel, filter):
+    arguments = ([4, 0, kernel, 1, 1, 0, 0], False, filter, [0.0], False)
+    assert ops.resample(X, *arguments, False).shape == (1, 2, 0)
+    assert torch.equal(ops.resample(X[..., :0], *arguments, True), torch.zeros(1, 2, 4))
+
+
 def test_a_result_too_large_to_allocate_is_an_ordinary_error():
     arguments = (X, [4, 2**50, 1, 1, 1, 0, 0], False, False)
     with pytest.raises(RuntimeError, match="out of memory for a Float tensor"):
