@@ -129,7 +129,7 @@ class Bands {
     return blurs() ? sum / W(uint64_t{1} << (taps.size() - 1)) : sum;
   }
 
-  // A quicker way to reads(o) and its weights, for those filters. Pairs come before single inputs.
+  // For nearest and linear filters, reads(o) with its weights. Pairs come before single inputs.
   POOLGRAD_SHARED Blend<W> blend(Index o) const {
     if (uniform() || copies()) return {copies() ? o : nearest(o), -1};
     const Index left = floor_below(source(o), axis_.input - 1);

@@ -35,7 +35,7 @@ struct AxisOf {
   POOLGRAD_SHARED I position(I o, I tap) const { return origin(o) + tap * dilation; }
 
   // How far the last fixed window passes the input's end; negative if it stops short.
-  POOLGRAD_SHARED I overhang() const { return origin(output - 1) + reach() + 1 - input; }
+  POOLGRAD_SHARED I overhang() const { return (output - 1) * stride - low + reach() + 1 - input; }
 
   // The taps of window o that fall inside the input.
   POOLGRAD_SHARED Range taps(I o) const {

@@ -61,7 +61,7 @@ template <typename T>
 bool scatter_3_2(const Call& call, const T* values, const uint8_t* code, T* result) {
   const Geometry& g = call.geometry;
   const Axis& w = g.w;
-  const Index beyond = w.input + w.low - (2 * w.output + 1);  // inputs past the last window
+  const Index beyond = -w.overhang();  // inputs past the last window
   if (g.inner > 1 || w.adaptive || w.kernel != 3 || w.stride != 2 || w.dilation != 1) return false;
   if (w.low > 1 || w.output < kLanes || beyond < -2 || beyond > 1) return false;
   const Index rows = g.outer * g.d.input * g.h.input;

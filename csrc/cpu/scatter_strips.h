@@ -24,7 +24,7 @@ template <typename S>
 class ScatterStrips {
  public:
   static bool suits(const Geometry& g) {
-    const bool covered = g.w.origin(g.w.output) + S::kKernel >= g.w.input;
+    const bool covered = g.w.overhang() >= -S::kStride;
     return S::fits_along_w(g) && g.w.input * g.inner >= kWidth && covered && g.d.dilation == 1;
   }
 
