@@ -2,8 +2,6 @@
 // can call torch.ops.poolgrad.
 #pragma once
 
-#include <torch/csrc/stable/tensor.h>
-
 #include <cmath>
 #include <sstream>
 #include <stdexcept>
@@ -11,12 +9,11 @@
 #include <vector>
 
 #include "kernels.h"
+#include "ops.h"
 
 namespace poolgrad {
 
 using torch::headeronly::ScalarType;
-using torch::stable::Tensor;
-using Sizes = std::vector<int64_t>;
 
 inline std::ostream& operator<<(std::ostream& out, const Sizes& sizes) {
   out << "(";

@@ -1,8 +1,8 @@
 // The native ops: each checks its arguments, allocates its result and calls one kernel.
 // Exported programs store these schemas, so they may only gain trailing arguments with defaults.
-#include <torch/csrc/stable/library.h>
+#include "ops.h"
 
-#include <tuple>
+#include <torch/csrc/stable/library.h>
 
 #include "backends.h"
 #include "checks.h"
@@ -46,6 +46,8 @@ Tensor run_select(Op& op, const Tensor& input, bool minimum, void* code) {
                     code);
   return values;
 }
+
+}  // namespace
 
 std::tuple<Tensor, Tensor> select(const Tensor& input, const Sizes& windows, bool channels_last,
                                   bool minimum) {
@@ -118,8 +120,6 @@ Tensor resample(const Tensor& input, const Sizes& windows, bool channels_last,
                       result.data_ptr());
   return result;
 }
-
-}  // namespace
 
 STABLE_TORCH_LIBRARY(poolgrad, m) {
   m.def(

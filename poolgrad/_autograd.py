@@ -4,17 +4,21 @@ A Function is its op's Autograd kernel, and runs only where the dispatcher would
 routes give wrong numbers without an error: see tests/test_silent_failures.py.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from poolgrad import _ops, _torch_private
-from poolgrad._torch_private import as_kernel, below_autograd, reaches_autograd
+from poolgrad import _ops
+from poolgrad._direct import below_autograd, register
+from poolgrad._torch_private import as_kernel
 
-_T = TypeVar("_T")
+_select = below_autograd(_ops.select)
+_select_values = below_autograd(_ops.select_values)
+_scatter = below_autograd(_ops.scatter)
+_gather = below_autograd(_ops.gather)
+_resample = below_autograd(_ops.resample)
 
 
 def _keep(ctx: Any, code: Tensor, *settings: Any) -> None:
@@ -30,7 +34,7 @@ class Select(Function):
     def forward(
         ctx: Any, input: Tensor, windows: list[int], channels_last: bool, minimum: bool
     ) -> tuple[Tensor, Tensor]:
-        values, code = below_autograd(_ops.select, input, windows, channels_last, minimum)
+        values, code = _select(input, windows, channels_last, minimum)
         _keep(ctx, code, windows, channels_last, True)
         ctx.set_materialize_grads(False)  # The code would get a tensor of zeros.
         return values, code
@@ -53,7 +57,7 @@ class SelectValues(Function):
     def forward(ctx: Any, input: Tensor, *settings: Any) -> Any:
         ctx.save_for_forward(input)
         ctx.settings = settings
-        return below_autograd(_ops.select_values, input, *settings)
+        return _select_values(input, *settings)
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Any:
@@ -68,7 +72,7 @@ class Scatter(Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, code: Tensor, *settings: Any) -> Any:
         _keep(ctx, code, *settings)
-        return below_autograd(_ops.scatter, values, code, *settings)
+        return _scatter(values, code, *settings)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
@@ -85,7 +89,7 @@ class Gather(Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, code: Tensor, *settings: Any) -> Any:
         _keep(ctx, code, *settings)
-        return below_autograd(_ops.gather, input, code, *settings)
+        return _gather(input, code, *settings)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
@@ -102,7 +106,7 @@ class Resample(Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, *settings: Any) -> Any:
         *ctx.bands, ctx.transposed = settings
-        return below_autograd(_ops.resample, input, *settings)
+        return _resample(input, *settings)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
@@ -113,28 +117,15 @@ class Resample(Function):
         return resample(tangent, *ctx.bands, ctx.transposed)
 
 
-def _register(op: Callable[..., _T], kernel: Callable[..., _T]) -> Callable[..., _T]:
-    """Makes `kernel` the op's Autograd kernel, and gives a quicker way to call the op."""
-    if not _torch_private.AVAILABLE:
-        return op
-    _ops.library.impl(op, kernel, "Autograd")
-
-    def call(tensor: Tensor, *args: Any) -> _T:
-        # The trip through the dispatcher and back into Python costs more than a small pool.
-        return (kernel if reaches_autograd(tensor) else op)(tensor, *args)
-
-    return call
-
-
-def _select_values(input: Tensor, *settings: Any) -> Tensor:
+def _record_values(input: Tensor, *settings: Any) -> Tensor:
     if input.requires_grad and torch.is_grad_enabled():
         return _with_code(input, *settings)[0]
     return _without_code(input, *settings)
 
 
 _with_code, _without_code = as_kernel(Select), as_kernel(SelectValues)
-select = _register(_ops.select, _with_code)
-select_values = _register(_ops.select_values, _select_values)
-scatter = _register(_ops.scatter, as_kernel(Scatter))
-gather = _register(_ops.gather, as_kernel(Gather))
-resample = _register(_ops.resample, as_kernel(Resample))
+select = register(_ops.select, _with_code)
+select_values = register(_ops.select_values, _record_values)
+scatter = register(_ops.scatter, as_kernel(Scatter))
+gather = register(_ops.gather, as_kernel(Gather))
+resample = register(_ops.resample, as_kernel(Resample))

@@ -7,6 +7,7 @@ that the kernels read. It is an argument because strides do not survive every tr
 indices are taken not to repeat.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -94,17 +95,15 @@ def _batched(op: Callable[..., Any]) -> Callable[..., Any]:
     return rule
 
 
-def with_out_of_memory_error(op: Any) -> Callable[..., Any]:
-    """The op's native kernel, raising the error that batch-size finders catch.
+def with_out_of_memory_error(native: Callable[..., Any]) -> Callable[..., Any]:
+    """A native kernel, raising the error that batch-size finders catch.
 
-    One native function serves both devices, and is registered for the CPU. Through the stable ABI,
-    it can only raise a plain RuntimeError.
+    Through the stable ABI, it can only raise a plain RuntimeError.
     """
-    native = torch.DispatchKeySet(torch.DispatchKey.CPU)
 
     def kernel(*args: Any) -> Any:
         try:
-            return op.redispatch(native, *args)
+            return native(*args)
         except RuntimeError as error:
             if str(error).startswith("poolgrad: out of memory"):
                 raise torch.OutOfMemoryError(f"CUDA out of memory. {error}") from None
@@ -126,4 +125,6 @@ for _op, _fake in _FAKES.items():
     torch.library.register_fake(_op, _fake, lib=library)
     torch.library.register_vmap(_op, _batched(_op), lib=library)
     if _native.HAS_CUDA:
-        library.impl(_op, with_out_of_memory_error(_op), "CUDA")
+        # One native function serves both devices, and is registered for the CPU.
+        _kernel = functools.partial(_op.redispatch, torch.DispatchKeySet(torch.DispatchKey.CPU))
+        library.impl(_op, with_out_of_memory_error(_kernel), "CUDA")

@@ -1,0 +1,28 @@
+// The native ops, as ops.cpp registers them with torch's dispatcher.
+#pragma once
+
+#include <torch/csrc/stable/tensor.h>
+
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace poolgrad {
+
+using torch::stable::Tensor;
+using Sizes = std::vector<int64_t>;
+
+std::tuple<Tensor, Tensor> select(const Tensor& input, const Sizes& windows, bool channels_last,
+                                  bool minimum);
+Tensor select_values(const Tensor& input, const Sizes& windows, bool channels_last, bool minimum);
+Tensor scatter(const Tensor& values, const Tensor& code, const Sizes& windows, bool channels_last,
+               bool trusted);
+Tensor gather(const Tensor& input, const Tensor& code, const Sizes& windows, bool channels_last,
+              bool trusted);
+Tensor locate(const Tensor& code, const Sizes& windows, bool channels_last, bool trusted);
+Tensor keep_last(const Tensor& indices, const Sizes& windows, bool channels_last);
+Tensor resample(const Tensor& input, const Sizes& windows, bool channels_last,
+                const std::string& filter, const std::vector<double>& scales, bool align_corners,
+                bool transposed);
+
+}  // namespace poolgrad
