@@ -157,6 +157,13 @@ class Shapes {
     return small ? CodeType::kByte : CodeType::kInt32;
   }
 
+  // What keep_last gives. Windows of one tap have no use for an int32 tap code, so they are free to
+  // mean that flat indices are int32.
+  CodeType kept_code_type() const {
+    if (count_taps(geometry_) > 1 || geometry_.adaptive()) return CodeType::kFlat;
+    return geometry_.input_cells() <= INT32_MAX ? CodeType::kNarrowFlat : CodeType::kFlat;
+  }
+
   // The geometry that codes of this type refer to. Large windows lose the taps that never reach the
   // input, so that a window far larger than the input costs what the input costs.
   Geometry geometry(CodeType type) const {
@@ -201,18 +208,19 @@ inline void check_storage(const Tensor& tensor, const void* data) {
 }
 
 inline ScalarType scalar_type_of(CodeType type) {
-  return type == CodeType::kByte    ? ScalarType::Byte
-         : type == CodeType::kInt32 ? ScalarType::Int
-                                    : ScalarType::Long;
+  if (type == CodeType::kByte) return ScalarType::Byte;
+  return type == CodeType::kFlat ? ScalarType::Long : ScalarType::Int;
 }
 
-inline CodeType check_code(const Tensor& code, const Tensor& beside, const Shapes& shapes) {
+inline CodeType check_code(const Tensor& code, const Tensor& beside, const Shapes& shapes,
+                           bool trusted) {
   shapes.expect(code, "code", Side::kOutput);
   if (code.is_cuda() != beside.is_cuda() || code.get_device_index() != beside.get_device_index()) {
     refuse("code must be on the same device as the tensor that it belongs to");
   }
   if (code.scalar_type() == ScalarType::Long) return CodeType::kFlat;
-  const CodeType type = shapes.tap_code_type();
+  const CodeType kept = shapes.kept_code_type(), type = shapes.tap_code_type();
+  if (trusted && code.scalar_type() == scalar_type_of(kept)) return kept;
   if (code.scalar_type() != scalar_type_of(type)) {
     refuse("code must be ", toString(scalar_type_of(type)), " for these windows, or Long; got ",
            toString(code.scalar_type()));

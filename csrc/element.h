@@ -141,15 +141,27 @@ auto with_element(Dtype dtype, F&& f) {
   }
 }
 
-// A code names an input element. A uint8 or int32 code is the number of a tap in its window,
-// counted row-major; an int64 code is a flat index into the plane. All bits set means "none".
-enum class CodeType { kByte, kInt32, kFlat };
+// A code names an input element: by the number of a tap in its window, counted row-major, or by a
+// flat index into the plane. All bits set means "none".
+enum class CodeType {
+  kByte,        // a tap, as uint8_t
+  kInt32,       // a tap, as int32_t
+  kFlat,        // a flat index, as int64_t
+  kNarrowFlat,  // a flat index that keep_last has made, as uint32_t
+};
 
 constexpr Index kMaxByteTaps = 255;
 constexpr Index kMaxTaps = INT32_MAX;
 
 template <typename Code>
-constexpr bool kIsFlat = std::is_same_v<Code, int64_t>;
+constexpr bool kIsFlat = std::is_same_v<Code, int64_t> || std::is_same_v<Code, uint32_t>;
+
+inline bool is_flat(CodeType type) { return type >= CodeType::kFlat; }
+
+template <typename Code>
+POOLGRAD_SHARED int64_t flat_index(Code code) {
+  return static_cast<std::make_signed_t<Code>>(code);
+}
 
 POOLGRAD_SHARED void store_code(void* codes, CodeType type, Index at, int32_t code) {
   if (type == CodeType::kByte) {
@@ -159,15 +171,20 @@ POOLGRAD_SHARED void store_code(void* codes, CodeType type, Index at, int32_t co
   }
 }
 
-// Calls f with a value of the code type, which must not be kFlat.
+// Calls f with a value of the code type, which must not be flat.
 template <typename F>
 auto with_tap_code(CodeType type, F&& f) {
   return type == CodeType::kByte ? f(uint8_t{}) : f(int32_t{});
 }
 
 template <typename F>
+auto with_flat_code(CodeType type, F&& f) {
+  return type == CodeType::kFlat ? f(int64_t{}) : f(uint32_t{});
+}
+
+template <typename F>
 auto with_code(CodeType type, F&& f) {
-  return type == CodeType::kFlat ? f(int64_t{}) : with_tap_code(type, f);
+  return is_flat(type) ? with_flat_code(type, f) : with_tap_code(type, f);
 }
 
 }  // namespace poolgrad

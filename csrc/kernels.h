@@ -44,7 +44,8 @@ struct Kernels {
   void (*select)(const Call&, bool minimum, const void* input, void* values, void* code);
 
   // Sums in ascending output order, starting from +0. `distinct` promises that no flat index
-  // repeats within a plane; if one does, the sum there is unspecified.
+  // repeats within a plane; if one does, the sum there is unspecified. Narrow ones are always
+  // distinct.
   void (*scatter)(const Call&, bool distinct, const void* values, const void* code, void* result);
 
   void (*gather)(const Call&, const void* input, const void* code, void* result);
@@ -52,8 +53,9 @@ struct Kernels {
   // Turns tap codes into flat indices.
   void (*locate)(const Call&, const void* code, int64_t* indices);
 
-  // Copies flat indices, with -1 for each that comes again later in its plane.
-  void (*keep_last)(const Call&, const int64_t* indices, int64_t* kept);
+  // Copies flat indices into codes of the call's type, with -1 for each that comes again later in
+  // its plane.
+  void (*keep_last)(const Call&, const int64_t* indices, void* kept);
 
   // Integers come only with uniform filters, untransposed, and their division truncates.
   void (*resample)(const Call&, const Resampling&, const void* input, void* result);

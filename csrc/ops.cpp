@@ -64,7 +64,7 @@ Tensor select_values(const Tensor& input, const Sizes& windows, bool channels_la
 Tensor scatter(const Tensor& values, const Tensor& code, const Sizes& windows, bool channels_last,
                bool trusted) {
   Op op(values, "values", Side::kOutput, windows, channels_last);
-  const CodeType code_type = check_code(code, values, op.shapes);
+  const CodeType code_type = check_code(code, values, op.shapes, trusted);
   Tensor result = op.empty(Side::kInput, values.scalar_type());
   if (values.numel() == 0) return torch::stable::zero_(result);
   op.kernels.scatter(op.call(code_type), trusted, op.dense(values, Side::kOutput),
@@ -75,7 +75,7 @@ Tensor scatter(const Tensor& values, const Tensor& code, const Sizes& windows, b
 Tensor gather(const Tensor& input, const Tensor& code, const Sizes& windows, bool channels_last,
               bool trusted) {
   Op op(input, "input", Side::kInput, windows, channels_last);
-  const CodeType code_type = check_code(code, input, op.shapes);
+  const CodeType code_type = check_code(code, input, op.shapes, trusted);
   Tensor result = op.empty(Side::kOutput, input.scalar_type());
   if (result.numel() == 0) return result;
   op.kernels.gather(op.call(code_type), op.dense(input, Side::kInput),
@@ -85,8 +85,11 @@ Tensor gather(const Tensor& input, const Tensor& code, const Sizes& windows, boo
 
 Tensor locate(const Tensor& code, const Sizes& windows, bool channels_last, bool trusted) {
   Op op(code, "code", Side::kOutput, windows, channels_last);
-  const CodeType code_type = check_code(code, code, op.shapes);
-  if (code_type == CodeType::kFlat) refuse("code must be Byte or Int, as select gives; got Long");
+  const CodeType code_type = check_code(code, code, op.shapes, trusted);
+  if (is_flat(code_type)) {
+    refuse("code must be ", toString(scalar_type_of(op.shapes.tap_code_type())),
+           ", as select gives; got ", toString(code.scalar_type()));
+  }
   Tensor indices = op.empty(Side::kOutput, ScalarType::Long);
   if (indices.numel() == 0) return indices;
   op.kernels.locate(op.call(code_type), op.dense_code(code, code_type, trusted),
@@ -99,11 +102,12 @@ Tensor keep_last(const Tensor& indices, const Sizes& windows, bool channels_last
   if (op.dtype != Dtype::kInt64) {
     refuse("indices must be Long; got ", toString(indices.scalar_type()));
   }
-  Tensor kept = op.empty(Side::kOutput, ScalarType::Long);
+  const CodeType code_type = op.shapes.kept_code_type();
+  Tensor kept = op.empty(Side::kOutput, scalar_type_of(code_type));
   if (kept.numel() == 0) return kept;
-  op.kernels.keep_last(op.call(CodeType::kFlat),
+  op.kernels.keep_last(op.call(code_type),
                        static_cast<const int64_t*>(op.dense(indices, Side::kOutput)),
-                       static_cast<int64_t*>(kept.data_ptr()));
+                       kept.data_ptr());
   return kept;
 }
 

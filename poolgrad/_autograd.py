@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from poolgrad import _ops
-from poolgrad._direct import below_autograd, register
+from poolgrad._direct import below_autograd, on_integers, register
 from poolgrad._torch_private import as_kernel
 
 _select = below_autograd(_ops.select)
@@ -129,3 +129,5 @@ select_values = register(_ops.select_values, _record_values)
 scatter = register(_ops.scatter, as_kernel(Scatter))
 gather = register(_ops.gather, as_kernel(Gather))
 resample = register(_ops.resample, as_kernel(Resample))
+locate = on_integers(_ops.locate)
+keep_last = on_integers(_ops.keep_last)

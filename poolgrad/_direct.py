@@ -31,14 +31,19 @@ def _native(op: Any) -> Callable[..., Any]:
     return call
 
 
+def _native_or(general: Callable[..., _T], op: Callable[..., _T]) -> Callable[..., _T]:
+    native = _native(op)
+    return lambda *args: (native if are_plain(args) else general)(*args)
+
+
 def below_autograd(op: Callable[..., _T]) -> Callable[..., _T]:
     """The op without its derivatives; what each `Function.forward` calls."""
-    native = _native(op)
+    return _native_or(functools.partial(_torch_private.below_autograd, op), op)
 
-    def call(*args: Any) -> _T:
-        return native(*args) if are_plain(args) else _torch_private.below_autograd(op, *args)
 
-    return call
+def on_integers(op: Callable[..., _T]) -> Callable[..., _T]:
+    """A quicker way to call an op that has no derivatives."""
+    return _native_or(op, op)
 
 
 def register(op: Callable[..., _T], record: Callable[..., _T]) -> Callable[..., _T]:

@@ -169,9 +169,9 @@ def trimmed(window: Window, shape: Sequence[int]) -> Window:
     return _with_pairs(Window(kernel, *window[1:]), pairs)
 
 
-def between(inputs: Sequence[int], outputs: Sequence[int]) -> list[int]:
+def between(inputs: Sequence[int], outputs: Sequence[int], kernel: int = 0) -> list[int]:
     """The ops' `windows` argument where only the sizes count, as for adaptive windows."""
-    return [n for sizes in zip(inputs, outputs, strict=True) for n in (*sizes, 0, 1, 1, 0, 0)]
+    return [n for sizes in zip(inputs, outputs, strict=True) for n in (*sizes, kernel, 1, 1, 0, 0)]
 
 
 def input_sizes(windows: Sequence[int]) -> Sequence[int]:

@@ -4,7 +4,7 @@
 stride, dilation, low and high padding. `channels_last` is the layout of the result, and the one
 that the kernels read. It is an argument because strides do not survive every transform.
 `trusted` says that a code comes from `select` or `keep_last`: it is then not checked, and flat
-indices are taken not to repeat.
+indices are taken not to repeat. With windows of one tap, `keep_last` gives int32 where that fits.
 """
 
 import functools
@@ -70,8 +70,15 @@ def _fake_gather(
     return _empty(input, _geometry.output_sizes(windows), channels_last)
 
 
-def _fake_indices(code: Tensor, windows: list[int], channels_last: bool, *_: bool) -> Tensor:
+def _fake_locate(code: Tensor, windows: list[int], channels_last: bool, _: bool) -> Tensor:
     return _empty(code, _geometry.output_sizes(windows), channels_last, torch.int64)
+
+
+def _fake_keep_last(indices: Tensor, windows: list[int], channels_last: bool) -> Tensor:
+    one_tap = math.prod(_geometry.kernel_sizes(windows)) == 1
+    narrow = one_tap and math.prod(_geometry.input_sizes(windows)) < 2**31
+    dtype = torch.int32 if narrow else torch.int64
+    return _empty(indices, _geometry.output_sizes(windows), channels_last, dtype)
 
 
 def _fake_resample(input: Tensor, windows: list[int], channels_last: bool, *bands: Any) -> Tensor:
@@ -117,8 +124,8 @@ _FAKES: dict[Any, Callable[..., Any]] = {
     select_values: _fake_select_values,
     scatter: _fake_scatter,
     gather: _fake_gather,
-    locate: _fake_indices,
-    keep_last: _fake_indices,
+    locate: _fake_locate,
+    keep_last: _fake_keep_last,
     resample: _fake_resample,
 }
 for _op, _fake in _FAKES.items():

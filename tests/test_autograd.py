@@ -77,6 +77,7 @@ def test_opcheck(real_device, kernel, last):
         (_ops.gather, (x, indices, *settings, False)),
         (_ops.locate, (code, *settings, True)),
         (_ops.keep_last, (indices, *settings)),
+        (_ops.keep_last, (indices, _geometry.between([4, 5], [3, 2], kernel=1), last)),
         (_ops.resample, (x, *settings, "mean", [0.0, 0.0], False, False)),
         (_ops.resample, (y, *settings, "cubic", [0.0, 0.5], True, True)),
     ]:

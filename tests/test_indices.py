@@ -15,6 +15,7 @@ from support import (
     channels_last,
     ours,
     pools,
+    saved_bytes,
     seeds,
     shapes,
     torchs,
@@ -129,6 +130,23 @@ def test_only_the_last_of_repeated_indices_gets_gradient(device):
     result.backward(torch.arange(10.0, 16, device=device).view(1, 1, 6))
     assert result.flatten().tolist() == [0, 2, 0, 0, 3, 0]
     assert values.grad.flatten().tolist() == [0, 11, 14]
+
+
+def test_unpool_saves_a_narrow_copy_of_the_indices(device):
+    values = torch.tensor([[[1.0, 2, 3]]], device=device, requires_grad=True)
+    indices = torch.tensor([[[1, -1, 4]]], device=device)
+    assert saved_bytes(lambda: P.max_unpool1d(values, indices, 2)) == 4 * 3
+    result = P.max_unpool1d(values, indices, 2)
+    indices.zero_()
+    result.backward(torch.arange(10.0, 16, device=device).view(1, 1, 6))
+    assert values.grad.flatten().tolist() == [11, 0, 14]
+
+
+def test_unpool_keeps_wide_indices_for_a_plane_beyond_int32():
+    values = torch.ones(1, 1, 1, device="meta", requires_grad=True)
+    for length, dtype in ((2**31 - 1, torch.int32), (2**31, torch.int64)):
+        result = P.max_unpool1d(values, values.long(), 2**31 - 1, output_size=[length])
+        assert result.grad_fn.saved_tensors[0].dtype == dtype
 
 
 def test_pooling_then_unpooling_counts_a_shared_peak_once(device):

@@ -39,6 +39,9 @@ class Fuzzer:
         self.axes = [self.axis(n) for n in longest]
         if self.rank > 1 and self.rarely(4):  # Some kernels serve only square windows.
             self.square(rng.choice([(3, 2), (3, 1), (5, 1)]))
+        elif self.rarely(12):  # With one tap, an int32 code is a flat index.
+            for axis in self.axes:
+                axis[2] = 1
 
     def rarely(self, odds=30):
         return self.rng.randrange(odds) == 0
@@ -94,7 +97,9 @@ class Fuzzer:
         dtype = self.rng.choice(
             [torch.uint8 if 0 < taps < 256 else torch.int32] * 2 + [torch.int64]
         )
-        most = math.prod(axis[0] for axis in self.axes) if dtype == torch.int64 else taps
+        dtype = torch.int32 if taps == 1 and self.rarely(2) else dtype
+        flat = dtype == torch.int64 or (dtype == torch.int32 and taps == 1)
+        most = math.prod(axis[0] for axis in self.axes) if flat else taps
         return self.tensor(
             1, dtype, self.rng.choice([(-1, min(max(most, 1), 2**31))] * 3 + [(-300, 70000)])
         )
@@ -160,6 +165,7 @@ def test_no_call_crashes(device):
 X = torch.ones(1, 2, 4)
 CODE = torch.zeros(1, 2, 2, dtype=torch.uint8)
 WINDOWS = [4, 2, 3, 2, 1, 1, 1]
+ONE_TAP = [4, 2, 1, 1, 1, 0, 0]
 
 
 def freed():
@@ -179,6 +185,9 @@ REFUSED = [
     (lambda: ops.select(torch.nested.nested_tensor([X, X]), WINDOWS, False, False), "Nested"),
     (lambda: ops.select(freed(), WINDOWS, False, False), "storage must hold its elements"),
     (lambda: ops.gather(X, CODE.int(), WINDOWS, False, False), "must be Byte .* got Int"),
+    (lambda: ops.gather(X, CODE.int(), ONE_TAP, False, False), "Byte for these windows"),
+    (lambda: ops.gather(X, CODE.int() + 4, ONE_TAP, False, True), "from 0 to 3, .* got 4"),
+    (lambda: ops.locate(CODE.int(), ONE_TAP, False, True), "Byte, as select gives; got Int"),
     (lambda: ops.gather(X, CODE.to("meta"), WINDOWS, False, False), "code must be on cpu"),
     (lambda: ops.gather(X, CODE + 3, WINDOWS, False, False), "must name a tap .* got 3"),
     (lambda: ops.scatter(X[..., :2], CODE, WINDOWS, False, False), "inside the input; got 0"),

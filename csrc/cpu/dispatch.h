@@ -81,13 +81,13 @@ bool scatter_vectors(const Call& call, const T* values, const Code* code, T* res
 template <typename F>
 bool with_coded_floats(const Call& call, const void* source, const void* code, void* result,
                        const F& f) {
-  return call.code_type != CodeType::kFlat && with_float(call.dtype, [&](auto element) {
-           return with_tap_code(call.code_type, [&](auto c) {
-             using T = decltype(element);
-             return f(static_cast<const T*>(source), static_cast<const decltype(c)*>(code),
-                      static_cast<T*>(result));
-           });
-         });
+  return !is_flat(call.code_type) && with_float(call.dtype, [&](auto element) {
+    return with_tap_code(call.code_type, [&](auto c) {
+      using T = decltype(element);
+      return f(static_cast<const T*>(source), static_cast<const decltype(c)*>(code),
+               static_cast<T*>(result));
+    });
+  });
 }
 
 void scatter(const Call& call, bool distinct, const void* values, const void* code, void* result) {

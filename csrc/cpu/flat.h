@@ -20,8 +20,8 @@ namespace poolgrad::cpu::flat {
 
 // Calls found(at, target) or none(at) for the elements of some output cells, in order or in
 // reverse. `at` counts from `indices`, and `target` from the start of a slice of the input.
-template <bool kReverse = false, typename Found, typename None>
-void follow(const Geometry& g, const int64_t* indices, Range cells, Found found, None none) {
+template <bool kReverse = false, typename Code, typename Found, typename None>
+void follow(const Geometry& g, const Code* indices, Range cells, Found found, None none) {
   const Index limit = g.input_cells();
   const auto visit = [&](auto inner) {
     for (Index i = 0; i < cells.size(); ++i) {
@@ -29,7 +29,7 @@ void follow(const Geometry& g, const int64_t* indices, Range cells, Found found,
       for (Index j = 0; j < inner; ++j) {
         const Index c = kReverse ? inner - 1 - j : j;
         prefetch(indices + first + c, kReverse ? -kAhead : kAhead, 1);
-        const Index index = indices[first + c];
+        const Index index = flat_index(indices[first + c]);
         if (__builtin_expect(static_cast<size_t>(index) < static_cast<size_t>(limit), 1)) {
           found(first + c, index * inner + c);
         } else {
@@ -41,8 +41,8 @@ void follow(const Geometry& g, const int64_t* indices, Range cells, Found found,
   g.inner == 1 ? visit(std::integral_constant<Index, 1>{}) : visit(g.inner);
 }
 
-template <typename T>
-void gather(const Call& call, const T* x, const int64_t* indices, T* y) {
+template <typename T, typename Code>
+void gather(const Call& call, const T* x, const Code* indices, T* y) {
   const Geometry& g = call.geometry;
   const Index cells = g.output_cells();
   parallel(call, g.outer * cells, [&](Range share) {
@@ -60,8 +60,8 @@ void gather(const Call& call, const T* x, const int64_t* indices, T* y) {
 
 // Calls add(sum, at) for each index of a slice. The sums are cleared just ahead of the furthest
 // index, so that they go through the cache once.
-template <typename Sum, typename F>
-void accumulate(const Geometry& g, const int64_t* indices, Index outer, Sum* sums, F add) {
+template <typename Code, typename Sum, typename F>
+void accumulate(const Geometry& g, const Code* indices, Index outer, Sum* sums, F add) {
   constexpr Index kBlock = 2048;
   const Index size = g.input_cells() * g.inner;
   Index cleared = 0;
@@ -77,8 +77,8 @@ void accumulate(const Geometry& g, const int64_t* indices, Index outer, Sum* sum
   std::fill(sums + cleared, sums + size, Sum{});
 }
 
-template <typename T>
-void scatter(const Call& call, bool distinct, const T* values, const int64_t* indices, T* result) {
+template <typename T, typename Code>
+void scatter(const Call& call, bool distinct, const T* values, const Code* indices, T* result) {
   const Geometry& g = call.geometry;
   const Index size = g.input_cells() * g.inner;
   // Halves are summed in floats, and rounded once.
@@ -101,7 +101,8 @@ void scatter(const Call& call, bool distinct, const T* values, const int64_t* in
   });
 }
 
-inline void keep_last(const Call& call, const int64_t* indices, int64_t* kept) {
+template <typename Code>
+void keep_last(const Call& call, const int64_t* indices, Code* kept) {
   const Geometry& g = call.geometry;
   const Index size = g.input_cells() * g.inner, cells = g.output_cells();
   parallel(call, g.outer, [&](Range slices) {
@@ -111,10 +112,10 @@ inline void keep_last(const Call& call, const int64_t* indices, int64_t* kept) {
       std::fill_n(seen, size, false);
       const auto found = [=](Index at, Index target) {
         prefetch(kept + at, -kAhead, 1);
-        kept[at] = std::exchange(seen[target], true) ? -1 : indices[at];
+        kept[at] = static_cast<Code>(std::exchange(seen[target], true) ? -1 : indices[at]);
       };
       follow<true>(g, indices, {outer * cells, (outer + 1) * cells}, found,
-                   [=](Index at) { kept[at] = -1; });
+                   [=](Index at) { kept[at] = static_cast<Code>(-1); });
     }
   });
 }

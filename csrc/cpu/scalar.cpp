@@ -207,8 +207,10 @@ void check(const Call& call, const void* codes) {
   });
 }
 
-void keep_last(const Call& call, const int64_t* indices, int64_t* kept) {
-  flat::keep_last(call, indices, kept);
+void keep_last(const Call& call, const int64_t* indices, void* kept) {
+  with_flat_code(call.code_type, [&](auto code_element) {
+    flat::keep_last(call, indices, static_cast<decltype(code_element)*>(kept));
+  });
 }
 
 void resample(const Call& call, const Resampling& resampling, const void* input, void* result) {

@@ -9,7 +9,7 @@ void select(const Call&, bool minimum, const void* input, void* values, void* co
 void scatter(const Call&, bool distinct, const void* values, const void* code, void* result);
 void gather(const Call&, const void* input, const void* code, void* result);
 void locate(const Call&, const void* code, int64_t* indices);
-void keep_last(const Call&, const int64_t* indices, int64_t* kept);
+void keep_last(const Call&, const int64_t* indices, void* kept);
 void resample(const Call&, const Resampling&, const void* input, void* result);
 
 // Throws unless every tap code is "none" or names an input.

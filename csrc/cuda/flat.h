@@ -57,28 +57,29 @@ struct ScatterSorted {
 };
 
 // Indices that do not repeat need no order; the result has been cleared.
-template <typename T, typename I>
+template <typename T, typename Code, typename I>
 struct ScatterDistinct {
   Planes<I> planes;
   const T* values;
-  const int64_t* indices;
+  const Code* indices;
   T* result;
 
   POOLGRAD_SHARED void operator()(Item<I> item) const {
     const Index at = planes.output(item, item.at.w);
-    if (!names_a_cell(indices[at], planes.inputs)) return;
-    result[planes.input(item, indices[at])] = narrow<T>(add(Wide<T>{}, widen(values[at])));
+    const int64_t index = flat_index(indices[at]);
+    if (!names_a_cell(index, planes.inputs)) return;
+    result[planes.input(item, index)] = narrow<T>(add(Wide<T>{}, widen(values[at])));
   }
 };
 
 // Two passes: one raises each input's mark to the last output that names it, counted from 1, which
 // no order of threads can change; one keeps the indices of those outputs.
-template <typename I>
+template <typename Code, typename I>
 struct KeepLast {
   Planes<I> planes;
   const int64_t* indices;
   I* marks;
-  int64_t* kept;  // null in the first pass
+  Code* kept;  // null in the first pass
 
   POOLGRAD_SHARED void operator()(Item<I> item) const {
     const Index at = planes.output(item, item.at.w);
@@ -86,7 +87,7 @@ struct KeepLast {
     I* const mark =
         names_a_cell(index, planes.inputs) ? marks + planes.input(item, index) : nullptr;
     if (kept) {
-      kept[at] = mark && *mark == item.at.w + 1 ? index : -1;
+      kept[at] = static_cast<Code>(mark && *mark == item.at.w + 1 ? index : -1);
     } else if (mark) {
       raise_to(mark, item.at.w + 1);
     }

@@ -116,7 +116,8 @@ struct Follow {
         (item.slice * g.output_cells() + g.output_cell(item.at)) * g.inner + item.channel;
     I cell;
     if constexpr (kIsFlat<Code>) {
-      cell = names_a_cell(code[at], g.input_cells()) ? static_cast<I>(code[at]) : -1;
+      const int64_t index = flat_index(code[at]);
+      cell = names_a_cell(index, g.input_cells()) ? static_cast<I>(index) : -1;
     } else {
       cell = g.locate(item.at, code[at]);
     }

@@ -94,16 +94,17 @@ void with_planes(const Geometry& g, const F& f) {
   });
 }
 
-template <typename T>
+template <typename T, typename Code>
 void scatter_flat(const Machine& machine, const Call& call, bool distinct, const T* values,
-                  const int64_t* indices, T* result) {
+                  const Code* indices, T* result) {
   const Geometry& g = call.geometry;
   with_planes(g, [&](auto planes, const auto& inputs, const auto& outputs) {
     using I = decltype(planes.inner);
     if (distinct) {
       launch(machine, g.outer, inputs, Clear<T, I>{planes, result});
-      launch(machine, g.outer, outputs, ScatterDistinct<T, I>{planes, values, indices, result});
-    } else {
+      launch(machine, g.outer, outputs,
+             ScatterDistinct<T, Code, I>{planes, values, indices, result});
+    } else if constexpr (std::is_same_v<Code, int64_t>) {
       const auto sorted = call.services.sort_planes(indices, g.outer, g.output_cells(), g.inner);
       launch(machine, g.outer, inputs, ScatterSorted<T, I>{planes, sorted, values, result});
     }
@@ -219,15 +220,19 @@ inline void locate(const Call& call, const void* code, int64_t* indices) {
   follow<uint64_t>(call, nullptr, code, reinterpret_cast<uint64_t*>(indices));
 }
 
-inline void keep_last(const Call& call, const int64_t* indices, int64_t* kept) {
+inline void keep_last(const Call& call, const int64_t* indices, void* kept) {
   const Machine machine(call.services);
   const Geometry& g = call.geometry;
   with_planes(g, [&](auto planes, const auto& inputs, const auto& outputs) {
     using I = decltype(planes.inner);
     I* const marks = allocate<I>(call, g.outer * g.input_cells() * g.inner);
     launch(machine, g.outer, inputs, Clear<I, I>{planes, marks});
-    launch(machine, g.outer, outputs, KeepLast<I>{planes, indices, marks, nullptr});
-    launch(machine, g.outer, outputs, KeepLast<I>{planes, indices, marks, kept});
+    with_flat_code(call.code_type, [&](auto code_element) {
+      using Code = decltype(code_element);
+      for (Code* const to : {static_cast<Code*>(nullptr), static_cast<Code*>(kept)}) {
+        launch(machine, g.outer, outputs, KeepLast<Code, I>{planes, indices, marks, to});
+      }
+    });
   });
 }
 

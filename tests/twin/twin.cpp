@@ -108,9 +108,10 @@ const Kernels kTwin{
       Poisoner p(call);
       cuda::locate(p.call, code, p.result(indices, false, 8));
     },
-    [](const Call& call, const int64_t* indices, int64_t* kept) {
+    [](const Call& call, const int64_t* indices, void* kept) {
       Poisoner p(call);
-      cuda::keep_last(p.call, indices, p.result(kept, false, 8));
+      const size_t code_size = call.code_type == CodeType::kFlat ? 8 : 4;
+      cuda::keep_last(p.call, indices, p.result(kept, false, code_size));
     },
     [](const Call& call, const Resampling& r, const void* input, void* result) {
       Poisoner p(call);
