@@ -57,6 +57,10 @@ class TileScatterer {
   }
 
  private:
+  // A load that follows a store to a place not yet known may have to wait, so places are worked out
+  // in batches.
+  static constexpr int kBatch = 8;
+
   template <bool kPlanes>
   void add(const Tile& readers, const T* values, const Code* code, float* sums,
            const T* result) const {
@@ -83,8 +87,14 @@ class TileScatterer {
             prefetch(number, row_size * sizeof(Code), count * sizeof(Code));
           }
           float* window = sums_row + w * step;
+          Index i = 0;
+          for (; !kPlanes && !kChecked && i + kBatch <= count; i += kBatch, window += kBatch) {
+            Index to[kBatch];
+            for (int j = 0; j < kBatch; ++j) to[j] = offsets[number[i + j]];
+            for (int j = 0; j < kBatch; ++j) (window + j)[to[j]] += load_one(value + i + j);
+          }
 #pragma GCC unroll 4
-          for (Index i = 0; i < count; ++i, window += kPlanes ? step : 1) {
+          for (; i < count; ++i, window += kPlanes ? step : 1) {
             const uint32_t tap = number[i];
             if (!kChecked || tap < taps) window[offsets[tap]] += load_one(value + i);
           }
@@ -97,14 +107,17 @@ class TileScatterer {
     const Index inner = g_.inner, unit = t_.unit, pitch = t_.pitch, row_size = g_.w.input * inner;
     const Index runs = unit == inner ? 1 : tile.box.w.size(), height = tile.box.h.size();
     const Index length = (unit == inner ? tile.box.w.size() : 1) * tile.channels.size();
-    const Index last = greater<Index>(length - kLanes, 0);
     for (Index d = 0; d < tile.box.d.size(); ++d) {
       for (Index h = 0; h < height; ++h) {
         const float* from = sums + (d * t_.height + h) * pitch;
         T* to = result + (d * g_.h.input + h) * row_size;
         for (Index run = 0; run < runs; ++run, from += unit, to += inner) {
-          for (Index i = 0; i < last; i += kLanes) store(to + i, load(from + i));
-          store(to + last, load(from + last), length);
+          for_each_vector(length, [=](Index start, auto vectors) POOLGRAD_INLINE_LAMBDA {
+            for (int i = 0; i < vectors; ++i) {
+              store(to + start + i * kLanes, load(from + start + i * kLanes),
+                    vectors > 1 ? kLanes : length);
+            }
+          });
         }
       }
     }

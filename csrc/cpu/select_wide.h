@@ -61,13 +61,15 @@ Winner<T> select_window(const Geometry& g, const T* plane, Point o, bool with_co
 
 // Channels-last, a few cells at a time meet the best so far of every channel, so that the window is
 // read in order. Each vector of channels on its own would stride through all of it.
-template <typename Policy, typename T>
-void select_cells(const Geometry& g, const T* slice, Point o, float* values, int32_t* codes, T* y) {
-  constexpr Index kCells = 4;
+// Without kNans, gives false if there may have been one.
+template <typename Policy, bool kNans, typename T>
+bool select_cells(const Geometry& g, const T* slice, Point o, float* values, int32_t* codes, T* y) {
+  constexpr Index kCells = 8;
   const Range ds = g.d.taps(o.d), hs = g.h.taps(o.h), ws = g.w.taps(o.w);
   const Index inner = g.inner;
   std::fill_n(values, inner, Policy::template kIdentity<float>);
   std::fill_n(codes, inner, static_cast<int32_t>(g.code_of({ds.begin, hs.begin, ws.begin})));
+  Floats sum{};  // the cheapest sign of a NaN
   for (Index d = ds.begin; d < ds.end; ++d) {
     for (Index h = hs.begin; h < hs.end; ++h) {
       for (Index w = ws.begin; w < ws.end; w += kCells) {
@@ -79,12 +81,16 @@ void select_cells(const Geometry& g, const T* slice, Point o, float* values, int
           for (int i = 0; i < vectors; ++i) {
             best[i] = {load(values + c + i * kLanes), load_ints(codes + c + i * kLanes)};
           }
-          for (int32_t cell = 0; cell < count; ++cell) {
+          Ints code = splat(first);
+          for (int32_t cell = 0; cell < count; ++cell, code += 1) {
             const T* const tap = cells + cell * inner + c;
             prefetch_ahead(tap + 2 * inner, vectors * kLanes * sizeof(T));
+            Floats taps[kGroup] = {};
             for (int i = 0; i < vectors; ++i) {
-              best[i].template meet<Policy, true>(load(tap + i * kLanes), splat(first + cell));
+              taps[i] = load(tap + i * kLanes);
+              best[i].template meet<Policy, kNans>(taps[i], code);
             }
+            sum += sum_of(taps);
           }
           for (int i = 0; i < vectors; ++i) {
             store(values + c + i * kLanes, best[i].value);
@@ -98,6 +104,7 @@ void select_cells(const Geometry& g, const T* slice, Point o, float* values, int
     const Index c = lesser(next, inner - kLanes);
     store(y + c, Exact{load(values + c)});
   }
+  return kNans || std::is_integral_v<T> || !any(sum != sum);
 }
 
 template <typename Policy, typename T>
@@ -115,7 +122,10 @@ bool select_wide(const Call& call, const T* x, T* y, void* code) {
         const Point o{box.d.begin, h, w};
         const Index at = (outer * g.output_cells() + g.output_cell(o)) * g.inner;
         if (many_channels) {
-          select_cells<Policy>(g, slice, o, values.data(), codes.data(), y + at);
+          if (!select_cells<Policy, false>(g, slice, o, values.data(), codes.data(), y + at)) {
+            select_cells<Policy, !std::is_integral_v<T>>(g, slice, o, values.data(), codes.data(),
+                                                         y + at);
+          }
           for (Index c = 0; code && c < g.inner; ++c)
             store_code(code, call.code_type, at + c, codes[c]);
           continue;
