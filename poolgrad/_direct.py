@@ -1,64 +1,47 @@
 """Calls the ops without torch's dispatcher, wherever it would only pass the call on.
 
-A trip through it takes longer than a small pool, and an op with derivatives makes two.
+A trip through it takes longer than a small pool, and an op with derivatives makes two. Between two
+large pools the caches lose this code, so each Python call on the way costs microseconds.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
-from torch import Tensor
+import torch
 
 from poolgrad import _C, _ops, _torch_private
-from poolgrad._torch_private import are_plain, is_differentiated, is_profiled
+from poolgrad._torch_private import are_plain, is_differentiated
 
-_T = TypeVar("_T")
+# The ops by name, without their derivatives.
+Below: TypeAlias = Mapping[str, Callable[..., Any]]
 
-
-def _native(op: Any) -> Callable[..., Any]:
-    """The op's kernel for plain tensors, with nothing recorded."""
-    dispatched = functools.partial(_torch_private.below_autograd, op)
-    if not _C.ops:  # before torch 2.14
-        return dispatched
-    function = _C.ops[op.name().removeprefix("poolgrad::")]
-    on_cuda = _ops.with_out_of_memory_error(function)
-
-    def call(tensor: Tensor, *args: Any) -> Any:
-        if is_profiled():
-            return dispatched(tensor, *args)
-        return (on_cuda if tensor.is_cuda else function)(tensor, *args)
-
-    return call
+_DISPATCHED: Below = {
+    name: functools.partial(_torch_private.below_autograd, op) for name, op in _ops.BY_NAME.items()
+}
+# The stable ABI takes Python tensors from torch 2.14.
+_ON_CPU: Below = _C.ops or _DISPATCHED
+_ON_CUDA: Below = {name: _ops.with_out_of_memory_error(op) for name, op in _ON_CPU.items()}
 
 
-def _native_or(general: Callable[..., _T], op: Callable[..., _T]) -> Callable[..., _T]:
-    native = _native(op)
-    return lambda *args: (native if are_plain(args) else general)(*args)
-
-
-def below_autograd(op: Callable[..., _T]) -> Callable[..., _T]:
-    """The op without its derivatives; what each `Function.forward` calls."""
-    return _native_or(functools.partial(_torch_private.below_autograd, op), op)
-
-
-def on_integers(op: Callable[..., _T]) -> Callable[..., _T]:
-    """A quicker way to call an op that has no derivatives."""
-    return _native_or(op, op)
-
-
-def register(op: Callable[..., _T], record: Callable[..., _T]) -> Callable[..., _T]:
-    """Makes `record` give the op its derivatives, and returns a quicker way to call the op."""
+def register(name: str, record: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """Gives a quicker way to call an op, and makes `record(below, *args)` its Autograd kernel."""
+    op = _ops.BY_NAME[name]
     if not _torch_private.AVAILABLE:
         return op
-    native = _native(op)
+    is_profiled = _torch_private.is_profiled
 
-    def unless_plain(general: Callable[..., _T]) -> Callable[..., _T]:
-        def call(*args: Any) -> _T:
-            if not are_plain(args):
+    def unless_plain(general: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            if torch.compiler.is_compiling() or not are_plain(args):
                 return general(*args)
-            return record(*args) if is_differentiated(args[0]) else native(*args)
+            below = _DISPATCHED if is_profiled() else _ON_CUDA if args[0].is_cuda else _ON_CPU
+            if record and is_differentiated(args[0]):
+                return record(below, *args)
+            return below[name](*args)
 
         return call
 
-    _ops.library.impl(op, unless_plain(record), "Autograd")
+    if record:
+        _ops.library.impl(op, unless_plain(functools.partial(record, _DISPATCHED)), "Autograd")
     return unless_plain(op)

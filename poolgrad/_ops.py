@@ -128,6 +128,8 @@ _FAKES: dict[Any, Callable[..., Any]] = {
     keep_last: _fake_keep_last,
     resample: _fake_resample,
 }
+BY_NAME: dict[str, Any] = {op.name().removeprefix("poolgrad::"): op for op in _FAKES}
+
 for _op, _fake in _FAKES.items():
     torch.library.register_fake(_op, _fake, lib=library)
     torch.library.register_vmap(_op, _batched(_op), lib=library)

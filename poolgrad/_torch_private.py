@@ -40,6 +40,7 @@ except ImportError as error:
     )
 else:
     AVAILABLE = True
+    is_profiled = _profiler_enabled  # A profiler sees only the ops that go through the dispatcher.
 
 
 def below_autograd(op: Callable[..., Any], *args: Any) -> Any:
@@ -83,13 +84,13 @@ _OTHER_KEYS = _other_keys()
 def are_plain(args: tuple[Any, ...]) -> bool:
     """Whether an op would meet nothing but autograd on the way to its native kernel.
 
-    No transform, mode, subclass or lazy negation is at work. An op's tensors come first, and it has
-    two at most.
+    No transform, mode, subclass or lazy negation is at work. An op's arguments start with one or
+    two tensors, and then its list of windows.
     """
-    if torch.compiler.is_compiling() or _has_torch_function_unary(args[0]):
+    if _has_torch_function_unary(args[0]):
         return False
     keys = _dispatch_tls_local_include_set().raw_repr() | _dispatch_keys(args[0]).raw_repr()
-    if isinstance(args[1], torch.Tensor):
+    if type(args[1]) is not list:
         if _has_torch_function_unary(args[1]):
             return False
         keys |= _dispatch_keys(args[1]).raw_repr()
@@ -104,8 +105,3 @@ def is_differentiated(tensor: torch.Tensor) -> bool:
     return (tensor.requires_grad and torch.is_grad_enabled()) or (
         _unpack_dual(tensor, 0)[1] is not None
     )
-
-
-def is_profiled() -> bool:
-    """Whether a profiler is at work, which sees only the ops that go through the dispatcher."""
-    return _profiler_enabled()
