@@ -20,6 +20,15 @@ class BandTable {
 
     Index position(Index j) const { return first + j * step; }
     W weight(Index j) const { return weights[j * weight_step]; }
+
+    // Whether the two are alike, wherever they lie.
+    bool weighs_as(const Row& other) const {
+      if (count != other.count || divisor != other.divisor) return false;
+      for (Index j = 0; j < count; ++j) {
+        if (weight(j) != other.weight(j)) return false;
+      }
+      return true;
+    }
   };
 
   BandTable(const Bands<W>& bands, bool transposed) : bands_(bands), transposed_(transposed) {}

@@ -11,13 +11,7 @@ namespace {
 struct BandShape {
   const Table::Row* band;
 
-  bool operator==(const BandShape& other) const {
-    if (band->count != other.band->count || band->divisor != other.band->divisor) return false;
-    for (Index j = 0; j < band->count; ++j) {
-      if (band->weight(j) != other.band->weight(j)) return false;
-    }
-    return true;
-  }
+  bool operator==(const BandShape& other) const { return band->weighs_as(*other.band); }
 };
 
 template <typename T>
@@ -41,6 +35,8 @@ class ChannelResampler {
       T* const y = y_ + row * row_size + columns.begin * g_.inner;
       if (sources.count() == 0) {
         std::fill_n(y, columns.size() * g_.inner, T{});
+      } else if (row > rows.begin && sources.repeats()) {
+        copy_row(y - row_size, columns.size() * g_.inner, y);
       } else if (reads_directly(sources.count())) {
         Term<T> terms[kMaxDirectRows], *end = terms;
         sources.for_each([&](const T* from, float weight) { *end++ = {from, weight}; });
@@ -61,6 +57,15 @@ class ChannelResampler {
     const Source* row;
     float weight;
   };
+
+  // Quicker than memcpy, since it prefetches.
+  static void copy_row(const T* from, Index length, T* to) {
+    for_each_vector(length, [=](Index at, auto vectors) POOLGRAD_INLINE_LAMBDA {
+      prefetch_ahead(to + at, vectors * kLanes * sizeof(T));
+      for (int i = 0; i < vectors; ++i)
+        store(to + at + i * kLanes, Exact{load(from + at + i * kLanes)});
+    });
+  }
 
   // Where the bands share few sources, summing down first would only add a pass.
   bool reads_directly(Index rows) const {

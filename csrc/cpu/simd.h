@@ -295,6 +295,23 @@ POOLGRAD_INLINE float sum_of_lanes(Floats v) {
 // Zero where the mask is clear, even in place of an infinity or a NaN.
 POOLGRAD_INLINE Floats keep(Ints mask, Floats v) { return Floats(mask & Ints(v)); }
 
+// Each four lanes of a vector can pick among four floats of their own, which costs half of what a
+// shuffle across the vector does. A lane's pick is the numbers of its bytes, or none for a zero.
+constexpr int kQuads = kLanes / 4;
+constexpr int32_t kPickNone = -1;
+constexpr int32_t pick_of(int number) { return 0x03020100 + 0x04040404 * number; }
+
+POOLGRAD_INLINE Floats pick(const float* p, const Index (&quads)[kQuads], Ints picks) {
+#if defined(POOLGRAD_AVX2)
+  const Floats both = _mm256_loadu2_m128(p + quads[1], p + quads[0]);
+  return Floats(_mm256_shuffle_epi8(__m256i(both), __m256i(picks)));
+#elif defined(__aarch64__)
+  return Floats(vqtbl1q_u8(read<uint8x16_t>(p + quads[0]), uint8x16_t(picks)));
+#else
+  return keep(picks >= 0, permute(read<Floats>(p + quads[0]), picks >> 2 & 3));
+#endif
+}
+
 POOLGRAD_INLINE Ints load_ints(const int32_t* p) { return read<Ints>(p); }
 POOLGRAD_INLINE void store_ints(int32_t* p, Ints v) { write(p, v); }
 

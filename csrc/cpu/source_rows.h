@@ -40,6 +40,12 @@ class SourceRows {
   Index count() const { return d_->count * h_->count; }
   float divisor() const { return d_->divisor * h_->divisor; }
 
+  // Whether the row of results equals the one above, as in upsampling, and in the backward of
+  // windows that lie side by side.
+  bool repeats() const {
+    return h_ != hs_.begin() && h_->first == h_[-1].first && h_->weighs_as(h_[-1]);
+  }
+
   // Calls f(row, weight).
   template <typename F>
   POOLGRAD_INLINE void for_each(const F& f) const {

@@ -1,5 +1,5 @@
 // Sums across W within a row, for bands that are short and move on slowly. A vector of results is
-// then a few shuffles of one vector of sources each, times weights.
+// then a few shuffles of sources, times weights.
 #pragma once
 
 #include "result_rows.h"
@@ -45,14 +45,13 @@ class Stencil {
       ahead.step();
       Floats sums[kRows] = {};
       for (const Term* end = term + vector.terms; term != end; ++term) {
-        const float* const from = sources + term->source;
         if (term->plain) {
+          const float* const from = sources + term->quads[0];
           for (int i = 0; i < kRows; ++i) sums[i] += term->weights * load(from + i * kPitch);
           continue;
         }
         for (int i = 0; i < kRows; ++i) {
-          sums[i] +=
-              term->weights * keep(term->used, permute(load(from + i * kPitch), term->picks));
+          sums[i] += term->weights * pick(sources + i * kPitch, term->quads, term->picks);
         }
       }
       if (divides) {
@@ -68,8 +67,8 @@ class Stencil {
 
   struct alignas(64) Term {
     Floats weights;
-    Ints picks, used;
-    Index source;
+    Ints picks;
+    Index quads[kQuads];
     bool plain;  // whether every lane takes its own source
   };
   struct alignas(64) Vector {
@@ -78,23 +77,26 @@ class Stencil {
     size_t terms;
   };
 
-  // Takes the next source of every lane that has one within a vector of the earliest.
+  // Takes the next source of every lane that has one among the four from its quad's earliest.
   bool add_term(const BandTable<float>::Row* bands, Index lanes, Index* done) {
-    Index earliest = INT64_MAX;
-    for (int lane = 0; lane < lanes; ++lane) {
-      if (done[lane] == bands[lane].count) continue;
-      earliest = lesser(earliest, bands[lane].position(done[lane]));
+    const auto next = [&](int lane) {
+      const bool more = lane < lanes && done[lane] < bands[lane].count;
+      return more ? bands[lane].position(done[lane]) : INT64_MAX;
+    };
+    Term term{Floats{}, splat(kPickNone), {}, true};
+    for (int first = 0; first < kLanes; first += 4) {
+      const Index earliest =
+          std::min({next(first), next(first + 1), next(first + 2), next(first + 3)});
+      term.quads[first / 4] = earliest == INT64_MAX ? 0 : earliest;
+      for (int lane = first; lane < first + 4; ++lane) {
+        const Index source = next(lane);
+        term.plain &= source == term.quads[0] + lane;
+        if (source == INT64_MAX || source - earliest >= 4) continue;
+        term.weights[lane] = bands[lane].weight(done[lane]++);
+        term.picks[lane] = pick_of(static_cast<int>(source - earliest));
+      }
     }
-    if (earliest == INT64_MAX) return false;
-    Term term{Floats{}, Ints{}, Ints{}, earliest, false};
-    for (int lane = 0; lane < lanes; ++lane) {
-      const Index pick = bands[lane].position(done[lane]) - earliest;
-      if (done[lane] == bands[lane].count || pick >= kLanes) continue;
-      term.weights[lane] = bands[lane].weight(done[lane]++);
-      term.picks[lane] = static_cast<int32_t>(pick);
-      term.used[lane] = -1;
-    }
-    term.plain = !any(~term.used | (term.picks != kLaneNumbers));
+    if (!any(term.picks != kPickNone)) return false;
     terms_.push_back(term);
     return true;
   }
