@@ -206,6 +206,8 @@ LARGE = {
     "few-per-segment": ((2, 20, 2100), lambda f, x: f.avg_pool1d(x, 120)),
     "long-windows": ((1, 2, 3, 50000), lambda f, x: f.adaptive_avg_pool2d(x, (2, 7))),
     "narrow-planes": ((40, 50, 7, 5), lambda f, x: f.avg_pool2d(x, 3, 2, 1)),
+    "small-planes": ((7, 43, 14, 14), lambda f, x: f.avg_pool2d(x, 3, 1, 1, False, False)),
+    "repeated-rows": ((3, 24, 61, 40), lambda f, x: f.avg_pool2d(x, 7, 7, 2)),
     "long-linear": ((1, 9, 4096), lambda f, x: f.interpolate(x, None, 4, "linear")),
     "many-linear": ((1, 70, 1024), lambda f, x: f.interpolate(x, None, 4, "linear")),
     "long-nearest": ((2, 3, 9000), lambda f, x: f.interpolate(x, None, 2)),
@@ -249,11 +251,18 @@ def test_large_inputs_match_torch_with_the_same_bits_on_any_threads(device, name
         lambda x: P.interpolate(x, scale_factor=2),
     ],
 )
-def test_an_infinity_reaches_only_the_windows_that_hold_it(device, call, last):
-    spike = torch.zeros(1, 5, 12, 19, device=device)
+@pytest.mark.parametrize("width", [9, 19, 43])
+def test_an_infinity_reaches_only_the_windows_that_hold_it(device, call, last, width):
+    spike = torch.zeros(1, 5, 12, width, device=device)
     spike[0, 2, 6, 8] = 1
     spike = channels_last(spike, 2) if last else spike
     assert torch.equal(call(spike / (1 - spike)), torch.where(call(spike) > 0, math.inf, 0))
+
+
+@pytest.mark.parametrize("side", [7, 14, 28])
+def test_a_small_planes_average_does_not_depend_on_its_batch(device, side):
+    x = torch.randn(70, 13, side, side, device=device)
+    assert torch.equal(P.avg_pool2d(x, 3, 1, 1)[-1:, -1:], P.avg_pool2d(x[-1:, -1:], 3, 1, 1))
 
 
 @pytest.mark.parametrize("kernel", [3, 7, 41, 47])

@@ -9,6 +9,7 @@
 #include "resample_global.h"
 #include "resample_planes.h"
 #include "resample_signals.h"
+#include "resample_small.h"
 #include "scatter_3_2.h"
 #include "scatter_channels.h"
 #include "scatter_strips.h"
@@ -107,7 +108,8 @@ void gather(const Call& call, const void* input, const void* code, void* result)
 template <typename T>
 bool resample_vectors(const Call& call, const Resampling& r, const T* x, T* y) {
   return resample_global(call, r, x, y) || resample_signals(call, r, x, y) ||
-         resample_channels(call, r, x, y) || resample_planes(call, r, x, y);
+         resample_channels(call, r, x, y) || resample_small(call, r, x, y) ||
+         resample_planes(call, r, x, y);
 }
 
 void resample(const Call& call, const Resampling& r, const void* input, void* result) {

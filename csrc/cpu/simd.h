@@ -299,7 +299,7 @@ POOLGRAD_INLINE Floats keep(Ints mask, Floats v) { return Floats(mask & Ints(v))
 // shuffle across the vector does. A lane's pick is the numbers of its bytes, or none for a zero.
 constexpr int kQuads = kLanes / 4;
 constexpr int32_t kPickNone = -1;
-constexpr int32_t pick_of(int number) { return 0x03020100 + 0x04040404 * number; }
+POOLGRAD_INLINE Ints pick_of(Ints numbers) { return 0x03020100 + 0x04040404 * numbers; }
 
 POOLGRAD_INLINE Floats pick(const float* p, const Index (&quads)[kQuads], Ints picks) {
 #if defined(POOLGRAD_AVX2)

@@ -14,16 +14,19 @@ class Stencil {
   static constexpr Index kPitch = 71 * 16;
 
   // Gives false where the bands need more terms than the limit.
-  bool build(const std::vector<BandTable<float>::Row>& row, size_t limit) {
+  template <typename Band>
+  bool build(const std::vector<Band>& row, size_t limit) {
     terms_.clear(), vectors_.clear();
     const Index width = row.size(), lanes = lesser<Index>(width, kLanes);
     divides_ = false;
+    vectors_.reserve(ceil_div<Index>(width, kLanes)), terms_.reserve(2 * vectors_.capacity());
     for (Index next = 0; next < width; next += kLanes) {
       const Index start = lesser(next, width - lanes);
-      const BandTable<float>::Row* const bands = &row[start];
+      const Band* const bands = &row[start];
       const size_t first = terms_.size();
-      Index done[kLanes] = {};
-      while (add_term(bands, lanes, done)) {
+      Lanes<Band> left(bands, lanes);
+      while (left.any()) {
+        terms_.push_back(left.take());
         if (terms_.size() > limit || terms_.size() - first > kMaxTerms) return false;
       }
       Vector vector{splat(1.f), start, terms_.size() - first};
@@ -77,29 +80,49 @@ class Stencil {
     size_t terms;
   };
 
-  // Takes the next source of every lane that has one among the four from its quad's earliest.
-  bool add_term(const BandTable<float>::Row* bands, Index lanes, Index* done) {
-    const auto next = [&](int lane) {
-      const bool more = lane < lanes && done[lane] < bands[lane].count;
-      return more ? bands[lane].position(done[lane]) : INT64_MAX;
-    };
-    Term term{Floats{}, splat(kPickNone), {}, true};
-    for (int first = 0; first < kLanes; first += 4) {
-      const Index earliest =
-          std::min({next(first), next(first + 1), next(first + 2), next(first + 3)});
-      term.quads[first / 4] = earliest == INT64_MAX ? 0 : earliest;
-      for (int lane = first; lane < first + 4; ++lane) {
-        const Index source = next(lane);
-        term.plain &= source == term.quads[0] + lane;
-        if (source == INT64_MAX || source - earliest >= 4) continue;
-        term.weights[lane] = bands[lane].weight(done[lane]++);
-        term.picks[lane] = pick_of(static_cast<int>(source - earliest));
-      }
+  // The sources that a vector of results has yet to add.
+  template <typename Band>
+  class Lanes {
+   public:
+    Lanes(const Band* bands, Index count) : bands_(bands) {
+      for (int lane = 0; lane < count; ++lane) aim(lane);
     }
-    if (!any(term.picks != kPickNone)) return false;
-    terms_.push_back(term);
-    return true;
-  }
+
+    bool any() const { return cpu::any(next_ != kNone); }
+
+    // Takes the next source of every lane that has one among the four from its quad's earliest.
+    Term take() {
+      Term term{};
+      Ints earliest;
+      for (int quad = 0; quad < kQuads; ++quad) {
+        const int32_t least = std::min(
+            {next_[4 * quad], next_[4 * quad + 1], next_[4 * quad + 2], next_[4 * quad + 3]});
+        term.quads[quad] = least == kNone ? 0 : least;
+        for (int i = 0; i < 4; ++i) earliest[4 * quad + i] = static_cast<int32_t>(term.quads[quad]);
+      }
+      const Ints taken = next_ - earliest < 4;
+      term.picks = blend(taken, pick_of((next_ - earliest) & 3), splat(kPickNone));
+      term.plain = !cpu::any(next_ != earliest[0] + kLaneNumbers);
+      for (unsigned bits = lane_bits(taken); bits != 0; bits &= bits - 1) {
+        const int lane = __builtin_ctz(bits);
+        term.weights[lane] = bands_[lane].weight(done_[lane]++);
+        aim(lane);
+      }
+      return term;
+    }
+
+   private:
+    static constexpr int32_t kNone = INT32_MAX;
+
+    void aim(int lane) {
+      const bool more = done_[lane] < bands_[lane].count;
+      next_[lane] = more ? static_cast<int32_t>(bands_[lane].position(done_[lane])) : kNone;
+    }
+
+    const Band* const bands_;
+    Index done_[kLanes] = {};
+    Ints next_ = splat(kNone);
+  };
 
   std::vector<Term> terms_;
   std::vector<Vector> vectors_;
