@@ -19,6 +19,7 @@
 #include "select_squares.h"
 #include "select_tiles.h"
 #include "select_wide.h"
+#include "turned_windows.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -42,6 +43,7 @@ bool select_vectors(const Call& call, bool minimum, const T* x, T* y, Code* code
       if (select_disjoint<Policy>(call, x, y, code)) return true;
       if (!minimum && select_squares(call, x, y, code)) return true;
     }
+    if (select_turned<Policy>(call, x, y, code)) return true;
     if (wide && call.geometry.taps() <= 64 && select_planes<Policy>(call, x, y, code)) return true;
     return (wide && select_wide<Policy>(call, x, y, code)) ||
            select_tiles(call, minimum, x, y, code) || select_channels<Policy>(call, x, y, code) ||
@@ -74,7 +76,8 @@ bool scatter_vectors(const Call& call, const T* values, const Code* code, T* res
     if (scatter_strips(call, values, code, result)) return true;
     if (owners && scatter_3_2(call, values, code, result)) return true;
   }
-  return (owners && scatter_channels(call, values, code, result)) ||
+  return scatter_turned(call, values, code, result) ||
+         (owners && scatter_channels(call, values, code, result)) ||
          scatter_tiles(call, values, code, result);
 }
 

@@ -317,12 +317,14 @@ POOLGRAD_INLINE void store_ints(int32_t* p, Ints v) { write(p, v); }
 
 POOLGRAD_INLINE Floats load(const float* p) { return read<Floats>(p); }
 POOLGRAD_INLINE Floats load(const BFloat16* p) { return Floats(load_high(&p->bits)); }
-POOLGRAD_INLINE Floats load(const uint8_t* p) {
+template <typename Integer>
+POOLGRAD_INLINE Floats load(const Integer* p) {
   return __builtin_convertvector(load_ints(p), Floats);
 }
 
 POOLGRAD_INLINE void store(float* p, Floats v) { write(p, v); }
-POOLGRAD_INLINE void store(uint8_t* p, Floats v) {
+template <typename Integer>
+POOLGRAD_INLINE void store(Integer* p, Floats v) {
   store_ints(p, __builtin_convertvector(v, Ints));
 }
 // A NaN needs no care here: one that comes of bfloat16 arithmetic has no low bits to carry.
@@ -337,6 +339,13 @@ POOLGRAD_INLINE float load_one(const T* p) {
   if constexpr (std::is_same_v<T, Half>) return _cvtsh_ss(p->bits);
 #endif
   return widen(*p);
+}
+
+template <typename T>
+POOLGRAD_INLINE void load_transposed(const T* p, Index pitch, Floats (&v)[kLanes]) {
+  float square[kLanes * kLanes];
+  for (int i = 0; i < kLanes; ++i) store(square + i * kLanes, load(p + i * pitch));
+  load_transposed(static_cast<const float*>(square), kLanes, v);
 }
 
 // Lanes that were loaded from the type they are stored to, and so need no rounding.

@@ -1,0 +1,147 @@
+// `select` and `scatter` for small planes, channels-first, with any windows. Turned, the planes all
+// share one list of the windows' taps.
+#pragma once
+
+#include "contest.h"
+#include "overread.h"
+#include "turned.h"
+
+namespace poolgrad::cpu {
+namespace {
+
+// The taps inside the input of every window, in the order of the outputs and then of the codes.
+class TurnedWindows {
+ public:
+  // A block must stay in the cache, and windows that overlap much are better off sharing work.
+  static bool suits(const Geometry& g) {
+    if (g.inner > 1 || g.outer < Turned::kPlanes || g.has_empty_window()) return false;
+    if (g.input_cells() + 2 * g.output_cells() > 1280) return false;
+    return g.taps() <= kMaxByteTaps && g.output_cells() * g.taps() <= 4096;
+  }
+
+  explicit TurnedWindows(const Geometry& g) {
+    taps_.reserve(g.output_cells() * g.taps()), counts_.reserve(g.output_cells());
+    for (Index d = 0; d < g.d.output; ++d) {
+      for (Index h = 0; h < g.h.output; ++h) {
+        for (Index w = 0; w < g.w.output; ++w) list(g, {d, h, w});
+      }
+    }
+  }
+
+  // Without kNans, gives false if there may have been one.
+  template <typename Policy, bool kNans, bool kWithCodes>
+  __attribute__((noinline)) bool select(const float* x, float* y, float* code) const {
+    const Tap* tap = taps_.data();
+    Floats sum{};  // the cheapest sign of a NaN
+    for (const int32_t count : counts_) {
+      Floats values[kGroup];
+      const auto load_tap = [&]() POOLGRAD_INLINE_LAMBDA {
+        for (int i = 0; i < kGroup; ++i) values[i] = load(x + tap->offset + i * kLanes);
+        sum += sum_of(values);
+        return Ints(splat(tap++->code));
+      };
+      Best best[kGroup];
+      const Ints first = load_tap();
+      for (int i = 0; i < kGroup; ++i) best[i] = {values[i], first};
+      for (int32_t left = count - 1; left > 0; --left) {
+        const Ints tap_code = load_tap();
+        for (int i = 0; i < kGroup; ++i) best[i].meet<Policy, kNans>(values[i], tap_code);
+      }
+      for (int i = 0; i < kGroup; ++i, y += kLanes, code += kLanes) {
+        store(y, best[i].value);
+        if constexpr (kWithCodes) write(code, best[i].code);
+      }
+    }
+    return kNans || !any(sum != sum);
+  }
+
+  __attribute__((noinline)) void scatter(const float* values, const float* code,
+                                         float* sums) const {
+    const Tap* tap = taps_.data();
+    for (const int32_t count : counts_) {
+      Floats value[kGroup], chosen[kGroup];
+      for (int i = 0; i < kGroup; ++i, values += kLanes, code += kLanes) {
+        value[i] = load(values), chosen[i] = load(code);
+      }
+      for (const Tap* const end = tap + count; tap != end; ++tap) {
+        const Tap t = *tap;  // a copy stays in registers across the stores
+        for (int i = 0; i < kGroup; ++i) {
+          float* const sum = sums + t.offset + i * kLanes;
+          store(sum, load(sum) + keep(Ints(chosen[i]) == Ints(splat(t.code)), value[i]));
+        }
+      }
+    }
+  }
+
+ private:
+  struct Tap {
+    int32_t offset;
+    float code;
+  };
+
+  void list(const Geometry& g, Point o) {
+    const Range ds = g.d.taps(o.d), hs = g.h.taps(o.h), ws = g.w.taps(o.w);
+    const Point origin = g.position(o, {});
+    counts_.push_back(static_cast<int32_t>(ds.size() * hs.size() * ws.size()));
+    for (Index d = ds.begin; d < ds.end; ++d) {
+      for (Index h = hs.begin; h < hs.end; ++h) {
+        for (Index w = ws.begin; w < ws.end; ++w) {
+          const Index cell = g.input_cell({origin.d + d * g.d.dilation, origin.h + h * g.h.dilation,
+                                           origin.w + w * g.w.dilation});
+          taps_.push_back({static_cast<int32_t>(cell * Turned::kPlanes),
+                           static_cast<float>(g.code_of({d, h, w}))});
+        }
+      }
+    }
+  }
+
+  std::vector<Tap> taps_;
+  std::vector<int32_t> counts_;
+};
+
+template <typename Policy, typename T, typename Code>
+bool select_turned(const Call& call, const T* x, T* y, Code* code) {
+  const Geometry& g = call.geometry;
+  // Rows that fill their vectors, and are quick to deal out, are quicker as they are.
+  const bool long_rows = g.w.output >= 2 * kLanes && g.w.stride <= 2 && !g.adaptive();
+  if (long_rows || !TurnedWindows::suits(g)) return false;
+  const TurnedWindows windows(g);
+  const Index inputs = g.input_cells(), outputs = g.output_cells();
+  parallel(call, g.outer / Turned::kPlanes, [&](Range blocks) {
+    const Turned taps(inputs), values(outputs), codes(outputs);
+    Overread<T> safe(x, g.outer * inputs, 0, kLanes);
+    for_each_block(g.outer, blocks, [&](Index plane) {
+      taps.take(safe.at(plane * inputs, Turned::kPlanes * inputs));
+      if (!windows.select<Policy, false, kCoded<Code>>(taps.data(), values.data(), codes.data())) {
+        windows.select<Policy, true, kCoded<Code>>(taps.data(), values.data(), codes.data());
+      }
+      values.give(y + plane * outputs);
+      if constexpr (kCoded<Code>) codes.give(code + plane * outputs);
+    });
+  });
+  return true;
+}
+
+template <typename T, typename Code>
+bool scatter_turned(const Call& call, const T* values, const Code* code, T* result) {
+  const Geometry& g = call.geometry;
+  if (!TurnedWindows::suits(g)) return false;
+  const TurnedWindows windows(g);
+  const Index inputs = g.input_cells(), outputs = g.output_cells();
+  parallel(call, g.outer / Turned::kPlanes, [&](Range blocks) {
+    const Turned sums(inputs), turned_values(outputs), codes(outputs);
+    Overread<T> safe_values(values, g.outer * outputs, 0, kLanes);
+    Overread<Code> safe_code(code, g.outer * outputs, 0, kLanes);
+    for_each_block(g.outer, blocks, [&](Index plane) {
+      turned_values.take(safe_values.at(plane * outputs, Turned::kPlanes * outputs));
+      codes.take(safe_code.at(plane * outputs, Turned::kPlanes * outputs));
+      sums.clear();
+      windows.scatter(turned_values.data(), codes.data(), sums.data());
+      sums.give(result + plane * inputs);
+    });
+  });
+  return true;
+}
+
+}  // namespace
+}  // namespace poolgrad::cpu
