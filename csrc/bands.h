@@ -78,6 +78,15 @@ class Bands {
     return pools() || filter_ == Filter::kNearest || filter_ == Filter::kNearestExact;
   }
 
+  // The factor of an upsampling whose coordinates are exact, as they are for a power of two, and
+  // else 0. Away from the borders, its bands repeat with every input.
+  Index exact_factor() const {
+    if (pools() || blurs() || antialiases() || align_corners_ || axis_.output > 1 << 22) return 0;
+    const Index factor = axis_.output / axis_.input;
+    const bool whole = factor > 1 && axis_.output == factor * axis_.input;
+    return whole && (factor & (factor - 1)) == 0 && ratio_ * W(factor) == 1 ? factor : 0;
+  }
+
   // A bound on the inputs that one output reads, for a filter that is not uniform.
   Index longest() const {
     if (blurs()) return axis_.kernel;

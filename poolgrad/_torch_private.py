@@ -17,6 +17,16 @@ from poolgrad import _native
 
 _AUTOGRAD = torch.DispatchKey.AutogradFunctionality
 
+
+def _other_keys() -> int:
+    """The bits of all dispatch keys but those that an ordinary tensor with kernels has."""
+    names = ["BackendSelect", "ADInplaceOrView"]
+    for device in ("CPU", "CUDA") if _native.HAS_CUDA else ("CPU",):
+        names += [device, f"Autograd{device}", f"Autocast{device}"]
+    keys = [torch.DispatchKeySet(getattr(torch.DispatchKey, name)) for name in names]
+    return ~functools.reduce(operator.or_, keys).raw_repr()
+
+
 try:
     from torch import _unpack_dual
     from torch._C import (
@@ -31,7 +41,9 @@ try:
     from torch._functorch.utils import enable_single_level_autograd_function
     from torch.autograd.forward_ad import _set_fwd_grad_enabled
     from torch.autograd.function import _SingleLevelFunction
-except ImportError as error:
+
+    _OTHER_KEYS = _other_keys()
+except (ImportError, AttributeError) as error:
     AVAILABLE = False
     warnings.warn(
         f"poolgrad cannot use its kernels under torch {torch.__version__} ({error}), and will "
@@ -67,18 +79,6 @@ def as_kernel(function: type[torch.autograd.Function]) -> Callable[..., Any]:
             return single_level.apply(*args)
 
     return kernel
-
-
-def _other_keys() -> int:
-    """The bits of all dispatch keys but those that an ordinary tensor with kernels has."""
-    names = ["BackendSelect", "ADInplaceOrView"]
-    for device in ("CPU", "CUDA") if _native.HAS_CUDA else ("CPU",):
-        names += [device, f"Autograd{device}", f"Autocast{device}"]
-    keys = [torch.DispatchKeySet(getattr(torch.DispatchKey, name)) for name in names]
-    return ~functools.reduce(operator.or_, keys).raw_repr()
-
-
-_OTHER_KEYS = _other_keys()
 
 
 def are_plain(args: tuple[Any, ...]) -> bool:

@@ -147,6 +147,17 @@ def test_a_scale_that_happens_to_keep_or_double_the_size(device, size, scale, mo
     assert_near(P.interpolate(x.to(device), None, scale, mode), F.interpolate(x, None, scale, mode))
 
 
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+@pytest.mark.parametrize("factor", [2, 8, 128])
+@pytest.mark.parametrize("channels", [1, 3, 70])
+def test_a_long_upsampling_keeps_its_borders(instruction_set, mode, factor, channels):
+    """Its segments share one table of bands, but for the first and the last."""
+    for width in range(8192 // factor - 1, 8192 // factor + 4):
+        shape, options = (1, channels, 1, width), {"scale_factor": (1, factor), "mode": mode}
+        calls = [lambda x, f=f, options=options: f.interpolate(x, **options) for f in (P, F)]
+        check("cpu", *calls, shape, 2, torch.float32, True)
+
+
 def test_antialiasing_to_one_column(device):
     x = torch.tensor([0.0, 8, 16], device=device).view(1, 1, 3, 1)
     assert_near(
@@ -211,6 +222,8 @@ LARGE = {
     "long-linear": ((1, 9, 4096), lambda f, x: f.interpolate(x, None, 4, "linear")),
     "many-linear": ((1, 70, 1024), lambda f, x: f.interpolate(x, None, 4, "linear")),
     "long-nearest": ((2, 3, 9000), lambda f, x: f.interpolate(x, None, 2)),
+    "uneven-nearest": ((2, 3, 9000), lambda f, x: f.interpolate(x, 24000)),
+    "uneven-linear": ((1, 9, 3072), lambda f, x: f.interpolate(x, 8192, None, "linear")),
     "long-decimated": ((1, 3, 40000), lambda f, x: f.interpolate(x, 2500, None, "linear")),
     "steep-linear": ((1, 2, 19), lambda f, x: f.interpolate(x, None, 2048, "linear")),
     "many-channels": ((2, 300, 30, 41), lambda f, x: f.avg_pool2d(x, 3, 1, 1, False, False)),

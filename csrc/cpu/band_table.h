@@ -75,21 +75,35 @@ class BandTable {
   void tabulate() { tabulate({0, results()}); }
 
  private:
-  // Away from the borders, the bands of a fixed pool or a blur repeat with every stride.
-  bool slide(Range results) {
+  // Away from the borders, bands may repeat: with every so many results, and so many sources on.
+  struct Period {
+    Range steady;
+    Index results, sources;
+  };
+
+  Period period() const {
     const Axis& a = bands_.axis();
-    const Index shift = results.begin - results_.begin;
-    if (results.size() != results_.size() || !(bands_.pools() || bands_.blurs())) return false;
-    Range steady = a.interior();
-    if (steady.empty() || (transposed_ && shift % a.stride != 0)) return false;
-    if (transposed_) {
-      // A blur folds its padding back onto as many inputs.
-      steady = {greater(a.origin(steady.begin) + a.reach(), a.low + 1),
-                lesser(a.origin(steady.end), a.input - a.overhang() - 1)};
+    if (const Index factor = bands_.exact_factor()) {
+      if (transposed_) return {{4, a.input - 4}, 1, factor};
+      return {{2 * factor, a.output - 3 * factor}, factor, 1};
     }
-    if (lesser(results.begin, results_.begin) < steady.begin) return false;
-    if (greater(results.end, results_.end) > steady.end) return false;
-    const Index moved = transposed_ ? shift / a.stride : shift * a.stride;
+    const Range interior = a.interior();
+    if (!(bands_.pools() || bands_.blurs()) || interior.empty()) return {{0, 0}, 1, 1};
+    if (!transposed_) return {interior, 1, a.stride};
+    // A blur folds its padding back onto as many inputs.
+    return {{greater(a.origin(interior.begin) + a.reach(), a.low + 1),
+             lesser(a.origin(interior.end), a.input - a.overhang() - 1)},
+            a.stride,
+            1};
+  }
+
+  bool slide(Range results) {
+    const Index shift = results.begin - results_.begin;
+    const Period p = period();
+    if (results.size() != results_.size() || shift % p.results != 0) return false;
+    if (lesser(results.begin, results_.begin) < p.steady.begin) return false;
+    if (greater(results.end, results_.end) > p.steady.end || p.steady.empty()) return false;
+    const Index moved = shift / p.results * p.sources;
     if (!reach_.empty()) reach_ = {reach_.begin + moved, reach_.end + moved};
     results_ = results;
     return true;

@@ -33,8 +33,9 @@ void resample_segments(const Call& call, const Resampling& r, Index cells, const
   cells = greater(cells, 8 * (g.w.reach() + 2 - g.w.kernel));
   const Index segments = lesser(ceil_div(greater(g.w.input, g.w.output), cells), results);
   Index width = ceil_div(results, segments);
-  // In whole strides, a segment has the bands of the one before.
-  if (r.transposed && g.w.stride < width) width = round_up(width, g.w.stride);
+  // In whole periods, a segment has the bands of the one before.
+  const Index period = r.transposed ? g.w.stride : r.bands<float>(g, 2).exact_factor();
+  if (period > 0 && period < width) width = round_up(width, period);
   const Index rows = g.outer * ds.results() * hs.results();
   parallel(call, ceil_div(results, width) * rows, [&](Range tasks) {
     Resampler resampler(g, r, ds, hs, x, y);

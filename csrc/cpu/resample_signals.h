@@ -90,6 +90,9 @@ bool resample_signals(const Call& call, const Resampling& r, const T* x, T* y) {
   const Index signals = g.outer * g.inner;
   const bool blends = r.filter >= Filter::kNearest && r.filter <= Filter::kLinear;
   if (r.rank > 1 || !blends || signals > Signals::kMost) return false;
+  // Where bands repeat within a block, one table serves all along the signal.
+  const Index factor = r.bands<float>(g, 2).exact_factor();
+  if (factor > 0 && factor * g.inner <= Signals::kBlock / 8) return false;
   const Index sources = r.transposed ? g.w.output : g.w.input;
   const Index results = r.transposed ? g.w.input : g.w.output;
   const Index width = greater<Index>(Signals::kBlock / ceil_div(g.w.output, results), 1);
