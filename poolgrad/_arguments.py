@@ -18,6 +18,15 @@ _ENTRIES = frozenset({int, str, type(None)})
 _SCALARS = _ENTRIES | {bool, float}
 
 
+def surely(condition: Any) -> bool:
+    """Whether a condition on sizes holds, without tying a trace to symbolic ones."""
+    if not torch.compiler.is_compiling():
+        return condition is True
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import
+
+    return statically_known_true(condition)
+
+
 def integer(caller: str, name: str, value: Any) -> int:
     """An int, from an int, a numpy int or an integer tensor of one element."""
     if isinstance(value, int | torch.SymInt) and not isinstance(value, bool):
@@ -44,7 +53,7 @@ def per_axis(caller: str, name: str, value: Any, rank: int, error: Error) -> lis
 def bounded(caller: str, name: str, value: Any, least: int, error: Error) -> int:
     """An int from `least` to the limit."""
     number = integer(caller, name, value)
-    if number < least or number > LIMIT:
+    if number < least or surely(number > LIMIT):
         raise error(f"{caller}: {name} must be from {least} to {LIMIT}; got {number}")
     return number
 

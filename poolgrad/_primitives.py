@@ -10,21 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poolgrad import _autograd, _geometry, _inputs, _portable
+from poolgrad import _arguments, _autograd, _geometry, _inputs, _portable
 from poolgrad._geometry import Window
 
 
 def _is_channels_last(input: Tensor, rank: int) -> bool:
     return _geometry.is_channels_last(input.shape, input.stride(), rank)
-
-
-def _surely(condition: Any) -> bool:
-    """Whether a condition on sizes holds, without tying a trace to symbolic ones."""
-    if not torch.compiler.is_compiling():
-        return condition is True
-    from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import
-
-    return statically_known_true(condition)
 
 
 def parse_pool(shape: Sequence[int], caller: str, rank: int, *arguments: Any) -> Window:
@@ -140,7 +131,7 @@ def scatter(values: Tensor, indices: Tensor, size: list[int], last_wins: bool = 
     if not _inputs.has_kernels(values):
         indices = _portable.keep_last(indices, size) if last_wins else indices
         return _portable.scatter(values, indices, size)
-    narrow = last_wins and _surely(math.prod(size) < 2**31)  # Autograd then saves half as much.
+    narrow = last_wins and _arguments.surely(math.prod(size) < 2**31)  # saves half the memory
     windows = _geometry.between(size, values.shape[-len(size) :], kernel=int(narrow))
     layout = _is_channels_last(values, len(size))
     indices = _autograd.keep_last(indices, windows, layout) if last_wins else indices

@@ -45,6 +45,22 @@ def test_one_inductor_graph_serves_every_size(real_device, last):
     assert counter.frame_count == 1
 
 
+@pytest.mark.parametrize("strict", [False, True], ids=["loose", "strict"])
+def test_indices_and_sizes_are_exported_for_any_even_image(real_device, strict):
+    """A check for a size's upper limit must not become a guard."""
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            y, indices = P.max_pool2d(x, 2, return_indices=True)
+            scattered = P.scatter_indices(P.gather_indices(x, indices), indices, x.shape[2:])
+            return P.max_unpool2d(y, indices, 2) + scattered + P.interpolate(y, x.shape[2:])
+
+    sides = {axis: 2 * torch.export.Dim(f"half{axis}", min=3) for axis in (2, 3)}
+    x = distinct((2, 3, 8, 12), real_device).detach()
+    program = torch.export.export(Model(), (x,), dynamic_shapes=(sides,), strict=strict)
+    assert_same_step(program.module(), Model(), distinct((2, 3, 14, 20), real_device))
+
+
 def test_transforms_compile(real_device):
     x = distinct((3, 2, 6, 6), real_device).detach()
     function = torch.func.vmap(torch.func.grad(lambda x: P.max_pool2d(x, 3, 2, 1).pow(2).sum()))

@@ -41,7 +41,7 @@ def _sizes(caller: str, name: str, size: Any) -> list[int]:
     if torch.jit.is_tracing():
         return entries
     sizes = [_arguments.integer(caller, name, entry) for entry in entries]
-    if any(length < 1 or length >= 2**59 for length in sizes):
+    if any(length < 1 or _arguments.surely(length >= 2**59) for length in sizes):
         raise ValueError(f"{caller}: {name} must be positive, and below 2**59; got {size}")
     return sizes
 
