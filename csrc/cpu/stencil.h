@@ -93,7 +93,7 @@ class Stencil {
     // Takes the next source of every lane that has one among the four from its quad's earliest.
     Term take() {
       Term term{};
-      Ints earliest;
+      Ints earliest{};
       for (int quad = 0; quad < kQuads; ++quad) {
         const int32_t least = std::min(
             {next_[4 * quad], next_[4 * quad + 1], next_[4 * quad + 2], next_[4 * quad + 3]});
