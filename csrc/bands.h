@@ -37,13 +37,12 @@ struct Band {
   Index first, count, step;
 };
 
-// A band of a nearest or linear filter, with its weights: one input, or a pair of neighbours.
+// Where an interpolation's outputs lie, in input coordinates.
 template <typename W>
-struct Blend {
-  Index left;
-  W share;  // the right input's weight; negative where there is none
+struct Line {
+  W ratio, shift, back;
 
-  bool is_pair() const { return share >= 0; }
+  POOLGRAD_SHARED W at(Index o) const { return ratio * (W(o) + shift) - back; }
 };
 
 // Coordinates are computed in W, float or double, so that they round as torch's do.
@@ -76,6 +75,11 @@ class Bands {
   // Whether every weight is 1.
   POOLGRAD_SHARED bool uniform() const {
     return pools() || filter_ == Filter::kNearest || filter_ == Filter::kNearestExact;
+  }
+
+  // Torch leaves an axis that keeps its size alone, whatever the scale, unless the filter is cubic.
+  POOLGRAD_SHARED bool copies() const {
+    return axis_.input == axis_.output && (filter_ == Filter::kLinear || antialiases());
   }
 
   // The factor of an upsampling whose coordinates are exact, as they are for a power of two, and
@@ -138,11 +142,9 @@ class Bands {
     return blurs() ? sum / W(uint64_t{1} << (taps.size() - 1)) : sum;
   }
 
-  // For nearest and linear filters, reads(o) with its weights. Pairs come before single inputs.
-  POOLGRAD_SHARED Blend<W> blend(Index o) const {
-    if (uniform() || copies()) return {copies() ? o : nearest(o), -1};
-    const Index left = floor_below(source(o), axis_.input - 1);
-    return {left, left < axis_.input - 1 ? fraction(o) : -1};
+  POOLGRAD_SHARED Line<W> line() const {
+    if (uniform()) return {ratio_, filter_ == Filter::kNearest ? W(0) : W(0.5), 0};
+    return align_corners_ ? Line<W>{ratio_, 0, 0} : Line<W>{ratio_, W(0.5), W(0.5)};
   }
 
   POOLGRAD_SHARED_CALL W divisor(Index o) const {
@@ -162,21 +164,14 @@ class Bands {
  private:
   POOLGRAD_SHARED bool antialiases() const { return filter_ >= Filter::kLinearAntialias; }
 
-  // Torch leaves an axis that keeps its size alone, whatever the scale, unless the filter is cubic.
-  POOLGRAD_SHARED bool copies() const {
-    return axis_.input == axis_.output && (filter_ == Filter::kLinear || antialiases());
-  }
-
   POOLGRAD_SHARED W support() const {
     return greater(ratio_, W(1)) * (filter_ == Filter::kCubicAntialias ? 2 : 1);
   }
 
   POOLGRAD_SHARED W centre(Index o) const { return ratio_ * (W(o) + W(0.5)); }
 
-  // Where output o lies, in input coordinates.
   POOLGRAD_SHARED W source(Index o) const {
-    if (align_corners_) return ratio_ * W(o);
-    return filter_ == Filter::kCubic ? centre(o) - W(0.5) : greater(centre(o) - W(0.5), W(0));
+    return filter_ == Filter::kCubic ? line().at(o) : greater(line().at(o), W(0));
   }
 
   // The floor of x, capped at `last` before the conversion can overflow.
@@ -185,7 +180,7 @@ class Bands {
   }
 
   POOLGRAD_SHARED Index nearest(Index o) const {
-    return floor_below(filter_ == Filter::kNearest ? ratio_ * W(o) : centre(o), axis_.input - 1);
+    return floor_below(line().at(o), axis_.input - 1);
   }
 
   // The taps of a blur or an interpolation, some of which may lie beyond the border.

@@ -226,6 +226,10 @@ LARGE = {
     "uneven-linear": ((1, 9, 3072), lambda f, x: f.interpolate(x, 8192, None, "linear")),
     "long-decimated": ((1, 3, 40000), lambda f, x: f.interpolate(x, 2500, None, "linear")),
     "steep-linear": ((1, 2, 19), lambda f, x: f.interpolate(x, None, 2048, "linear")),
+    "steep-nearest": ((3, 13, 10), lambda f, x: f.interpolate(x, 2560)),
+    "thinned-nearest": ((1, 3, 45000), lambda f, x: f.interpolate(x, 20000)),
+    "thinned-linear": ((1, 3, 45056), lambda f, x: f.interpolate(x, 16384, None, "linear")),
+    "kept-linear": ((2, 3, 9001), lambda f, x: f.interpolate(x, 9001, None, "linear")),
     "many-channels": ((2, 300, 30, 41), lambda f, x: f.avg_pool2d(x, 3, 1, 1, False, False)),
     "global": ((3, 70, 59, 61), lambda f, x: f.adaptive_avg_pool2d(x, 1)),
     "pyramid": ((2, 40, 60, 600), lambda f, x: f.adaptive_avg_pool2d(x, 6)),
@@ -270,6 +274,23 @@ def test_an_infinity_reaches_only_the_windows_that_hold_it(device, call, last, w
     spike[0, 2, 6, 8] = 1
     spike = channels_last(spike, 2) if last else spike
     assert torch.equal(call(spike / (1 - spike)), torch.where(call(spike) > 0, math.inf, 0))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "linear"])
+@pytest.mark.parametrize("size", [13, 23, 29, 50, 900])
+def test_an_infinity_in_a_signal_reaches_only_its_neighbours(device, mode, size):
+    """A signal per position of the infinity."""
+    x = torch.zeros(1, 29, 29, device=device, requires_grad=True)
+    y = P.interpolate(x, size, mode=mode)
+    spikes = torch.eye(29, device=device)[None]
+    weights = P.interpolate(spikes, size, mode=mode)[0]
+    reached = P.interpolate(spikes / (1 - spikes), size, mode=mode)[0] == math.inf
+    assert torch.equal(reached, weights > 0)
+    for o in (0, size // 3, size - 1):
+        grad = torch.zeros_like(y)
+        grad[..., o] = math.inf
+        (back,) = torch.autograd.grad(y, x, grad, retain_graph=True)
+        assert torch.equal(back[0, 0] == math.inf, weights[:, o] > 0)
 
 
 @pytest.mark.parametrize("side", [7, 14, 28])

@@ -73,8 +73,11 @@ bool selects_alike(const Kernels& kernels, const Call& call, Index inputs, Index
 
 template <typename T>
 bool resamples_alike(const Kernels& kernels, Call call, Index inputs, Index outputs) {
-  const Filter filters[] = {Filter::kMean, Filter::kMeanPadded, Filter::kNearest, Filter::kCubic};
-  Resampling r{filters[rng() % 4], {}, false, rng() % 2 == 0, 3};
+  const Filter filters[] = {Filter::kMean, Filter::kMeanPadded, Filter::kNearest, Filter::kLinear,
+                            Filter::kCubic};
+  const Geometry& g = call.geometry;
+  const int rank = g.input_cells() == g.w.input && g.output_cells() == g.w.output ? 1 : 3;
+  Resampling r{filters[rng() % 5], {}, false, rng() % 2 == 0, rank};
   if (r.filter == Filter::kNearest) std::fill_n(r.scale, 3, 0.5);  // exact in float and in double
   if (r.transposed) std::swap(inputs, outputs);
   const std::vector<T> x = random_values<T>(inputs, false);
