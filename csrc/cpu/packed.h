@@ -62,6 +62,21 @@ class Packed {
     for (Index i = 0; i < count; i += kLanes) store(to + i, value);
   }
 
+  // A row is a matrix with a column per phase, and dealing it out is transposing it.
+  POOLGRAD_INLINE static void deal_row(const float* row, Index length, Index phases,
+                                       Index phase_size, float* to) {
+    for (Index start = 0; start < length; start += kLanes * phases, to += kLanes) {
+      for (Index phase = 0; phase < phases; phase += kLanes) {
+        Floats v[kLanes];
+        load_transposed(row + start + phase, phases, v);
+#pragma GCC unroll 8
+        for (int i = 0; i < kLanes; ++i) {
+          if (phase + i < phases) store(to + (phase + i) * phase_size, v[i]);
+        }
+      }
+    }
+  }
+
   // kPhases is 0 where it is known only at run time.
   template <int kPhases, typename T, typename Convert>
   __attribute__((noinline)) void pack(const Tile& tile, const T* tensor, Convert& caller_convert) {
@@ -89,6 +104,9 @@ class Packed {
     const Index length = whole_cells ? columns.size() * unit : tile.channels.size();
     const Index whole = length / (phases * kLanes) * kLanes, rest = length - whole * phases;
 
+    float* const row = kPhases ? nullptr : row_.reserve(length + (phases + 2) * kLanes);
+    if (row) fill(row + length, (phases + 1) * kLanes, padding);
+
     // Deals kPhases vectors' worth of elements out to the phases; `put` takes each result.
     const auto deal_out = [&](const T* from, const auto& put) POOLGRAD_INLINE_LAMBDA {
       Floats v[greater(kPhases, 1)];
@@ -98,16 +116,12 @@ class Packed {
     };
     const auto copy_run = [&](const T* from, float* to) POOLGRAD_INLINE_LAMBDA {
       if constexpr (kPhases == 0) {
-        float* column = to;
-        for (Index i = 0, phase = 0; i < length; i += kLanes) {
+        for (Index i = 0; i < length; i += kLanes) {
           T spare[kLanes];
-          float lanes[kLanes];
-          store(lanes, convert(readable(from + i, tensor_end, spare)));
-          for (Index lane = 0; lane < lesser<Index>(kLanes, length - i); ++lane) {
-            column[phase * phase_size] = lanes[lane];
-            if (++phase == phases) phase = 0, ++column;
-          }
+          store(row + i, convert(readable(from + i, tensor_end, spare)));
         }
+        store(row + length, padding);
+        deal_row(row, length, phases, phase_size, to);
       } else {
         for (Index i = 0; i < whole; i += kLanes) {
           deal_out(from + i * kPhases, [&](int phase, Floats v) POOLGRAD_INLINE_LAMBDA {
@@ -153,7 +167,7 @@ class Packed {
 
   const Floats padding_;
   const Tiling& t_;
-  Scratch<float> memory_;
+  Scratch<float> memory_, row_{0};
   const Prefetcher ahead_;
   const void* next_;
   float* data_;
