@@ -87,6 +87,16 @@ POOLGRAD_SHARED W add(W a, W b) {
   }
 }
 
+// What is left of x by adding it to +0: all but the sign of a zero.
+template <typename T>
+POOLGRAD_SHARED T sum_of_one(T x) {
+  if constexpr (kIsHalf<T>) {
+    return {x.bits == 0x8000 ? uint16_t{0} : x.bits};
+  } else {
+    return add(T{}, x);
+  }
+}
+
 // Integers come only with weights of 1 and whole divisors, and their division truncates.
 template <typename V, typename W>
 POOLGRAD_SHARED V weighted(V value, W weight) {

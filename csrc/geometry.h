@@ -80,6 +80,11 @@ struct AxisOf {
     return clamped(double(kernel) / step, 1.0, double(output));
   }
 
+  // Whether two windows may read one input.
+  POOLGRAD_SHARED bool shares_inputs() const {
+    return adaptive ? input % output != 0 : output > 1 && reach() >= stride;
+  }
+
   POOLGRAD_SHARED bool is_identity() const {
     return !adaptive && input == output && kernel == 1 && stride == 1 && low == 0;
   }
@@ -114,8 +119,16 @@ struct GeometryOf {
   POOLGRAD_SHARED bool is_global() const { return d.is_global() && h.is_global() && w.is_global(); }
   POOLGRAD_SHARED double overlap() const { return d.overlap() * h.overlap() * w.overlap(); }
 
+  POOLGRAD_SHARED double inputs_per_output() const {
+    return double(input_cells()) / double(output_cells());
+  }
+
   POOLGRAD_SHARED bool has_empty_window() const {
     return d.has_empty_window() || h.has_empty_window() || w.has_empty_window();
+  }
+
+  POOLGRAD_SHARED bool shares_inputs() const {
+    return d.shares_inputs() || h.shares_inputs() || w.shares_inputs();
   }
 
   // The same windows and codes, with trailing global axes as one long W.

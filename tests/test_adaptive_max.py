@@ -35,6 +35,17 @@ def test_adaptive_max_matches_torch(device, rank, data, dtype, last, seed):
     check(device, function, expected, awkward(shape, dtype, seed), rank, last)
 
 
+@pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
+@pytest.mark.parametrize("size", [(1, 2), (2, 4), (3, 5)])
+@pytest.mark.parametrize(("seed", "dtype"), [(1, torch.float32), (10, torch.bfloat16)])
+def test_wide_adaptive_windows_of_many_channels(device, last, size, seed, dtype):
+    """With ties everywhere, windows that share an input often both choose it."""
+    torch.set_num_threads(3)
+    function = lambda x, indices: P.adaptive_max_pool2d(x, size, indices)  # noqa: E731
+    expected = lambda x: torchs("adaptive_max_pool", 2)(x, size, True)  # noqa: E731
+    check(device, function, expected, awkward((1, 139, 14, 44), dtype, seed), 2, last)
+
+
 def test_adaptive_windows_are_placed_with_64_bit_products(device):
     x = torch.arange(100_000.0, device=device).view(1, 1, -1)
     ends = -(-torch.arange(1, 70_001) * 100_000 // 70_000)

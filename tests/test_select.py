@@ -70,6 +70,9 @@ LARGE = {
     "long-dilated": (Pool((9, 11), (2, 1), (8, 15), (2, 3)), (1, 2, 100, 120)),
     "non-overlapping": (Pool((9, 12), (9, 12), (0, 0), (1, 1), True), (2, 9, 50, 77)),
     "global": (Pool((17, 19), (1, 1), (0, 0), (1, 1)), (4, 33, 17, 19)),
+    "one-window": (Pool((21, 20), (1, 1), (0, 0), (1, 1)), (1, 139, 21, 20)),
+    "stride-5": (Pool((5, 6), (5, 5), (2, 3), (1, 1), True), (1, 3, 52, 303)),
+    "stride-13": (Pool((11,), (13,), (4,), (2,), True), (1, 2, 20011)),
     "audio": (Pool((4,), (4,), (0,), (1,)), (2, 3, 20001)),
     "stride-3": (Pool((3,), (3,), (1,), (1,)), (1, 2, 30001)),
     "long-kernel": (Pool((301,), (1,), (150,), (1,)), (1, 2, 17000)),
@@ -156,6 +159,17 @@ def test_every_half_passes_through_and_sums_round_to_nearest_even(device, dtype,
         x = layout(peaks).to(device).requires_grad_()
         (dx,) = torch.autograd.grad(P.max_pool1d(x, 2, 1, ((0, 1),)), x, grad.to(device))
         assert_same_bits(dx[..., 1::2], (0.0 + every.float() + other.float()).to(dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
+@pytest.mark.parametrize("kernel", [2, 7, 28])
+def test_a_gradient_of_minus_zero_arrives_as_plus_zero(device, dtype, last, kernel):
+    """As in torch, whose sums start from +0, even where an input has one window."""
+    x = torch.randn(2, 9, 28, 28).to(device, dtype)
+    x = (channels_last(x, 2) if last else x).requires_grad_()
+    y = P.max_pool2d(x, kernel)
+    assert not torch.autograd.grad(y, x, torch.full_like(y, -0.0))[0].signbit().any()
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])

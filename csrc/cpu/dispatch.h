@@ -32,11 +32,19 @@ bool with_float(Dtype dtype, const F& f) {
   return dtype == Dtype::kBFloat16 && f(BFloat16{});
 }
 
+// Whether a window is best read on its own, and not beside its neighbours.
+bool is_wide(const Geometry& g) {
+  const Axis& w = g.w;
+  if (w.output < 3) return true;
+  if (w.adaptive) return g.inner >= 128;
+  // Vectors along the outputs need enough of them, and a stride that is quick to deal out.
+  if (g.inner == 1 && w.output >= kLanes && w.stride <= 2 * kLanes) return false;
+  return w.stride >= kLanes && w.kernel < 4 * w.stride;
+}
+
 template <typename T, typename Code>
 bool select_vectors(const Call& call, bool minimum, const T* x, T* y, Code* code) {
-  const Axis& w = call.geometry.w;
-  // Vectors along the outputs need enough of them, and a stride that is quick to deal out.
-  const bool wide = w.output < 3 || (w.stride >= kLanes && w.kernel < 4 * w.stride);
+  const bool wide = is_wide(call.geometry);
   return with_extreme(minimum, [&](auto policy) {
     using Policy = decltype(policy);
     if constexpr (sizeof(Code) == 1) {
@@ -68,16 +76,20 @@ void select(const Call& call, bool minimum, const void* input, void* values, voi
 
 template <typename T, typename Code>
 bool scatter_vectors(const Call& call, const T* values, const Code* code, T* result) {
+  const Geometry& g = call.geometry;
   // An owner checks every output that might have chosen it, which must cost less than following
   // each code.
-  const bool owners = call.geometry.overlap() <= 1.25 * kLanes;
+  const bool owners = g.overlap() <= 1.25 * kLanes;
   if constexpr (sizeof(Code) == 1) {
     if (scatter_disjoint(call, values, code, result)) return true;
     if (scatter_strips(call, values, code, result)) return true;
     if (owners && scatter_3_2(call, values, code, result)) return true;
   }
-  return scatter_turned(call, values, code, result) ||
-         (owners && scatter_channels(call, values, code, result)) ||
+  if (scatter_turned(call, values, code, result)) return true;
+  // A result of nearly all zeros is best cleared and then filled in, unless its sums need scratch.
+  const bool sparse = g.inputs_per_output() >= (g.inner < kLanes ? 12 : 24);
+  if (sparse && !(kIsHalf<T> && g.shares_inputs())) return false;
+  return (owners && scatter_channels(call, values, code, result)) ||
          scatter_tiles(call, values, code, result);
 }
 

@@ -82,15 +82,15 @@ void scatter(const Call& call, bool distinct, const T* values, const Code* indic
   const Geometry& g = call.geometry;
   const Index size = g.input_cells() * g.inner;
   // Halves are summed in floats, and rounded once.
-  const bool widened = kIsHalf<T> && !distinct;
   parallel(call, g.outer, [&](Range slices) {
-    const Scratch<Wide<T>> scratch(widened ? size : 0);
+    const Scratch<Wide<T>> scratch(kIsHalf<T> && !distinct ? size : 0);
     for (Index outer = slices.begin; outer < slices.end; ++outer) {
       T* const to = result + outer * size;
-      if (!widened) {
-        accumulate(g, indices, outer, to,
-                   [=](T& sum, Index at) { sum = narrow<T>(add(widen(sum), widen(values[at]))); });
-      } else if constexpr (kIsHalf<T>) {
+      if (distinct) {
+        accumulate(g, indices, outer, to, [=](T& sum, Index at) { sum = sum_of_one(values[at]); });
+      } else if constexpr (!kIsHalf<T>) {
+        accumulate(g, indices, outer, to, [=](T& sum, Index at) { sum = add(sum, values[at]); });
+      } else {
         float* const sums = scratch.data();
         accumulate(g, indices, outer, sums,
                    [=](float& sum, Index at) { sum += widen(values[at]); });

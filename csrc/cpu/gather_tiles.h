@@ -41,7 +41,8 @@ __attribute__((noinline)) void gather_spots(const Packed& packed, const std::vec
 
 template <typename T, typename Code>
 bool gather_tiles(const Call& call, const T* x, const Code* code, T* y) {
-  if (!Tiling::suits(call.geometry)) return false;
+  // Packing reads every input, which does not pay where few are wanted.
+  if (!Tiling::suits(call.geometry) || call.geometry.inputs_per_output() > 6) return false;
   const Tiling tiling(call.geometry.with_planes_stacked(), threads_for(call), 1);
   if (!tiling.fits()) return false;
   const Geometry& g = tiling.g;

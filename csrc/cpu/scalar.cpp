@@ -72,10 +72,10 @@ void scatter_serial(const Call& call, const T* values, const Code* code, T* resu
   thickness = lesser(thickness, ceil_div(axis.input, ceil_div<Index>(threads_for(call), g.outer)));
   const Index runs = ceil_div(axis.input, thickness);
 
-  using Sum = std::conditional_t<kIsHalf<T>, float, T>;
+  const bool sums = g.shares_inputs();
   const Winners<Code> winners(g);
   parallel(call, g.outer * runs, [&](Range tasks) {
-    const Scratch<Sum> scratch(kIsHalf<T> ? thickness * layer * g.inner : 0);
+    const Scratch<float> scratch(kIsHalf<T> && sums ? thickness * layer * g.inner : 0);
     for (Index task = tasks.begin; task < tasks.end; ++task) {
       const Index outer = task / runs, start = task % runs * thickness;
       const Range layers{start, lesser(start + thickness, axis.input)};
@@ -84,9 +84,7 @@ void scatter_serial(const Call& call, const T* values, const Code* code, T* resu
       if (runs > 1) outputs.*cut = axis.readers(layers);
 
       T* const out = result + (outer * g.input_cells() + first) * inner;
-      Sum* sums = scratch.data();
-      if constexpr (!kIsHalf<T>) sums = out;
-      std::fill_n(sums, cells * inner, Sum{});
+      std::fill_n(out, cells * inner, T{});
       const Index slice = outer * g.output_cells() * inner;
       const T* const in = values + slice;
       const auto for_each_winner = [&](const auto& f) {
@@ -95,11 +93,15 @@ void scatter_serial(const Call& call, const T* values, const Code* code, T* resu
             f(at, (cell - first) * inner + c);
         });
       };
-      for_each_winner(
-          [=](Index at, Index to) { sums[to] = add(sums[to], static_cast<Sum>(widen(in[at]))); });
-      if constexpr (kIsHalf<T>) {  // Most sums are still zero, and need no rounding.
-        std::fill_n(out, cells * inner, T{});
-        for_each_winner([=](Index, Index to) { out[to] = narrow<T>(sums[to]); });
+      if (!sums) {
+        for_each_winner([=](Index at, Index to) { out[to] = sum_of_one(in[at]); });
+      } else if constexpr (kIsHalf<T>) {  // Most sums stay zero, and need no rounding.
+        float* const wide = scratch.data();
+        std::fill_n(wide, cells * inner, 0.f);
+        for_each_winner([=](Index at, Index to) { wide[to] += widen(in[at]); });
+        for_each_winner([=](Index, Index to) { out[to] = narrow<T>(wide[to]); });
+      } else {
+        for_each_winner([=](Index at, Index to) { out[to] = add(out[to], in[at]); });
       }
     }
   });

@@ -95,7 +95,7 @@ bool resamples_alike(const Kernels& kernels, Call call, Index inputs, Index outp
 }
 
 bool one_case(const Kernels& kernels) {
-  const Index kernel = pick({2, 2, 3, 3, 3, 4, 5, 9}), stride = pick({1, 2, 2, kernel});
+  const Index kernel = pick({2, 2, 3, 3, 3, 4, 5, 7, 9}), stride = pick({1, 2, 2, kernel});
   Geometry g{
       pick({1, 2, 5, 19}), pick({1, 1, 1, 3, 4, 19}), {}, {}, random_axis(60, kernel, stride)};
   if (rng() % 4) g.h = random_axis(9, kernel, stride);
