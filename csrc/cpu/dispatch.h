@@ -44,7 +44,10 @@ bool is_wide(const Geometry& g) {
 
 template <typename T, typename Code>
 bool select_vectors(const Call& call, bool minimum, const T* x, T* y, Code* code) {
-  const bool wide = is_wide(call.geometry);
+  const Geometry& g = call.geometry;
+  const bool wide = is_wide(g);
+  const bool short_rows = g.with_global_axes_merged().w.kernel < kLanes;
+  const bool by_planes = wide && (g.taps() <= 64 || (short_rows && g.overlap() < 4));
   return with_extreme(minimum, [&](auto policy) {
     using Policy = decltype(policy);
     if constexpr (sizeof(Code) == 1) {
@@ -52,7 +55,7 @@ bool select_vectors(const Call& call, bool minimum, const T* x, T* y, Code* code
       if (!minimum && select_squares(call, x, y, code)) return true;
     }
     if (select_turned<Policy>(call, x, y, code)) return true;
-    if (wide && call.geometry.taps() <= 64 && select_planes<Policy>(call, x, y, code)) return true;
+    if (by_planes && select_planes<Policy>(call, x, y, code)) return true;
     return (wide && select_wide<Policy>(call, x, y, code)) ||
            select_tiles(call, minimum, x, y, code) || select_channels<Policy>(call, x, y, code) ||
            select_wide<Policy>(call, x, y, code) || select_planes<Policy>(call, x, y, code);
@@ -74,21 +77,29 @@ void select(const Call& call, bool minimum, const void* input, void* values, voi
   scalar::select(call, minimum, input, values, code);
 }
 
+// Whether a scatter's result is so nearly all zeros that it is best cleared, and then filled in.
+template <typename T>
+bool is_sparse(const Call& call) {
+  const Geometry& g = call.geometry;
+  const double enough = g.inner < kLanes ? 12 : 24;
+  if (!kIsHalf<T> || !g.shares_inputs()) return g.inputs_per_output() >= enough;
+  // Sums of halves take a second pass, and floats for a slice per thread, which must stay under the
+  // result's size.
+  return g.inputs_per_output() >= 3 * enough && g.outer >= 2 * threads_for(call);
+}
+
 template <typename T, typename Code>
 bool scatter_vectors(const Call& call, const T* values, const Code* code, T* result) {
-  const Geometry& g = call.geometry;
   // An owner checks every output that might have chosen it, which must cost less than following
   // each code.
-  const bool owners = g.overlap() <= 1.25 * kLanes;
+  const bool owners = call.geometry.overlap() <= 1.25 * kLanes;
   if constexpr (sizeof(Code) == 1) {
     if (scatter_disjoint(call, values, code, result)) return true;
     if (scatter_strips(call, values, code, result)) return true;
     if (owners && scatter_3_2(call, values, code, result)) return true;
   }
   if (scatter_turned(call, values, code, result)) return true;
-  // A result of nearly all zeros is best cleared and then filled in, unless its sums need scratch.
-  const bool sparse = g.inputs_per_output() >= (g.inner < kLanes ? 12 : 24);
-  if (sparse && !(kIsHalf<T> && g.shares_inputs())) return false;
+  if (is_sparse<T>(call)) return false;
   return (owners && scatter_channels(call, values, code, result)) ||
          scatter_tiles(call, values, code, result);
 }

@@ -70,7 +70,7 @@ bool resample_small(const Call& call, const Resampling& r, const T* x, T* y) {
   const Index results = (r.transposed ? g.input_cells() : g.output_cells()) * g.inner;
   const Index rows = r.transposed ? g.d.input * g.h.input : g.d.output * g.h.output;
   if (rows < 2 || sources + results > kShortRow * rows) return false;
-  if (sources < kLanes || greater(sources, results) + kLanes > Stencil::kPitch) return false;
+  if (greater(sources, results) + kLanes > Stencil::kPitch) return false;
   Stencil stencil;
   if (!build_plane_stencil(g, r, stencil)) return false;
 
@@ -89,6 +89,10 @@ bool resample_small(const Call& call, const Resampling& r, const T* x, T* y) {
         // Past the last plane, that one is read again.
         const T* const from = x + (first + lesser(plane, planes - 1)) * sources;
         float* const to = scratch.data() + plane * Stencil::kPitch;
+        if (sources < kLanes) {
+          for (Index i = 0; i < sources; ++i) to[i] = load_one(from + i);
+          continue;
+        }
         for_each_vector(sources, [=](Index at, auto vectors) POOLGRAD_INLINE_LAMBDA {
           for (int i = 0; i < vectors; ++i)
             store(to + at + i * kLanes, load(from + at + i * kLanes));
