@@ -168,7 +168,7 @@ class Shapes {
   // input, so that a window far larger than the input costs what the input costs.
   Geometry geometry(CodeType type) const {
     if (type != CodeType::kInt32) return geometry_;
-    Geometry g = geometry_;
+    Geometry g = geometry_.with_even_windows_fixed();
     for (Axis* a : {&g.d, &g.h, &g.w}) {
       if (a->adaptive || a->output == 0) continue;
       const Index last = lesser(a->kernel - 1, (a->input - 1 + a->low) / a->dilation);

@@ -143,6 +143,16 @@ struct GeometryOf {
     return g;
   }
 
+  // The same windows and tap codes, with adaptive ones as fixed where they are all alike.
+  GeometryOf with_even_windows_fixed() const {
+    GeometryOf g = *this;
+    for (AxisOf<I>* a : {&g.d, &g.h, &g.w}) {
+      const bool even = a->adaptive && a->output > 0 && a->input % a->output == 0;
+      if (even && a->kernel <= INT32_MAX) a->adaptive = false, a->stride = a->kernel;
+    }
+    return g;
+  }
+
   // The same windows and tap codes, with planes that have no depth stacked along D.
   POOLGRAD_SHARED GeometryOf with_planes_stacked() const {
     GeometryOf g = *this;

@@ -120,8 +120,9 @@ Tensor resample(const Tensor& input, const Sizes& windows, bool channels_last,
       parse_resampling(op.shapes, op.dtype, filter, scales, align_corners, transposed);
   Tensor result = op.empty(transposed ? Side::kInput : Side::kOutput, input.scalar_type());
   if (input.numel() == 0 || result.numel() == 0) return torch::stable::zero_(result);
-  op.kernels.resample(op.call(CodeType::kFlat), resampling, op.dense(input, from),
-                      result.data_ptr());
+  Call call = op.call(CodeType::kFlat);
+  if (is_pool(resampling.filter)) call.geometry = call.geometry.with_even_windows_fixed();
+  op.kernels.resample(call, resampling, op.dense(input, from), result.data_ptr());
   return result;
 }
 

@@ -46,6 +46,14 @@ def test_wide_adaptive_windows_of_many_channels(device, last, size, seed, dtype)
     check(device, function, expected, awkward((1, 139, 14, 44), dtype, seed), 2, last)
 
 
+@pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
+@pytest.mark.parametrize("size", [(12, 60), (6, 30), (4, 20), (12, 1), (3, 7), (5, 12)])
+def test_adaptive_windows_that_divide_an_axis(device, last, size):
+    function = lambda x, indices: P.adaptive_max_pool2d(x, size, indices)  # noqa: E731
+    expected = lambda x: torchs("adaptive_max_pool", 2)(x, size, True)  # noqa: E731
+    check(device, function, expected, awkward((2, 11, 12, 60), torch.float32, 3), 2, last)
+
+
 def test_adaptive_windows_are_placed_with_64_bit_products(device):
     x = torch.arange(100_000.0, device=device).view(1, 1, -1)
     ends = -(-torch.arange(1, 70_001) * 100_000 // 70_000)
