@@ -1,5 +1,5 @@
 // `select` for windows that are wide and share little: global, adaptive, or with a long stride.
-// Channels-first, vectors run along the window itself.
+// Channels-first, vectors run along the window itself; select_cells.h has channels-last.
 #pragma once
 
 #include "select_cells.h"

@@ -295,8 +295,8 @@ POOLGRAD_INLINE float sum_of_lanes(Floats v) {
 // Zero where the mask is clear, even in place of an infinity or a NaN.
 POOLGRAD_INLINE Floats keep(Ints mask, Floats v) { return Floats(mask & Ints(v)); }
 
-// Each four lanes of a vector can pick among four floats of their own, which costs half of what a
-// shuffle across the vector does. A lane's pick is the numbers of its bytes, or none for a zero.
+// Each four lanes of a vector can pick among four floats of their own, which on AMD costs half of
+// a shuffle across the vector. A lane's pick is the numbers of its bytes, or none for a zero.
 constexpr int kQuads = kLanes / 4;
 constexpr int32_t kPickNone = -1;
 POOLGRAD_INLINE Ints pick_of(Ints numbers) { return 0x03020100 + 0x04040404 * numbers; }
