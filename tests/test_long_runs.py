@@ -53,15 +53,16 @@ def test_kernels_release_the_gil():
 
 @linux
 def test_the_thread_count_is_obeyed_in_a_new_python_thread():
+    """It counts new ids, since a thread that was joined may not have exited yet."""
     result = python(
         "import os, threading, torch, poolgrad\n"
         "def extra_threads(count):\n"
         "    torch.set_num_threads(count)\n"
         "    x = torch.empty(4, 16, 128, 128)\n"
         "    def run():\n"
-        "        before = len(os.listdir('/proc/self/task'))\n"
+        "        before = set(os.listdir('/proc/self/task'))\n"
         "        poolgrad.functional.max_pool2d(x, 2)\n"
-        "        print(len(os.listdir('/proc/self/task')) - before)\n"
+        "        print(len(set(os.listdir('/proc/self/task')) - before))\n"
         "    thread = threading.Thread(target=run)\n"
         "    thread.start(), thread.join()\n"
         "extra_threads(1), extra_threads(3)"
