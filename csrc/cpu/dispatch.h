@@ -81,7 +81,8 @@ void select(const Call& call, bool minimum, const void* input, void* values, voi
 template <typename T>
 bool is_sparse(const Call& call) {
   const Geometry& g = call.geometry;
-  const double enough = g.inner < kLanes ? 12 : 24;
+  // The vector kernels hold out longest where the channels fill their groups.
+  const double enough = g.inner < kLanes ? 12 : g.inner % (kGroup * kLanes) != 0 ? 24 : 36;
   if (!kIsHalf<T> || !g.shares_inputs()) return g.inputs_per_output() >= enough;
   // Sums of halves take a second pass, and floats for a slice per thread, which must stay under the
   // result's size.
