@@ -68,7 +68,7 @@ struct ScatterDistinct {
     const Index at = planes.output(item, item.at.w);
     const int64_t index = flat_index(indices[at]);
     if (!names_a_cell(index, planes.inputs)) return;
-    result[planes.input(item, index)] = narrow<T>(add(Wide<T>{}, widen(values[at])));
+    result[planes.input(item, index)] = sum_of_one(values[at]);
   }
 };
 
