@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <exception>
+#include <vector>
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -38,15 +39,23 @@ void parallel([[maybe_unused]] const Call& call, Index tasks, const Body& body) 
     const Index rounds = clamped<Index>(elements_of(call) / kShare / threads, 1, 16);
     const Index shares = lesser(threads * rounds, tasks);
     const auto start = [&](Index s) { return s * (tasks / shares) + lesser(s, tasks % shares); };
-    std::atomic<Index> next{0};
+    std::vector<std::atomic<bool>> taken(shares);
+    const auto attempt = [&](Index s) {
+      if (!taken[s] && !taken[s].exchange(true)) body(Range{start(s), start(s + 1)});
+    };
     std::exception_ptr error;
     // The team always has torch's size, since a smaller one would make the runtime end threads.
     // Left unsaid, the size would ignore set_num_threads in a new Python thread.
 #pragma omp parallel num_threads(call.services.threads())
     try {
-      // A thread's first share is always the same, which it may still have in its cache.
-      for (Index s = omp_get_thread_num(); s < shares; s = omp_get_num_threads() + next++) {
-        body(Range{start(s), start(s + 1)});
+      // A thread goes through its own run of shares, which it may still have in its cache, and where
+      // it meets no other at a fresh huge page. Then it helps the others, from the ends of theirs.
+      if (const Index me = omp_get_thread_num(); me < threads) {
+        const Index first = me * shares / threads, end = (me + 1) * shares / threads;
+        for (Index s = first; s < end; ++s) attempt(s);
+        for (Index back = 1; back <= shares - (end - first); ++back) {
+          attempt((first + shares - back) % shares);
+        }
       }
     } catch (...) {
 #pragma omp critical
