@@ -8,36 +8,38 @@
 
 namespace poolgrad::cpu {
 
-// Asks for the lines under `bytes` that start some distance on. A prefetch cannot fault, so they
-// may lie outside the tensor.
+// A prefetch cannot fault, so the line may lie outside the tensor. It goes only as far as L2: L1
+// has too few requests in flight to keep memory busy.
+POOLGRAD_SHARED void prefetch_line(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
+// Asks for the lines under `bytes` that start some distance on.
 POOLGRAD_SHARED void prefetch(const void* now, size_t distance, size_t bytes) {
   for (size_t line = 0; line < bytes; line += 64) {
-    __builtin_prefetch(
-        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(now) + distance + line));
+    prefetch_line(reinterpret_cast<uintptr_t>(now) + distance + line);
   }
 }
 
 // For loops that go through several nearby rows at once, which the processor's own prefetcher does
 // not follow.
-constexpr size_t kAhead = 4096 - 512;
+constexpr size_t kAhead = 8192 - 512;
 POOLGRAD_SHARED void prefetch_ahead(const void* now, size_t bytes) { prefetch(now, kAhead, bytes); }
 
-// For blocks that follow each other in memory: asks for the next, or for one a page on if they are
+// For blocks that follow each other in memory: asks for the next, or for one two pages on if they are
 // small, in equal shares.
 class Trickle {
  public:
   Trickle() = default;
   Trickle(Index block_bytes, Index steps)
-      : distance_(greater<Index>(block_bytes, 4096) + 1024), share_(ceil_div(block_bytes, steps)) {}
+      : distance_(greater<Index>(block_bytes, 8192) + 1024), share_(ceil_div(block_bytes, steps)) {}
 
   POOLGRAD_SHARED void start(const void* block) {
     wanted_ = next_ = reinterpret_cast<uintptr_t>(block) + distance_;
   }
 
   POOLGRAD_SHARED void step() {
-    for (wanted_ += share_; next_ < wanted_; next_ += 64) {
-      __builtin_prefetch(reinterpret_cast<const void*>(next_));
-    }
+    for (wanted_ += share_; next_ < wanted_; next_ += 64) prefetch_line(next_);
   }
 
  private:
@@ -76,7 +78,7 @@ class Prefetcher {
    public:
     POOLGRAD_SHARED void step() {
       for (const Index* stop = line_ + lesser(lines_per_step_, end_ - line_); line_ != stop;) {
-        __builtin_prefetch(reinterpret_cast<const void*>(block_ + *line_++), 0, 2);
+        prefetch_line(block_ + *line_++);
       }
     }
 

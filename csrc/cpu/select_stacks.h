@@ -66,7 +66,7 @@ class SelectStacks {
   static constexpr int kHeight = std::min(S::kShared + 1, 4);
 
   // There are more rows in use than the processor follows by itself.
-  static constexpr size_t kDistance = S::kStride == 1 ? 3072 : 1024;
+  static constexpr size_t kDistance = 4096 - 512;
 
   // A tap that is padding repeats the nearest real one.
   struct Cell {
