@@ -22,21 +22,27 @@ namespace poolgrad::cpu::flat {
 // reverse. `at` counts from `indices`, and `target` from the start of a slice of the input.
 template <bool kReverse = false, typename Code, typename Found, typename None>
 void follow(const Geometry& g, const Code* indices, Range cells, Found found, None none) {
+  constexpr Index kLine = 8, kStep = kReverse ? -1 : 1;
   const Index limit = g.input_cells();
   const auto visit = [&](auto inner) {
-    for (Index i = 0; i < cells.size(); ++i) {
-      const Index first = (kReverse ? cells.end - 1 - i : cells.begin + i) * inner;
-      for (Index j = 0; j < inner; ++j) {
-        const Index c = kReverse ? inner - 1 - j : j;
-        prefetch(indices + first + c, kReverse ? -kAhead : kAhead, 1);
-        const Index index = flat_index(indices[first + c]);
-        if (__builtin_expect(static_cast<size_t>(index) < static_cast<size_t>(limit), 1)) {
-          found(first + c, index * inner + c);
-        } else {
-          index == -1 ? none(first + c) : refuse_index(index, limit);
-        }
+    const Index first = kReverse ? inner - 1 : 0, last = inner - 1 - first;
+    Index at = (kReverse ? cells.end - 1 : cells.begin) * inner + first, c = first;
+    const auto next = [&] {
+      const Index index = flat_index(indices[at]);
+      if (__builtin_expect(static_cast<size_t>(index) < static_cast<size_t>(limit), 1)) {
+        found(at, index * inner + c);
+      } else {
+        index == -1 ? none(at) : refuse_index(index, limit);
       }
+      at += kStep, c = c == last ? first : c + kStep;
+    };
+    Index left = cells.size() * inner;
+    for (; left >= kLine; left -= kLine) {
+      prefetch(indices + at, kStep * kAhead, 1);
+#pragma GCC unroll 8
+      for (Index i = 0; i < kLine; ++i) next();
     }
+    for (; left > 0; --left) next();
   };
   g.inner == 1 ? visit(std::integral_constant<Index, 1>{}) : visit(g.inner);
 }
@@ -110,9 +116,9 @@ void keep_last(const Call& call, const int64_t* indices, Code* kept) {
     bool* const seen = scratch.data();
     for (Index outer = slices.end - 1; outer >= slices.begin; --outer) {
       std::fill_n(seen, size, false);
+      // Repeats come at random, so a branch on them would be mispredicted.
       const auto found = [=](Index at, Index target) {
-        prefetch(kept + at, -kAhead, 1);
-        kept[at] = static_cast<Code>(std::exchange(seen[target], true) ? -1 : indices[at]);
+        kept[at] = static_cast<Code>(indices[at] | -Index{std::exchange(seen[target], true)});
       };
       follow<true>(g, indices, {outer * cells, (outer + 1) * cells}, found,
                    [=](Index at) { kept[at] = static_cast<Code>(-1); });
