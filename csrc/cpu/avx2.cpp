@@ -3,7 +3,7 @@
 
 #ifdef __x86_64__
 
-#define POOLGRAD_AVX2
+#define POOLGRAD_LANES 8
 #ifdef __clang__
 #pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
 #else

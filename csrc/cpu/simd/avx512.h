@@ -1,0 +1,51 @@
+// Sixteen lanes, with AVX-512. It has only what the kernels of avx512.cpp need.
+#pragma once
+
+#include "lanes.h"
+
+namespace poolgrad::cpu {
+namespace {
+
+// Written so, a comparison's mask stays in its register, and joins the instruction that it guards.
+POOLGRAD_INLINE Floats blend(Ints mask, Floats a, Floats b) { return mask ? a : b; }
+POOLGRAD_INLINE Floats keep(Ints mask, Floats v) { return mask ? v : Floats{}; }
+POOLGRAD_INLINE Floats add_where(Ints mask, Floats sum, Floats v) { return mask ? sum + v : sum; }
+POOLGRAD_INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+POOLGRAD_INLINE Floats smaller(Floats a, Floats b) { return _mm512_min_ps(a, b); }
+POOLGRAD_INLINE unsigned lane_bits(Ints mask) { return _mm512_movepi32_mask(__m512i(mask)); }
+
+POOLGRAD_INLINE Floats permute(Floats a, Floats b, Ints picks) {
+  return _mm512_permutex2var_ps(a, __m512i(picks), b);
+}
+POOLGRAD_INLINE Pair unzip(Floats a, Floats b) {
+  return {permute(a, b, 2 * kLaneNumbers), permute(a, b, 2 * kLaneNumbers + 1)};
+}
+POOLGRAD_INLINE Pair zip(Floats a, Floats b) {
+  const Ints low = kLaneNumbers / 2 + kLaneNumbers % 2 * kLanes;
+  return {permute(a, b, low), permute(a, b, low + kLanes / 2)};
+}
+POOLGRAD_INLINE Pair unzip_halves(Floats a, Floats b) { return unzip(a, b); }
+template <typename V>
+POOLGRAD_INLINE V in_order(V v) {
+  return v;
+}
+
+POOLGRAD_INLINE Ints load_ints(const uint8_t* p) {
+  return Ints(_mm512_cvtepu8_epi32(read<__m128i>(p)));
+}
+POOLGRAD_INLINE void store_ints(uint8_t* p, Ints v) { write(p, _mm512_cvtepi32_epi8(__m512i(v))); }
+
+POOLGRAD_INLINE Ints load_high(const uint16_t* p) {
+  return Ints(Words(_mm512_cvtepu16_epi32(read<__m256i>(p))) << 16);
+}
+POOLGRAD_INLINE void store_high(uint16_t* p, Ints v) {
+  write(p, _mm512_cvtepi32_epi16(__m512i(v >> 16)));
+}
+
+POOLGRAD_INLINE Floats load(const Half* p) { return _mm512_cvtph_ps(read<__m256i>(p)); }
+POOLGRAD_INLINE void store(Half* p, Floats v) {
+  write(p, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+}  // namespace
+}  // namespace poolgrad::cpu
