@@ -11,14 +11,19 @@ namespace poolgrad {
 namespace {
 
 std::vector<const Kernels*> runnable() {
+  std::vector<const Kernels*> best_first{&cpu::kBaseline};
 #ifdef __x86_64__
   __builtin_cpu_init();
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
       __builtin_cpu_supports("f16c")) {
-    return {&cpu::kAvx2, &cpu::kBaseline};
+    best_first.insert(best_first.begin(), &cpu::kAvx2);
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+      best_first.insert(best_first.begin(), &cpu::kAvx512);
+    }
   }
 #endif
-  return {&cpu::kBaseline};
+  return best_first;
 }
 
 std::atomic<const Kernels*> cpu_kernels{runnable().front()};

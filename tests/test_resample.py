@@ -23,6 +23,7 @@ from support import (
 )
 
 import poolgrad.functional as P
+from poolgrad import _C
 
 pytestmark = pytest.mark.kernels
 
@@ -255,6 +256,24 @@ def test_large_inputs_match_torch_with_the_same_bits_on_any_threads(device, name
         torch.set_num_threads(threads)
         y = call(P, x)
         results.append((y, *torch.autograd.grad(y, x, y.detach())))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.skipif("avx512" not in _C.instruction_sets(), reason="needs AVX-512")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("name", LARGE)
+def test_avx512_gives_the_bits_of_avx2(name, dtype):
+    shape, call = LARGE[name]
+    x = torch.randn(1, max(shape[1], 19), *shape[2:]).to(dtype)
+    x = channels_last(x, len(shape) - 2).requires_grad_()
+    results, default = [], _C.cpu_kernels()
+    try:
+        for kernels in ("avx2", "avx512"):
+            _C.use_instruction_set(kernels)
+            y = call(P, x)
+            results.append((y, *torch.autograd.grad(y, x, y.detach())))
+    finally:
+        _C.use_instruction_set(default)
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 

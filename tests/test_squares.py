@@ -22,8 +22,9 @@ SEEDS = [0, 1, 4, 5, 6, 8, 9]
 def test_every_padding_at_widths_around_a_vector(instruction_set, kernel, stride):
     rng = random.Random(0)
     pads = list(itertools.product(range(kernel), repeat=2))
-    for pad, (channels, last) in itertools.product(pads, [(2, False), (3, True), (11, True)]):
-        for width in rng.sample(range(kernel, 5 * 8), 3):
+    layouts = [(2, False), (3, True), (11, True), (19, True)]
+    for pad, (channels, last) in itertools.product(pads, layouts):
+        for width in rng.sample(range(kernel, 40 if last else 80), 3 if last else 5):
             pool = Pool(
                 (kernel,) * 2, (stride,) * 2, (rng.choice(pads), pad), (1, 1), width % 3 == 0
             )
@@ -41,15 +42,26 @@ def test_any_window_along_the_depth(instruction_set, kernel, stride, depth, step
     torch.set_num_threads(3)
     pool = Pool((depth, kernel, kernel), (step, stride, stride), (pad, 1, 1), (1, 1, 1))
     check_select("cpu", pool, (1, 2, 6, 65, 83), torch.bfloat16, False, False, 1)
-    check_select("cpu", pool, (1, 9, 6, 23, 41), torch.float32, True, False, 0)
+    check_select("cpu", pool, (1, 17, 6, 23, 41), torch.float32, True, False, 0)
 
 
 @squares
-@pytest.mark.parametrize("width", [5, 6, 19])
-@pytest.mark.parametrize(("channels", "last"), [(2, False), (7, True), (9, True)])
+@pytest.mark.parametrize("width", [5, 6, 35])
+@pytest.mark.parametrize(("channels", "last"), [(2, False), (7, True), (17, True)])
 def test_a_lone_nan_wins_wherever_it_lies(instruction_set, kernel, stride, width, channels, last):
     for h, w, padding in itertools.product(range(5), range(width), (0, 1)):
         x = torch.randn(1, channels, 5, width)
         x[0, (h + w) % channels, h, w] = torch.nan
         y = P.max_pool2d(channels_last(x, 2) if last else x, kernel, stride, padding)
         assert_same_bits(y, F.max_pool2d(x, kernel, stride, padding))
+
+
+@squares
+@pytest.mark.parametrize("channels", [16, 72, 260])
+def test_gradients_are_summed_in_torchs_order(instruction_set, kernel, stride, channels):
+    """Channels-last, the kernel depends on the number of channels."""
+    x = torch.randn(2, channels, 9, 29, requires_grad=True)
+    expected = F.max_pool2d(x, kernel, stride, 1)
+    grad = torch.randn_like(expected)
+    y = P.max_pool2d(channels_last(x, 2), kernel, stride, 1)
+    assert_same_bits(torch.autograd.grad(y, x, grad)[0], torch.autograd.grad(expected, x, grad)[0])

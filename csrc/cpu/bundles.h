@@ -8,6 +8,9 @@
 namespace poolgrad::cpu {
 namespace {
 
+// Up to this many taps, channels-last windows gain nothing by sharing work.
+constexpr Index kFewTaps = 27;
+
 // How a cell of results reads its sources, and where the first of them lies in its row.
 template <typename Pattern>
 struct Reading {
@@ -29,6 +32,16 @@ struct Listed {
 
   Index operator[](int i) const { return offsets[i]; }
 };
+
+template <typename T>
+POOLGRAD_INLINE void prefetch_group(const T* row, Adjacent group) {
+  prefetch_ahead(row + group.first, kGroup * kLanes * sizeof(T));
+}
+
+template <typename T>
+POOLGRAD_INLINE void prefetch_group(const T* row, const Listed& group) {
+  for (const Index offset : group.offsets) prefetch_ahead(row + offset, 1);
+}
 
 // A vector may be in several bundles, or twice in one, so a kernel must write its results without
 // reading them.

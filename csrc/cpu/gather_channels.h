@@ -18,7 +18,7 @@ __attribute__((noinline)) void gather_row(WindowRow row, const T* x, const Code*
         picked[i] = blend(chosen[i] == tap_code, load(cell + from[i]), picked[i]);
       }
     });
-    prefetch_ahead(y + to[0], kGroup * kLanes * sizeof(T));
+    prefetch_group(y, to);
     for (int i = 0; i < kGroup; ++i) store(y + to[i], Exact{picked[i]});
   });
 }

@@ -48,8 +48,9 @@ void parallel([[maybe_unused]] const Call& call, Index tasks, const Body& body) 
     // Left unsaid, the size would ignore set_num_threads in a new Python thread.
 #pragma omp parallel num_threads(call.services.threads())
     try {
-      // A thread goes through its own run of shares, which it may still have in its cache, and where
-      // it meets no other at a fresh huge page. Then it helps the others, from the ends of theirs.
+      // A thread goes through its own run of shares, which it may still have in its cache, and
+      // where it meets no other at a fresh huge page. Then it helps the others, from the ends of
+      // theirs.
       if (const Index me = omp_get_thread_num(); me < threads) {
         const Index first = me * shares / threads, end = (me + 1) * shares / threads;
         for (Index s = first; s < end; ++s) attempt(s);

@@ -26,8 +26,8 @@ POOLGRAD_SHARED void prefetch(const void* now, size_t distance, size_t bytes) {
 constexpr size_t kAhead = 8192 - 512;
 POOLGRAD_SHARED void prefetch_ahead(const void* now, size_t bytes) { prefetch(now, kAhead, bytes); }
 
-// For blocks that follow each other in memory: asks for the next, or for one two pages on if they are
-// small, in equal shares.
+// For blocks that follow each other in memory: asks for the next, or for one two pages on if they
+// are small, in equal shares.
 class Trickle {
  public:
   Trickle() = default;

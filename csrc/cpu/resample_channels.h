@@ -90,7 +90,7 @@ class ChannelResampler {
                          Floats weight = splat(band.weight(j));
                          if constexpr (kDirect) {
                            weight *= splat(term->weight);
-                           prefetch_ahead(cell + from[0], kGroup * kLanes * sizeof(T));
+                           prefetch_group(cell, from);
                          }
                          for (int i = 0; i < kGroup; ++i) sums[i] += weight * load(cell + from[i]);
                        } while (kDirect && ++term != end);
@@ -98,7 +98,7 @@ class ChannelResampler {
                      if (const float divisor = row_divisor * band.divisor; divisor != 1) {
                        for (Floats& sum : total) sum /= divisor;
                      }
-                     prefetch_ahead(y + to[0], kGroup * kLanes * sizeof(T));
+                     prefetch_group(y, to);
                      for (int i = 0; i < kGroup; ++i) store(y + to[i], total[i]);
                    });
   }

@@ -6,6 +6,22 @@
 namespace poolgrad::cpu {
 namespace {
 
+// An owner checks every output that might have chosen it, which must cost less than following each
+// code.
+inline bool suits_owners(const Geometry& g) { return g.overlap() <= 1.25 * kLanes; }
+
+// Whether a scatter's result is so nearly all zeros that it is best cleared, and then filled in.
+template <typename T>
+bool is_sparse(const Call& call) {
+  const Geometry& g = call.geometry;
+  // The vector kernels hold out longest where the channels fill their groups.
+  const double enough = g.inner < kLanes ? 12 : g.inner % (kGroup * kLanes) != 0 ? 24 : 36;
+  if (!kIsHalf<T> || !g.shares_inputs()) return g.inputs_per_output() >= enough;
+  // Sums of halves take a second pass, and floats for a slice per thread, which must stay under the
+  // result's size.
+  return g.inputs_per_output() >= 3 * enough && g.outer >= 2 * threads_for(call);
+}
+
 // The readers of an input along W, with offsets from the first of them.
 struct ReaderRun {
   const Reader *begin, *end;
@@ -32,7 +48,7 @@ __attribute__((noinline)) void scatter_row(const std::vector<Reader>& row_reader
   for_each_group(bundles, kLanes, [&](ReaderRun run, auto from, auto to) POOLGRAD_INLINE_LAMBDA {
     Floats sums[kGroup] = {};
     // The last row is the one that no row before has read.
-    prefetch_ahead(values + end[-1].offset + from[0], kGroup * kLanes * sizeof(T));
+    prefetch_group(values + end[-1].offset, from);
     prefetch_ahead(code + end[-1].offset + from[0], 1);
     for (const Reader* row = rows; row != end; ++row) {
       const Ints row_code = splat(row->code);
@@ -44,11 +60,11 @@ __attribute__((noinline)) void scatter_row(const std::vector<Reader>& row_reader
         const Code* const chosen = row_codes + column->offset;
         for (int i = 0; i < kGroup; ++i) {
           const Index at = from[i] - from[0];
-          sums[i] += keep(load_ints(chosen + at) == mine, load(value + at));
+          sums[i] = add_where(load_ints(chosen + at) == mine, sums[i], load(value + at));
         }
       }
     }
-    prefetch_ahead(result + to[0], kGroup * kLanes * sizeof(T));
+    prefetch_group(result, to);
     for (int i = 0; i < kGroup; ++i) store(result + to[i], sums[i]);
   });
 }

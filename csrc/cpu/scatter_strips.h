@@ -106,7 +106,8 @@ class ScatterStrips {
           for (int j = 0; j < kStride; ++j) {
             const int tap = (S::kOverlap - 1 - reader) * kStride + j - kEarly;
             if (tap < 0 || tap >= kKernel) continue;
-            for (int i = 0; i < kKernel; ++i) sums[i][j] += keep(chosen == mine[i][tap], value);
+            for (int i = 0; i < kKernel; ++i)
+              sums[i][j] = add_where(chosen == mine[i][tap], sums[i][j], value);
           }
         }
       }

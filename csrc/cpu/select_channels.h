@@ -28,7 +28,7 @@ __attribute__((noinline)) bool select_row(WindowRow row, const T* x, T* y, Code*
           sum += sum_of(taps);
         });
         clean = kNans || std::is_integral_v<T> || !any(sum != sum);
-        prefetch_ahead(y + to[0], kGroup * kLanes * sizeof(T));
+        prefetch_group(y, to);
 #pragma GCC unroll 4
         for (int i = 0; i < kGroup; ++i) {
           store(y + to[i], Exact{best[i].value}, to.lanes);

@@ -43,7 +43,8 @@ class SelectStacks {
           Floats taps[S::kKernel];
           for (int i = 0; i < S::kKernel; ++i) taps[i] = load(rows[row] + (cell.taps[i] + lane));
           if (row >= S::kShared)
-            prefetch(rows[row] + cell.taps[0], kDistance + S::kStride * next * sizeof(T), 1);
+            prefetch(rows[row] + cell.taps[0], kDistance + S::kStride * next * sizeof(T),
+                     S::kStride * kLanes * sizeof(T));
           nans.see(taps);
           return best_in_row(taps, splat(cell.first), band.rows[row++].code);
         };
@@ -63,7 +64,7 @@ class SelectStacks {
   }
 
  private:
-  static constexpr int kHeight = std::min(S::kShared + 1, 4);
+  static constexpr int kHeight = 4 / S::kStride;
 
   // There are more rows in use than the processor follows by itself.
   static constexpr size_t kDistance = 4096 - 512;

@@ -55,7 +55,8 @@ class SelectStrips {
         nans.see(taps);
         taps[0] = blend(strip.padding[0], splat(Max::kIdentity<float>), taps[0]);
         for (int i = 1; i < S::kKernel; ++i) taps[i] = Floats(Ints(taps[i]) | strip.padding[i]);
-        prefetch(band.x, std::exchange(next_x, next_x + S::kStride * kLanes * sizeof(T)), 1);
+        constexpr size_t kBytes = S::kStride * kLanes * sizeof(T);
+        prefetch(band.x, std::exchange(next_x, next_x + kBytes), kBytes);
         return best_in_row(taps, strip.first, row++->code);
       };
       OpenWindows<S> windows(band.origin, next_row);

@@ -1,6 +1,7 @@
 // `select` on packed tiles: channels-first at any stride, and large windows in either layout.
 #pragma once
 
+#include "bundles.h"
 #include "contest.h"
 #include "packed.h"
 #include "spots.h"
@@ -220,7 +221,7 @@ bool select_tiles(const Call& call, bool minimum, const T* x, T* y, Code* code) 
   const Schedule schedule = schedule_taps(tiling);
   // Channels-last needs no packing, unless large windows share work or cells are narrower than a
   // vector.
-  const bool direct = g.inner >= kLanes ? schedule.sweeps.empty() || g.taps() <= 27
+  const bool direct = g.inner >= kLanes ? schedule.sweeps.empty() || g.taps() <= kFewTaps
                                         : schedule.sweeps.empty() && g.w.stride > 1;
   if (g.inner > 1 && direct) return false;
   parallel(call, tiling.tiles(), [&](Range tiles) {

@@ -98,7 +98,7 @@ class SourceRows {
     Floats weights[kRows];
     for (int r = 0; r < kRows; ++r) weights[r] = splat(d_->weight(i) * h_->weight(j + r));
     for (Index start = 0; start < length; start += kStep) {
-      for (int r = 0; r < kRows; ++r) prefetch(first + r * step + start, ahead, 1);
+      for (int r = 0; r < kRows; ++r) prefetch(first + r * step + start, ahead, kStep * sizeof(T));
       for (const Index at : {start, start + kLanes}) {
         Floats total{};
         for (int r = 0; r < kRows; ++r) total += weights[r] * load(first + r * step + at);

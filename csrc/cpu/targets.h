@@ -11,7 +11,14 @@
 #include <vector>
 
 #if defined(__x86_64__)
+// g++ 12 warns of the vectors that its own AVX-512 intrinsics leave undefined.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <immintrin.h>
+#pragma GCC diagnostic pop
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #endif
@@ -30,5 +37,6 @@ namespace poolgrad::cpu {
 
 extern const Kernels kBaseline;
 extern const Kernels kAvx2;
+extern const Kernels kAvx512;
 
 }  // namespace poolgrad::cpu

@@ -1,0 +1,88 @@
+// The kernels for x86-64 processors with AVX-512. Only those that gain from sixteen lanes are built
+// so. What they decline, narrow rows and cells included, goes to the AVX2 kernels, whose results
+// have the same bits.
+#include "targets.h"
+
+#ifdef __x86_64__
+
+#define POOLGRAD_LANES 16
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma"))), \
+                             apply_to = function)
+#else
+#pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl,fma")
+#endif
+
+#include "disjoint.h"
+#include "gather_channels.h"
+#include "resample_channels.h"
+#include "scatter_channels.h"
+#include "scatter_runs.h"
+#include "scatter_strips.h"
+#include "select_channels.h"
+#include "select_squares.h"
+#include "typed.h"
+
+namespace poolgrad::cpu {
+namespace {
+
+void select(const Call& call, bool minimum, const void* input, void* values, void* code) {
+  const Geometry& g = call.geometry;
+  const auto run = [&](auto* x, auto* y, auto* codes) {
+    if constexpr (sizeof *codes == 1) {
+      return with_extreme(minimum, [&](auto policy) {
+        using Policy = decltype(policy);
+        return select_disjoint<Policy>(call, x, y, codes) ||
+               (!minimum && select_squares(call, x, y, codes)) ||
+               (g.inner >= kLanes && g.taps() <= kFewTaps &&
+                select_channels<Policy>(call, x, y, codes));
+      });
+    }
+    return false;
+  };
+  if (with_selectable(call, input, values, code, run)) return;
+  kAvx2.select(call, minimum, input, values, code);
+}
+
+void scatter(const Call& call, bool distinct, const void* values, const void* code, void* result) {
+  const auto run = [&](auto* from, auto* codes, auto* to) {
+    if constexpr (sizeof *codes == 1) {
+      using T = std::remove_pointer_t<decltype(to)>;
+      return scatter_disjoint(call, from, codes, to) || scatter_strips(call, from, codes, to) ||
+             scatter_runs(call, from, codes, to) ||
+             (suits_owners(call.geometry) && !is_sparse<T>(call) &&
+              scatter_channels(call, from, codes, to));
+    }
+    return false;
+  };
+  if (with_coded_floats(call, values, code, result, run)) return;
+  kAvx2.scatter(call, distinct, values, code, result);
+}
+
+void gather(const Call& call, const void* input, const void* code, void* result) {
+  const auto run = [&](auto* from, auto* codes, auto* to) {
+    if constexpr (sizeof *codes == 1) return gather_channels(call, from, codes, to);
+    return false;
+  };
+  if (!with_coded_floats(call, input, code, result, run)) kAvx2.gather(call, input, code, result);
+}
+
+void resample(const Call& call, const Resampling& r, const void* input, void* result) {
+  // 1-D signals and the transposes of global pools have kernels of their own.
+  const bool special = r.rank == 1 || (r.transposed && call.geometry.is_global());
+  const auto run = [&](auto*... tensors) { return resample_channels(call, r, tensors...); };
+  if (special || !with_floats(call, input, result, run)) kAvx2.resample(call, r, input, result);
+}
+
+}  // namespace
+
+const Kernels kAvx512{"avx512",          select,  scatter, gather, scalar::locate,
+                      scalar::keep_last, resample};
+
+}  // namespace poolgrad::cpu
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
+
+#endif
