@@ -7,7 +7,7 @@
 
 namespace {
 
-using Line = uint64_t __attribute__((vector_size(32)));
+using Line = uint64_t __attribute__((vector_size(__BIGGEST_ALIGNMENT__)));
 
 struct Buffer {
   char* data;
@@ -27,8 +27,10 @@ void advise_huge_pages([[maybe_unused]] Buffer buffer) {
 
 }  // namespace
 
-// Reads the first `reads` buffers and writes the rest, all advancing in step.
-extern "C" uint64_t move_bytes(const Buffer* buffers, int reads, int count, int threads) {
+// Reads the first `reads` buffers and writes the rest, all advancing in step. Unless `ahead` is 0,
+// it prefetches that many bytes on.
+extern "C" uint64_t move_bytes(const Buffer* buffers, int reads, int count, int threads,
+                               int ahead) {
   int64_t longest = 0;
   for (int b = 0; b < count; ++b) {
     if (b >= reads) advise_huge_pages(buffers[b]);
@@ -47,6 +49,8 @@ extern "C" uint64_t move_bytes(const Buffer* buffers, int reads, int count, int 
       for (int b = 0; b < count; ++b) {
         char* at = buffers[b].data + int64_t(step * lines_per_step[b]) * sizeof(Line);
         char* const end = buffers[b].data + int64_t((step + 1) * lines_per_step[b]) * sizeof(Line);
+        for (char* line = at; ahead && line < end; line += 64)
+          __builtin_prefetch(line + ahead, 0, 2);
         if (b >= reads) {
           for (; at < end; at += sizeof(Line)) std::memcpy(at, &seen, sizeof(Line));
           continue;
@@ -58,7 +62,7 @@ extern "C" uint64_t move_bytes(const Buffer* buffers, int reads, int count, int 
         }
       }
     }
-    checksum ^= seen[0] ^ seen[1] ^ seen[2] ^ seen[3];
+    for (size_t i = 0; i < sizeof(Line) / sizeof(uint64_t); ++i) checksum ^= seen[i];
   }
   return checksum;
 }

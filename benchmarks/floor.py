@@ -5,11 +5,14 @@ import functools
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from torch import Tensor
+
+from poolgrad._measure import Step, take_turns
+
+_Passes = list[tuple[list[Tensor], list[int]]]
 
 
 @functools.cache
@@ -21,22 +24,33 @@ def _library() -> ctypes.CDLL:
         return ctypes.CDLL(target)
 
 
-def _move(reads: list[Tensor], writes: list[int]) -> list[Tensor]:
+def _move(reads: list[Tensor], writes: list[int], ahead: int) -> list[Tensor]:
     results = [torch.empty(size, dtype=torch.uint8) for size in writes]
     fields = [n for tensor in reads + results for n in (tensor.data_ptr(), tensor.nbytes)]
     buffers = (ctypes.c_int64 * len(fields))(*fields)
-    _library().move_bytes(buffers, len(reads), len(fields) // 2, torch.get_num_threads())
+    _library().move_bytes(buffers, len(reads), len(fields) // 2, torch.get_num_threads(), ahead)
     return results
 
 
-def floor(passes: list[tuple[list[Tensor], list[int]]]) -> Callable[[], object]:
+def _quickest(passes: _Passes) -> Step:
+    """Prefetching helps where the bytes come from memory, and hinders where they are cached."""
+
+    def step(ahead: int) -> Step:
+        return lambda: [_move(reads, writes, ahead) for reads, writes in passes]
+
+    steps = {"plain": step(0), "prefetched": step(7680)}
+    times = take_turns(steps, 0.2)
+    return steps[min(times, key=times.__getitem__)]
+
+
+def floor(passes: _Passes) -> Step:
     """Each pass reads some tensors, and allocates and writes results of some sizes in bytes.
 
     On a GPU, the floor is a plain copy that moves as many bytes in all.
     """
     device = passes[0][0][0].device
     if device.type == "cpu":
-        return lambda: [_move(reads, writes) for reads, writes in passes]
+        return _quickest(passes)
     total = sum(sum(tensor.nbytes for tensor in reads) + sum(writes) for reads, writes in passes)
     source = torch.randint(2**31, (total // 16,), device=device)
     return source.clone
