@@ -25,7 +25,8 @@ class ScatterStrips {
  public:
   static bool suits(const Geometry& g) {
     const bool covered = g.w.overhang() >= -S::kStride;
-    return S::fits_along_w(g) && g.w.input * g.inner >= kWidth && covered && g.d.dilation == 1;
+    return S::fits_along_w(g) && g.w.input * g.inner >= S::kStride * kNarrowest && covered &&
+           g.d.dilation == 1;
   }
 
   explicit ScatterStrips(const Geometry& g)
@@ -33,7 +34,7 @@ class ScatterStrips {
     strips_.reserve(ceil_div(inputs_, kWidth));
     for (Index next = 0; next < inputs_; next += kWidth) {
       Strip& strip = strips_.emplace_back();
-      strip.to = lesser(next, inputs_ - kWidth);
+      strip.to = clamped<Index>(inputs_ - kWidth, 0, next);
       const Index padded = strip.to + g.w.low * inner_;
       strip.early = padded % S::kStride;
       strip.from = ceil_div<Index>(padded, S::kStride) - (S::kOverlap - 1) * inner_;
@@ -116,7 +117,8 @@ class ScatterStrips {
           for (int j = 0; j < kStride; ++j) band.partial[slot + j] = sums[i][j];
         } else if (static_cast<size_t>(row) < static_cast<size_t>(band.rows.size())) {
           if constexpr (kStride > 1) collect(sums[i]);
-          for (int j = 0; j < kStride; ++j) store(band.result + to + j * kLanes, sums[i][j]);
+          for (int j = 0; j < kStride; ++j)
+            store_in_row(band.result + to + j * kLanes, sums[i][j], inputs - j * kLanes);
         }
       }
       for (int i = 0; i < S::kShared; ++i) {

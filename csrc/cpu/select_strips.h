@@ -13,7 +13,7 @@ class SelectStrips {
   static constexpr Index kMargin = S::kMargin;
 
   static bool suits(const Geometry& g) {
-    return S::fits_along_w(g) && g.w.output * g.inner >= kLanes;
+    return S::fits_along_w(g) && g.w.output * g.inner >= kNarrowest;
   }
 
   explicit SelectStrips(const Geometry& g) : inner_(g.inner), width_(g.w.output * g.inner) {
@@ -22,7 +22,7 @@ class SelectStrips {
     strips_.reserve(ceil_div<Index>(width_, kLanes));
     for (Index next = 0; next < width_; next += kLanes) {
       Strip& strip = strips_.emplace_back();
-      strip.to = lesser(next, width_ - kLanes);
+      strip.to = clamped<Index>(width_ - kLanes, 0, next);
       strip.from = strip.to * S::kStride - g.w.low * inner_;
       if (strip.to >= interior.begin * inner_ && next + kLanes <= interior.end * inner_) continue;
       for (int lane = 0; lane < kLanes; ++lane) {
@@ -64,8 +64,8 @@ class SelectStrips {
         Best best = windows.next(next_row);
         if (S::kStride == 2) best = {in_order(best.value), in_order(best.code)};
         prefetch(band.y, std::exchange(next_y, next_y + kLanes * sizeof(T)), 1);
-        store(band.y + to, Exact{best.value});
-        if constexpr (kCoded<Code>) store(band.code + to, best.code);
+        store_in_row(band.y + to, Exact{best.value}, width);
+        if constexpr (kCoded<Code>) store_in_row(band.code + to, best.code, width);
       }
     }
     return nans.clean();

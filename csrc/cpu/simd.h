@@ -154,6 +154,21 @@ POOLGRAD_INLINE void store(T* p, V v, Index count) {
   copy_few<kLanes / 2>(p, lanes, count);
 }
 
+// A row must fill a vector, or with masks, more than half of one.
+constexpr Index kNarrowest = kMasks ? kLanes / 2 + 1 : kLanes;
+
+// Stores the lanes that such a row has room for.
+template <typename T, typename V>
+POOLGRAD_INLINE void store_in_row(T* p, V v, [[maybe_unused]] Index room) {
+  if constexpr (kMasks) {
+    T lanes[kLanes];
+    store(lanes, v);
+    write_first(p, lanes, room);
+  } else {
+    store(p, v);
+  }
+}
+
 // Gives p, or a zero-filled copy in `spare` where kCount elements from p would pass the end.
 template <int kCount, typename T>
 POOLGRAD_INLINE const T* readable(const T* p, const T* end, T (&spare)[kCount]) {

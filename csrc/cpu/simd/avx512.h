@@ -30,6 +30,15 @@ POOLGRAD_INLINE V in_order(V v) {
   return v;
 }
 
+// Writes the first elements: none, if the count is not positive.
+template <typename T>
+POOLGRAD_INLINE void write_first(T* to, const T (&from)[kLanes], Index count) {
+  const __mmask16 first = (1 << clamped<Index>(count, 0, kLanes)) - 1;
+  if constexpr (sizeof(T) == 4) _mm512_mask_storeu_ps(to, first, read<__m512>(from));
+  if constexpr (sizeof(T) == 2) _mm256_mask_storeu_epi16(to, first, read<__m256i>(from));
+  if constexpr (sizeof(T) == 1) _mm_mask_storeu_epi8(to, first, read<__m128i>(from));
+}
+
 POOLGRAD_INLINE Ints load_ints(const uint8_t* p) {
   return Ints(_mm512_cvtepu8_epi32(read<__m128i>(p)));
 }

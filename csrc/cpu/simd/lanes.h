@@ -12,6 +12,9 @@ namespace {
 constexpr int kLanes = POOLGRAD_LANES;
 constexpr int kQuads = kLanes / 4;
 
+// Whether a part of a vector is stored as quickly as the whole.
+constexpr bool kMasks = kLanes == 16;
+
 // Vectors worked on together, to hide latency and share a loop's overhead.
 constexpr int kGroup = 4;
 
