@@ -26,6 +26,11 @@
 namespace poolgrad::cpu {
 namespace {
 
+// Whether a cell's last vector leaves so many lanes idle that narrower ones do better.
+bool wastes_lanes(const Geometry& g) {
+  return g.inner > kLanes && ceil_div<Index>(g.inner, kLanes / 2) % 2 == 1 && g.inner < 3 * kLanes;
+}
+
 void select(const Call& call, bool minimum, const void* input, void* values, void* code) {
   const Geometry& g = call.geometry;
   const auto run = [&](auto* x, auto* y, auto* codes) {
@@ -40,7 +45,7 @@ void select(const Call& call, bool minimum, const void* input, void* values, voi
     }
     return false;
   };
-  if (with_selectable(call, input, values, code, run)) return;
+  if (!wastes_lanes(g) && with_selectable(call, input, values, code, run)) return;
   kAvx2.select(call, minimum, input, values, code);
 }
 
@@ -64,7 +69,8 @@ void gather(const Call& call, const void* input, const void* code, void* result)
     if constexpr (sizeof *codes == 1) return gather_channels(call, from, codes, to);
     return false;
   };
-  if (!with_coded_floats(call, input, code, result, run)) kAvx2.gather(call, input, code, result);
+  if (call.geometry.taps() <= kFewTaps && with_coded_floats(call, input, code, result, run)) return;
+  kAvx2.gather(call, input, code, result);
 }
 
 void resample(const Call& call, const Resampling& r, const void* input, void* result) {

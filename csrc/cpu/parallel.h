@@ -40,9 +40,6 @@ void parallel([[maybe_unused]] const Call& call, Index tasks, const Body& body) 
     const Index shares = lesser(threads * rounds, tasks);
     const auto start = [&](Index s) { return s * (tasks / shares) + lesser(s, tasks % shares); };
     std::vector<std::atomic<bool>> taken(shares);
-    const auto attempt = [&](Index s) {
-      if (!taken[s] && !taken[s].exchange(true)) body(Range{start(s), start(s + 1)});
-    };
     std::exception_ptr error;
     // The team always has torch's size, since a smaller one would make the runtime end threads.
     // Left unsaid, the size would ignore set_num_threads in a new Python thread.
@@ -51,12 +48,11 @@ void parallel([[maybe_unused]] const Call& call, Index tasks, const Body& body) 
       // A thread goes through its own run of shares, which it may still have in its cache, and
       // where it meets no other at a fresh huge page. Then it helps the others, from the ends of
       // theirs.
-      if (const Index me = omp_get_thread_num(); me < threads) {
-        const Index first = me * shares / threads, end = (me + 1) * shares / threads;
-        for (Index s = first; s < end; ++s) attempt(s);
-        for (Index back = 1; back <= shares - (end - first); ++back) {
-          attempt((first + shares - back) % shares);
-        }
+      const Index me = omp_get_thread_num();
+      const Index first = me * shares / threads, own = (me + 1) * shares / threads - first;
+      for (Index i = 0; me < threads && i < shares; ++i) {
+        const Index s = i < own ? first + i : (first + shares - 1 - (i - own)) % shares;
+        if (!taken[s] && !taken[s].exchange(true)) body(Range{start(s), start(s + 1)});
       }
     } catch (...) {
 #pragma omp critical

@@ -26,6 +26,15 @@ POOLGRAD_SHARED void prefetch(const void* now, size_t distance, size_t bytes) {
 constexpr size_t kAhead = 8192 - 512;
 POOLGRAD_SHARED void prefetch_ahead(const void* now, size_t bytes) { prefetch(now, kAhead, bytes); }
 
+// For loops that do little but go through one run of memory. The processor keeps L2 ahead of those,
+// so this asks for L1.
+POOLGRAD_SHARED void prefetch_near(const void* now, size_t bytes) {
+  for (size_t line = 0; line < bytes; line += 64) {
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(now) + kAhead / 2 + line));
+  }
+}
+
 // For blocks that follow each other in memory: asks for the next, or for one two pages on if they
 // are small, in equal shares.
 class Trickle {

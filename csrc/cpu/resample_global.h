@@ -23,7 +23,7 @@ POOLGRAD_INLINE float sum_plane(const T* from, Index length) {
   for (Index begin = 0; begin < whole; begin += kBlock) {
     Floats sums[kGroup] = {begin == 0 ? rest : Floats{}};
     for_each_vector(lesser(kBlock, whole - begin), [&](Index w, auto vectors) {
-      prefetch_ahead(from + begin + w, vectors * kLanes * sizeof(T));
+      prefetch_near(from + begin + w, vectors * kLanes * sizeof(T));
       for (int i = 0; i < vectors; ++i) sums[i] += load(from + begin + w + i * kLanes);
     });
     total += sum_of_lanes(sum_of(sums));
@@ -34,7 +34,10 @@ POOLGRAD_INLINE float sum_plane(const T* from, Index length) {
 template <typename T>
 POOLGRAD_INLINE void fill_plane(T* to, Index length, Floats value) {
   const Index last = greater<Index>(length - kLanes, 0);
-  for (Index i = 0; i < last; i += kLanes) store(to + i, value);
+  for (Index i = 0; i < last; i += kLanes) {
+    prefetch_near(to + i, 1);
+    store(to + i, value);
+  }
   store(to + last, value, length);
 }
 

@@ -7,8 +7,10 @@ namespace poolgrad::cpu {
 namespace {
 
 // An owner checks every output that might have chosen it, which must cost less than following each
-// code.
-inline bool suits_owners(const Geometry& g) { return g.overlap() <= 1.25 * kLanes; }
+// code. With a stride the codes are few, and the widest vectors do not make up for that.
+inline bool suits_owners(const Geometry& g) {
+  return g.overlap() <= 1.25 * (g.inputs_per_output() < 2 ? kLanes : lesser(kLanes, 8));
+}
 
 // Whether a scatter's result is so nearly all zeros that it is best cleared, and then filled in.
 template <typename T>

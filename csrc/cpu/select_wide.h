@@ -25,7 +25,7 @@ Winner<T> select_window(const Geometry& g, const T* plane, Point o, bool with_co
     for (Index h = hs.begin; h < hs.end; ++h) {
       const T* const taps = row(d, h);
       for_each_vector(ws.size(), [&](Index w, auto vectors) POOLGRAD_INLINE_LAMBDA {
-        prefetch_ahead(taps + w, vectors * kLanes * sizeof(T));
+        prefetch_near(taps + w, vectors * kLanes * sizeof(T));
         for (int i = 0; i < vectors; ++i) {
           const Floats tap = load(taps + w + i * kLanes);
           best[i].meet<Policy, false>(tap, Ints{});
