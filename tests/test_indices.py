@@ -165,3 +165,35 @@ def test_a_dilated_pool_is_undone_in_deterministic_mode(device):
     finally:
         torch.use_deterministic_algorithms(False)
     assert unpooled.flatten().tolist() == scattered.flatten().tolist() == [0, 0, 0, 0, 5]
+
+
+SIDE_BY_SIDE = [(2, 3, 9001), (3, 2, 13, 14), (1, 5, 90, 93), (2, 17, 5, 6, 11)]
+
+
+@pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
+@pytest.mark.parametrize("shape", SIDE_BY_SIDE, ids=str)
+def test_one_stray_among_the_indices_of_side_by_side_windows(instruction_set, shape, last):
+    """A kernel may take such indices for distinct, once it has checked every one."""
+    torch.set_num_threads(2)
+    rank, size = len(shape) - 2, shape[2:]
+    for ceil_mode in (False, True):
+        values, good = torchs("max_pool", rank)(torch.randn(shape), 2, 2, 0, 1, ceil_mode, True)
+        values = channels_last(values, rank) if last else values
+
+        def unpool(indices, values=values):
+            return ours("max_unpool", rank)(values, indices, 2, output_size=size)
+
+        assert_same_bits(unpool(good), reference.scatter(values, good, size))
+        cells = good[0, 0].numel()
+        for cell in (1, 15, 16, cells // 2, cells - 1):
+            repeated, dropped, beyond = good.clone(), good.clone(), good.clone()
+            plane = repeated[-1, -1].view(-1)
+            plane[cell] = plane[cell - 1]
+            dropped.copy_(repeated)[-1, -1].view(-1)[cell - 1] = -1
+            x = values.detach().requires_grad_()
+            result = unpool(repeated, x)
+            assert_same_bits(result, reference.scatter(values, dropped, size))
+            assert torch.equal(torch.autograd.grad(result.sum(), x)[0], (dropped >= 0).float())
+            beyond[-1, -1].view(-1)[cell] += 2**32
+            with pytest.raises(RuntimeError, match="indices must be from 0 to"):
+                unpool(beyond)

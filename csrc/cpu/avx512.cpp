@@ -15,6 +15,7 @@
 
 #include "disjoint.h"
 #include "gather_channels.h"
+#include "keep_distinct.h"
 #include "resample_channels.h"
 #include "scatter_channels.h"
 #include "scatter_runs.h"
@@ -73,6 +74,10 @@ void gather(const Call& call, const void* input, const void* code, void* result)
   kAvx2.gather(call, input, code, result);
 }
 
+void keep_last(const Call& call, const int64_t* indices, void* kept) {
+  if (!keep_distinct(call, indices, kept)) kAvx2.keep_last(call, indices, kept);
+}
+
 void resample(const Call& call, const Resampling& r, const void* input, void* result) {
   // 1-D signals and the transposes of global pools have kernels of their own.
   const bool special = r.rank == 1 || (r.transposed && call.geometry.is_global());
@@ -82,8 +87,7 @@ void resample(const Call& call, const Resampling& r, const void* input, void* re
 
 }  // namespace
 
-const Kernels kAvx512{"avx512",          select,  scatter, gather, scalar::locate,
-                      scalar::keep_last, resample};
+const Kernels kAvx512{"avx512", select, scatter, gather, scalar::locate, keep_last, resample};
 
 }  // namespace poolgrad::cpu
 
