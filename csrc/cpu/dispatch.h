@@ -40,8 +40,11 @@ template <typename T, typename Code>
 bool select_vectors(const Call& call, bool minimum, const T* x, T* y, Code* code) {
   const Geometry& g = call.geometry;
   const bool wide = is_wide(g);
-  const bool short_rows = g.with_global_axes_merged().w.kernel < kLanes;
-  const bool by_planes = wide && (g.taps() <= 64 || (short_rows && g.overlap() < 4));
+  // An adaptive kernel is only a bound, which most windows fall short of.
+  const Axis w = g.with_global_axes_merged().w;
+  const bool short_rows = (w.adaptive ? w.input / w.output : w.kernel) < kLanes;
+  const bool by_planes = (wide || (w.adaptive && g.outer >= kLanes)) &&
+                         (g.taps() <= 64 || (short_rows && g.overlap() < 4));
   return with_extreme(minimum, [&](auto policy) {
     using Policy = decltype(policy);
     if constexpr (sizeof(Code) == 1) {
