@@ -22,7 +22,7 @@ SEEDS = [0, 1, 4, 5, 6, 8, 9]
 def test_every_padding_at_widths_around_a_vector(instruction_set, kernel, stride):
     rng = random.Random(0)
     pads = list(itertools.product(range(kernel), repeat=2))
-    layouts = [(2, False), (3, True), (11, True), (19, True)]
+    layouts = [(2, False), (3, True), (11, True), (19, True), (32, True)]
     for pad, (channels, last) in itertools.product(pads, layouts):
         for width in rng.sample(range(kernel, 40 if last else 80), 3 if last else 5):
             pool = Pool(
@@ -42,12 +42,13 @@ def test_any_window_along_the_depth(instruction_set, kernel, stride, depth, step
     torch.set_num_threads(3)
     pool = Pool((depth, kernel, kernel), (step, stride, stride), (pad, 1, 1), (1, 1, 1))
     check_select("cpu", pool, (1, 2, 6, 65, 83), torch.bfloat16, False, False, 1)
-    check_select("cpu", pool, (1, 17, 6, 23, 41), torch.float32, True, False, 0)
+    check_select("cpu", pool, (1, 9, 6, 23, 41), torch.float32, True, False, 0)
+    check_select("cpu", pool, (1, 16, 6, 23, 41), torch.float16, True, False, 1)
 
 
 @squares
 @pytest.mark.parametrize("width", [5, 6, 35])
-@pytest.mark.parametrize(("channels", "last"), [(2, False), (7, True), (17, True)])
+@pytest.mark.parametrize(("channels", "last"), [(2, False), (7, True), (9, True), (16, True)])
 def test_a_lone_nan_wins_wherever_it_lies(instruction_set, kernel, stride, width, channels, last):
     for h, w, padding in itertools.product(range(5), range(width), (0, 1)):
         x = torch.randn(1, channels, 5, width)

@@ -27,9 +27,10 @@
 namespace poolgrad::cpu {
 namespace {
 
-// Whether a cell's last vector leaves so many lanes idle that narrower ones do better.
-bool wastes_lanes(const Geometry& g) {
-  return g.inner > kLanes && ceil_div<Index>(g.inner, kLanes / 2) % 2 == 1 && g.inner < 3 * kLanes;
+// Whether cells end within a vector, and are too short to make up for the idle lanes and for loads
+// that cross lines.
+bool is_ragged(const Geometry& g) {
+  return g.inner > kLanes && g.inner % kLanes != 0 && g.inner < 8 * kLanes;
 }
 
 void select(const Call& call, bool minimum, const void* input, void* values, void* code) {
@@ -46,7 +47,7 @@ void select(const Call& call, bool minimum, const void* input, void* values, voi
     }
     return false;
   };
-  if (!wastes_lanes(g) && with_selectable(call, input, values, code, run)) return;
+  if (!is_ragged(g) && with_selectable(call, input, values, code, run)) return;
   kAvx2.select(call, minimum, input, values, code);
 }
 

@@ -40,7 +40,8 @@ POOLGRAD_INLINE void prefetch_group(const T* row, Adjacent group) {
 
 template <typename T>
 POOLGRAD_INLINE void prefetch_group(const T* row, const Listed& group) {
-  for (const Index offset : group.offsets) prefetch_ahead(row + offset, 1);
+  constexpr int kPerLine = 64 / (kLanes * sizeof(T));
+  for (int i = 0; i < kGroup; i += kPerLine) prefetch_ahead(row + group[i], 1);
 }
 
 // A vector may be in several bundles, or twice in one, so a kernel must write its results without

@@ -33,12 +33,11 @@ POOLGRAD_INLINE float sum_plane(const T* from, Index length) {
 
 template <typename T>
 POOLGRAD_INLINE void fill_plane(T* to, Index length, Floats value) {
-  const Index last = greater<Index>(length - kLanes, 0);
-  for (Index i = 0; i < last; i += kLanes) {
-    prefetch_near(to + i, 1);
-    store(to + i, value);
-  }
-  store(to + last, value, length);
+  if (length < kLanes) return store(to, value, length);
+  for_each_vector(length, [&](Index at, auto vectors) POOLGRAD_INLINE_LAMBDA {
+    prefetch_near(to + at, vectors * kLanes * sizeof(T));
+    for (int i = 0; i < vectors; ++i) store(to + at + i * kLanes, value);
+  });
 }
 
 // Stores go twice as fast where the loads between them hit L1, as those of one cell do.
