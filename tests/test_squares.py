@@ -47,6 +47,16 @@ def test_any_window_along_the_depth(instruction_set, kernel, stride, depth, step
 
 
 @squares
+@pytest.mark.parametrize("outputs", [9, 12, 15])
+def test_layers_of_one_row_that_is_narrower_than_a_vector(instruction_set, kernel, stride, outputs):
+    """A store past the row would spoil another thread's layer, or pass the tensor's end."""
+    torch.set_num_threads(3)
+    pool = Pool((2, kernel, kernel), (1, stride, stride), (0, 0, 0), (1, 1, 1))
+    shape = (1, 7, 301, kernel, (outputs - 1) * stride + kernel)
+    check_select("cpu", pool, shape, torch.float32, False, False, 1)
+
+
+@squares
 @pytest.mark.parametrize("width", [5, 6, 35])
 @pytest.mark.parametrize(("channels", "last"), [(2, False), (7, True), (9, True), (16, True)])
 def test_a_lone_nan_wins_wherever_it_lies(instruction_set, kernel, stride, width, channels, last):

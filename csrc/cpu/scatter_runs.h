@@ -74,6 +74,7 @@ bool scatter_runs(const Call& call, const T* values, const uint8_t* code, T* res
   if (g.inner < kLanes || g.inner > 16 * kLanes) return false;
   if (g.overlap() > 1.75 * kLanes || g.d.input > Readers::kMaxLength) return false;
   return with_square(g, [&](auto square) {
+    using Runs = RowOfRuns<decltype(square), T>;
     const RowReaders row_readers(g);
     const Index slice = g.output_cells() * g.inner, width = g.w.input * g.inner;
     parallel(call, g.outer * g.d.input * g.h.input, [&](Range share) {
@@ -82,14 +83,8 @@ bool scatter_runs(const Call& call, const T* values, const uint8_t* code, T* res
         row_readers.list(d, h, readers);
         T* const to = result + row * width;
         if (readers.empty()) return std::fill(to, to + width, T{});
-        RowOfRuns<decltype(square), T>{g.w,
-                                       g.inner,
-                                       readers.data(),
-                                       readers.data() + readers.size(),
-                                       values + outer * slice,
-                                       code + outer * slice,
-                                       to}
-            .scatter();
+        const Reader *const first = readers.data(), *const end = first + readers.size();
+        Runs{g.w, g.inner, first, end, values + outer * slice, code + outer * slice, to}.scatter();
       });
     });
     return true;

@@ -25,8 +25,8 @@ class SquareSelector {
         x_(x, g.outer * g.input_cells() * g.inner, margin, margin),
         band_size_(bands.height() * g.w.output * g.inner),
         held_(g.d.kernel > 1 ? g.d.kernel : 0, -1),
-        values_(held_.size() * band_size_),
-        codes_(held_.size() * band_size_) {}
+        values_(held_.size() * band_size_ + kLanes),
+        codes_(held_.size() * band_size_ + kLanes) {}
 
   // Gives false if there may have been a NaN.
   bool select(Index outer, Index number, Index d, T* y, Code* code) {
@@ -88,8 +88,8 @@ class SquareSelector {
       }
       prefetch_ahead(y + start, vectors * kLanes * sizeof(T));
       for (int i = 0; i < vectors; ++i) {
-        store(y + start + i * kLanes, Exact{best[i].value});
-        if constexpr (kCoded<Code>) store(code + start + i * kLanes, best[i].code);
+        store_in_row(y + start + i * kLanes, Exact{best[i].value}, length);
+        if constexpr (kCoded<Code>) store_in_row(code + start + i * kLanes, best[i].code, length);
       }
     });
   }

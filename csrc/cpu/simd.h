@@ -11,8 +11,8 @@
 //   unzip_halves     like unzip, but may leave the lanes in an order that in_order puts right
 //   permute          lane i of the result is lane picks[i] of v
 //   load_transposed  v[i] is column i of the square whose rows start `pitch` apart
-//   load_ints        unsigned 8 or 16 bits to lanes; store_ints keeps the low bits of lanes that
-//   fit load_high        16 bits to the high half of each lane; store_high is the reverse
+//   load_ints        unsigned 8 or 16 bits to lanes; store_ints is the reverse, for lanes that fit
+//   load_high        16 bits to the high half of each lane; store_high is the reverse
 #if POOLGRAD_LANES == 16
 #include "simd/avx512.h"
 #elif POOLGRAD_LANES == 8
