@@ -5,6 +5,10 @@
 #include <atomic>
 #include <stdexcept>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "cpu/targets.h"
 
 namespace poolgrad {
@@ -14,8 +18,9 @@ std::vector<const Kernels*> runnable() {
   std::vector<const Kernels*> best_first{&cpu::kBaseline};
 #ifdef __x86_64__
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-      __builtin_cpu_supports("f16c")) {
+  unsigned eax, ebx, ecx, edx;  // Older versions of clang have no name for F16C.
+  const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && f16c) {
     best_first.insert(best_first.begin(), &cpu::kAvx2);
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
