@@ -57,7 +57,7 @@ def test_layers_of_one_row_that_is_narrower_than_a_vector(instruction_set, kerne
 
 
 @squares
-@pytest.mark.parametrize("width", [5, 6, 35])
+@pytest.mark.parametrize("width", [5, 6, 19, 35])
 @pytest.mark.parametrize(("channels", "last"), [(2, False), (7, True), (9, True), (16, True)])
 def test_a_lone_nan_wins_wherever_it_lies(instruction_set, kernel, stride, width, channels, last):
     for h, w, padding in itertools.product(range(5), range(width), (0, 1)):
