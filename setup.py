@@ -2,7 +2,7 @@
 
 POOLGRAD_CUDA=0 or 1     never, or always, build the CUDA kernels
 POOLGRAD_WERROR=1        warnings are errors, as are spills in CUDA kernels
-POOLGRAD_SANITIZE=1      build the CPU library with ASan and UBSan
+POOLGRAD_SANITIZE=1      build the CPU libraries with ASan and UBSan
 """
 
 import os
@@ -17,9 +17,10 @@ from typing import Any
 
 import torch
 from setuptools import Extension, setup
+from setuptools.errors import CompileError
 from torch.utils import cpp_extension
 
-# Only torch's stable C ABI, as of 2.10, is used: the binary loads under every later torch.
+# The ops use only torch's stable C ABI, as of 2.10, and so load under every later torch.
 STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 # Apple's compiler has no OpenMP; the kernels then run on one thread.
 OPENMP = [] if sys.platform == "darwin" else ["-fopenmp"]
@@ -27,9 +28,8 @@ STRICT = os.environ.get("POOLGRAD_WERROR") == "1"
 HOST_FLAGS = ["-fvisibility=hidden", "-Wall", "-Wextra", *(["-Werror"] if STRICT else [])]
 
 
-def cpu_library() -> Extension:
-    """The ops, the CPU kernels and the Python module."""
-
+def host_library(name: str, sources: list[str], flags: list[str], **options: Any) -> Extension:
+    """A Python module that links against torch."""
     headers = [f"-isystem{path}" for path in cpp_extension.include_paths()]  # pybind11 too
     tuning, sanitizers = ["-O3", "-g0"], []
     if os.environ.get("POOLGRAD_SANITIZE") == "1":
@@ -37,22 +37,29 @@ def cpu_library() -> Extension:
         tuning, sanitizers = ["-Og", "-g1", "-fno-wrapv"], ["-fsanitize=address,undefined"]
         sanitizers += ["-fno-sanitize-recover=all"]
     return Extension(
-        "poolgrad._C",
-        sources=sorted(glob("csrc/*.cpp") + glob("csrc/cpu/*.cpp")),
+        f"poolgrad.{name}",
+        sources=sorted(sources),
         language="c++",
         library_dirs=cpp_extension.library_paths(),
-        libraries=["torch_cpu"],
-        extra_compile_args=[
-            "-std=c++17",
-            STABLE_ABI,
-            *tuning,
-            *sanitizers,
-            *OPENMP,
-            *HOST_FLAGS,
-            *headers,
-        ],
+        extra_compile_args=[*flags, *tuning, *sanitizers, *OPENMP, *HOST_FLAGS, *headers],
         extra_link_args=[*OPENMP, *sanitizers],
+        **options,
     )
+
+
+def cpu_library() -> Extension:
+    """The ops and the CPU kernels."""
+    sources = glob("csrc/*.cpp") + glob("csrc/cpu/*.cpp")
+    return host_library("_C", sources, ["-std=c++17", STABLE_ABI], libraries=["torch_cpu"])
+
+
+def eager_library() -> Extension:
+    """Autograd in C++. It is named for the one torch that can load it, and only saves time."""
+    release = re.sub(r"\W", "_", torch.__version__.partition("+")[0])
+    name = f"_eager_{release}_{torch.version.git_version[:8]}"
+    links = ["c10", "torch_cpu", "torch_python"]
+    sources = ["csrc/eager/module.cpp"]
+    return host_library(name, sources, ["-std=c++20"], libraries=links, optional=not STRICT)
 
 
 class NoCuda(Exception):
@@ -107,19 +114,19 @@ def cuda_library(toolkit: Path) -> Extension:
 
 
 def libraries() -> list[Extension]:
-    """The CPU library, and the CUDA one if it is wanted and can be built."""
+    """The CPU libraries, and the CUDA one if it is wanted and can be built."""
     wanted = os.environ.get("POOLGRAD_CUDA", "")
     if wanted not in ("", "0", "1"):
         raise SystemExit(f"poolgrad: POOLGRAD_CUDA must be 0 or 1; got {wanted!r}")
     try:
         if wanted == "0":
             raise NoCuda("POOLGRAD_CUDA is 0")
-        return [cpu_library(), cuda_library(find_toolkit())]
+        return [cpu_library(), eager_library(), cuda_library(find_toolkit())]
     except NoCuda as reason:
         if wanted == "1":
             raise SystemExit(f"poolgrad: POOLGRAD_CUDA is 1, but {reason}") from None
         print(f"poolgrad: building without CUDA kernels, because {reason}", file=sys.stderr)
-        return [cpu_library()]
+        return [cpu_library(), eager_library()]
 
 
 class Build(cpp_extension.BuildExtension):
@@ -129,9 +136,15 @@ class Build(cpp_extension.BuildExtension):
         self.force = True
         stale = [Path(self.build_lib, "poolgrad"), *([Path("poolgrad")] if self.inplace else [])]
         for folder in stale:
-            for library in folder.glob("_cuda*.so"):
+            for library in [*folder.glob("_cuda*.so"), *folder.glob("_eager_*.so")]:
                 library.unlink()
         super().run()
+
+    def build_extension(self, ext: Extension) -> None:
+        try:
+            super().build_extension(ext)
+        except RuntimeError as error:  # Setuptools does not know this of ninja as a compiler's.
+            raise CompileError(f"{ext.name}: {error}") from error
 
 
 setup(ext_modules=libraries(), cmdclass={"build_ext": Build})

@@ -25,4 +25,16 @@ Tensor resample(const Tensor& input, const Sizes& windows, bool channels_last,
                 const std::string& filter, const std::vector<double>& scales, bool align_corners,
                 bool transposed);
 
+// The same, for the library in eager/, which finds them in a capsule.
+struct Ops {
+  decltype(&poolgrad::select) select;
+  decltype(&poolgrad::select_values) select_values;
+  decltype(&poolgrad::scatter) scatter;
+  decltype(&poolgrad::gather) gather;
+  decltype(&poolgrad::locate) locate;
+  decltype(&poolgrad::keep_last) keep_last;
+  decltype(&poolgrad::resample) resample;
+};
+constexpr const char* kOpsCapsule = "poolgrad._C.ops";
+
 }  // namespace poolgrad

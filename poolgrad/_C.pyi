@@ -1,8 +1,4 @@
-from collections.abc import Callable
-from typing import Any
-
 openmp: bool
-ops: dict[str, Callable[..., Any]]
 
 def instruction_sets() -> list[str]: ...
 def use_instruction_set(name: str, /) -> None: ...

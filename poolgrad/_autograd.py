@@ -1,8 +1,8 @@
 """The derivative rules. Each calls only the ops, whose rules these are, so every order follows.
 
 A Function is its op's Autograd kernel, and runs only where the dispatcher would run it. The usual
-routes give wrong numbers without an error: see tests/test_silent_failures.py. Its first argument
-says how to reach the kernels below it.
+routes give wrong numbers without an error: see tests/test_silent_failures.py. Plain tensors in
+reverse mode take a shorter way, csrc/eager/linear.h, to the same results.
 """
 
 from typing import Any
@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from poolgrad._direct import Below, register
-from poolgrad._torch_private import as_kernel
+from poolgrad import _ops
+from poolgrad._direct import register
+from poolgrad._torch_private import as_kernel, below_autograd
 
 
 def _keep(ctx: Any, code: Tensor, *settings: Any) -> None:
@@ -26,14 +27,9 @@ class Select(Function):
 
     @staticmethod
     def forward(
-        ctx: Any,
-        below: Below,
-        input: Tensor,
-        windows: list[int],
-        channels_last: bool,
-        minimum: bool,
+        ctx: Any, input: Tensor, windows: list[int], channels_last: bool, minimum: bool
     ) -> tuple[Tensor, Tensor]:
-        values, code = below["select"](input, windows, channels_last, minimum)
+        values, code = below_autograd(_ops.select, input, windows, channels_last, minimum)
         _keep(ctx, code, windows, channels_last, True)
         ctx.set_materialize_grads(False)  # The code would get a tensor of zeros.
         return values, code
@@ -41,11 +37,11 @@ class Select(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, _: None) -> Any:
         if grad is None:
-            return (None,) * 5
-        return None, scatter(grad, *ctx.saved_tensors, *ctx.settings), None, None, None
+            return (None,) * 4
+        return scatter(grad, *ctx.saved_tensors, *ctx.settings), None, None, None
 
     @staticmethod
-    def jvp(ctx: Any, _: None, tangent: Tensor, *__: Any) -> Any:
+    def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
         return gather(tangent, *ctx.saved_tensors, *ctx.settings), None
 
 
@@ -53,13 +49,13 @@ class SelectValues(Function):
     """Select where no backward will follow. It makes a code only if a tangent turns up."""
 
     @staticmethod
-    def forward(ctx: Any, below: Below, input: Tensor, *settings: Any) -> Any:
+    def forward(ctx: Any, input: Tensor, *settings: Any) -> Any:
         ctx.save_for_forward(input)
         ctx.settings = settings
-        return below["select_values"](input, *settings)
+        return below_autograd(_ops.select_values, input, *settings)
 
     @staticmethod
-    def jvp(ctx: Any, _: None, tangent: Tensor, *__: Any) -> Any:
+    def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
         code = select(ctx.saved_tensors[0].detach(), *ctx.settings)[1]
         windows, channels_last = ctx.settings[:2]
         return gather(tangent, code, windows, channels_last, True)
@@ -69,16 +65,16 @@ class Scatter(Function):
     """Adds each value to the input position that its code names. Its adjoint is Gather."""
 
     @staticmethod
-    def forward(ctx: Any, below: Below, values: Tensor, code: Tensor, *settings: Any) -> Any:
+    def forward(ctx: Any, values: Tensor, code: Tensor, *settings: Any) -> Any:
         _keep(ctx, code, *settings)
-        return below["scatter"](values, code, *settings)
+        return below_autograd(_ops.scatter, values, code, *settings)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return None, gather(grad, *ctx.saved_tensors, *ctx.settings), None, None, None, None
+        return gather(grad, *ctx.saved_tensors, *ctx.settings), None, None, None, None
 
     @staticmethod
-    def jvp(ctx: Any, _: None, tangent: Tensor, *__: Any) -> Any:
+    def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
         return scatter(tangent, *ctx.saved_tensors, *ctx.settings)
 
 
@@ -86,16 +82,16 @@ class Gather(Function):
     """Reads the input position that each code names. Its adjoint is Scatter."""
 
     @staticmethod
-    def forward(ctx: Any, below: Below, input: Tensor, code: Tensor, *settings: Any) -> Any:
+    def forward(ctx: Any, input: Tensor, code: Tensor, *settings: Any) -> Any:
         _keep(ctx, code, *settings)
-        return below["gather"](input, code, *settings)
+        return below_autograd(_ops.gather, input, code, *settings)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return None, scatter(grad, *ctx.saved_tensors, *ctx.settings), None, None, None, None
+        return scatter(grad, *ctx.saved_tensors, *ctx.settings), None, None, None, None
 
     @staticmethod
-    def jvp(ctx: Any, _: None, tangent: Tensor, *__: Any) -> Any:
+    def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
         return gather(tangent, *ctx.saved_tensors, *ctx.settings)
 
 
@@ -103,23 +99,23 @@ class Resample(Function):
     """Applies one banded matrix per axis. Its adjoint is itself, with the bands transposed."""
 
     @staticmethod
-    def forward(ctx: Any, below: Below, input: Tensor, *settings: Any) -> Any:
+    def forward(ctx: Any, input: Tensor, *settings: Any) -> Any:
         *ctx.bands, ctx.transposed = settings
-        return below["resample"](input, *settings)
+        return below_autograd(_ops.resample, input, *settings)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return None, resample(grad, *ctx.bands, not ctx.transposed), *[None] * 6
+        return resample(grad, *ctx.bands, not ctx.transposed), *[None] * 6
 
     @staticmethod
-    def jvp(ctx: Any, _: None, tangent: Tensor, *__: Any) -> Any:
+    def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
         return resample(tangent, *ctx.bands, ctx.transposed)
 
 
-def _record_values(below: Below, input: Tensor, *settings: Any) -> Tensor:
+def _record_values(input: Tensor, *settings: Any) -> Tensor:
     if input.requires_grad and torch.is_grad_enabled():
-        return _with_code(below, input, *settings)[0]
-    return _without_code(below, input, *settings)
+        return _with_code(input, *settings)[0]
+    return _without_code(input, *settings)
 
 
 _with_code, _without_code = as_kernel(Select), as_kernel(SelectValues)

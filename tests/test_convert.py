@@ -126,7 +126,8 @@ CALLS = [
 
 
 def is_ours(y):
-    return type(y.grad_fn).__module__ == "torch.autograd.function"
+    in_python = type(y.grad_fn).__module__ == "torch.autograd.function"
+    return in_python or "poolgrad" in y.grad_fn.name()
 
 
 @pytest.mark.parametrize("call", CALLS)
