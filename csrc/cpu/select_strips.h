@@ -3,6 +3,7 @@
 #pragma once
 
 #include "open_windows.h"
+#include "strip_taps.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -13,23 +14,14 @@ class SelectStrips {
   static constexpr Index kMargin = S::kMargin;
 
   static bool suits(const Geometry& g) {
-    return S::fits_along_w(g) && g.w.output * g.inner >= kNarrowest;
+    return S::fits_along_w(g) && g.w.output * g.inner >= kNarrowest && Taps::suits(g);
   }
 
-  explicit SelectStrips(const Geometry& g) : inner_(g.inner), width_(g.w.output * g.inner) {
-    const Ints lanes = S::kStride == 1 ? kLaneNumbers : in_order(kLaneNumbers);
-    const Range interior = g.w.interior();
+  explicit SelectStrips(const Geometry& g) : width_(g.w.output * g.inner) {
     strips_.reserve(ceil_div<Index>(width_, kLanes));
     for (Index next = 0; next < width_; next += kLanes) {
-      Strip& strip = strips_.emplace_back();
-      strip.to = clamped<Index>(width_ - kLanes, 0, next);
-      strip.from = strip.to * S::kStride - g.w.low * inner_;
-      if (strip.to >= interior.begin * inner_ && next + kLanes <= interior.end * inner_) continue;
-      for (int lane = 0; lane < kLanes; ++lane) {
-        const Range taps = g.w.taps((strip.to + lanes[lane]) / inner_);
-        strip.first[lane] = static_cast<int32_t>(taps.begin);
-        for (int i = 0; i < S::kKernel; ++i) strip.padding[i][lane] = taps.contains(i) ? 0 : -1;
-      }
+      const Index to = clamped<Index>(width_ - kLanes, 0, next);
+      strips_.push_back({Taps(g, to), to});
     }
   }
 
@@ -42,27 +34,25 @@ class SelectStrips {
   // Gives false if there may have been a NaN.
   template <typename T, typename Code>
   __attribute__((noinline)) bool select(const BandOfWindows<T, Code> band) const {
-    const Index inner = inner_, width = width_;
+    const Index width = width_;
     NanWatch<S, T> nans;
     // The next band is asked for in the order of memory, which strips do not keep to.
     size_t next_x = band.ahead * sizeof(T), next_y = band.height * width * sizeof(T);
     for (const Strip& strip : strips_) {
-      const Index from = strip.from - band.rows->offset;
+      const Taps source = strip.taps;  // a copy stays in registers across the stores
       const CodedRow* row = band.rows;
+      const Index top = row->offset;
       const auto next_row = [&]() POOLGRAD_INLINE_LAMBDA {
         Floats taps[S::kKernel];
-        load_taps(band.x + (from + row->offset), inner, taps);
-        nans.see(taps);
-        taps[0] = blend(strip.padding[0], splat(Max::kIdentity<float>), taps[0]);
-        for (int i = 1; i < S::kKernel; ++i) taps[i] = Floats(Ints(taps[i]) | strip.padding[i]);
+        source.read(band.x + (row->offset - top), nans, taps);
         constexpr size_t kBytes = S::kStride * kLanes * sizeof(T);
         prefetch(band.x, std::exchange(next_x, next_x + kBytes), kBytes);
-        return best_in_row(taps, strip.first, row++->code);
+        return best_in_row(taps, source.first, row++->code);
       };
       OpenWindows<S> windows(band.origin, next_row);
       for (Index to = strip.to, end = to + band.height * width; to != end; to += width) {
         Best best = windows.next(next_row);
-        if (S::kStride == 2) best = {in_order(best.value), in_order(best.code)};
+        best = {Taps::reordered(best.value), Taps::reordered(best.code)};
         prefetch(band.y, std::exchange(next_y, next_y + kLanes * sizeof(T)), 1);
         store_in_row(band.y + to, Exact{best.value}, width);
         if constexpr (kCoded<Code>) store_in_row(band.code + to, best.code, width);
@@ -72,25 +62,14 @@ class SelectStrips {
   }
 
  private:
+  using Taps = StripTaps<S>;
+
   struct alignas(sizeof(Ints)) Strip {
-    Ints first;                // each lane's first tap inside the input
-    Ints padding[S::kKernel];  // the lanes in which a tap is outside it
-    Index from, to;
+    Taps taps;
+    Index to;
   };
 
-  template <typename T>
-  POOLGRAD_INLINE static void load_taps(const T* p, Index inner, Floats (&taps)[S::kKernel]) {
-    if constexpr (S::kStride == 1) {
-      for (int i = 0; i < S::kKernel; ++i) taps[i] = load(p + i * inner);
-    } else {
-      static_assert(S::kKernel == 3 && S::kStride == 2);
-      const Pair both = unzip_halves(load(p), load(p + kLanes));
-      taps[0] = both.first, taps[1] = both.second;
-      taps[2] = unzip_halves(load(p + 1), load(p + 1 + kLanes)).second;
-    }
-  }
-
-  const Index inner_, width_;
+  const Index width_;
   std::vector<Strip> strips_;
 };
 

@@ -17,6 +17,9 @@ POOLGRAD_INLINE unsigned lane_bits(Ints mask) { return _mm512_movepi32_mask(__m5
 POOLGRAD_INLINE Floats permute(Floats a, Floats b, Ints picks) {
   return _mm512_permutex2var_ps(a, __m512i(picks), b);
 }
+POOLGRAD_INLINE Floats shifted_in(float first, Floats v) {
+  return Floats(_mm512_alignr_epi32(__m512i(v), __m512i(splat(first)), kLanes - 1));
+}
 POOLGRAD_INLINE Pair unzip(Floats a, Floats b) {
   return {permute(a, b, 2 * kLaneNumbers), permute(a, b, 2 * kLaneNumbers + 1)};
 }
