@@ -43,6 +43,10 @@ POOLGRAD_SHARED constexpr I ceil_div(I a, I b) {
   return floor_div<I>(a + b - 1, b);
 }
 
+POOLGRAD_SHARED constexpr Index round_up(Index count, Index multiple) {
+  return ceil_div(count, multiple) * multiple;
+}
+
 template <typename To, typename From>
 POOLGRAD_SHARED To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));

@@ -42,6 +42,9 @@ class Fuzzer:
         elif self.rarely(12):  # With one tap, an int32 code is a flat index.
             for axis in self.axes:
                 axis[2] = 1
+        elif self.rarely(6):  # Others, only windows of stride 1 that keep the size.
+            for axis in self.axes:
+                axis[1], axis[3] = axis[0], 1
 
     def rarely(self, odds=30):
         return self.rng.randrange(odds) == 0

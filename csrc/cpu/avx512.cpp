@@ -14,6 +14,7 @@
 #endif
 
 #include "disjoint.h"
+#include "follow_ribbons.h"
 #include "gather_channels.h"
 #include "keep_distinct.h"
 #include "resample_channels.h"
@@ -21,6 +22,7 @@
 #include "scatter_runs.h"
 #include "scatter_strips.h"
 #include "select_channels.h"
+#include "select_ribbons.h"
 #include "select_squares.h"
 #include "typed.h"
 
@@ -33,12 +35,20 @@ bool is_ragged(const Geometry& g) {
   return g.inner > kLanes && g.inner % kLanes != 0 && g.inner < 8 * kLanes;
 }
 
+// The square kernels are quicker, once they can fill their vectors.
+bool prefers_ribbons(const Geometry& g, bool minimum) {
+  const bool square = !minimum && with_square(g, [](auto) { return true; });
+  return suits_ribbon_passes(g) && (!square || g.w.input * g.inner < kLanes || is_ragged(g));
+}
+
 void select(const Call& call, bool minimum, const void* input, void* values, void* code) {
   const Geometry& g = call.geometry;
   const auto run = [&](auto* x, auto* y, auto* codes) {
     if constexpr (sizeof *codes == 1) {
       return with_extreme(minimum, [&](auto policy) {
         using Policy = decltype(policy);
+        if (prefers_ribbons(g, minimum)) return select_ribbons<Policy>(call, x, y, codes);
+        if (is_ragged(g)) return false;
         return select_disjoint<Policy>(call, x, y, codes) ||
                (!minimum && select_squares(call, x, y, codes)) ||
                (g.inner >= kLanes && g.taps() <= kFewTaps &&
@@ -47,7 +57,7 @@ void select(const Call& call, bool minimum, const void* input, void* values, voi
     }
     return false;
   };
-  if (!is_ragged(g) && with_selectable(call, input, values, code, run)) return;
+  if (with_selectable(call, input, values, code, run)) return;
   kAvx2.select(call, minimum, input, values, code);
 }
 
@@ -55,7 +65,8 @@ void scatter(const Call& call, bool distinct, const void* values, const void* co
   const auto run = [&](auto* from, auto* codes, auto* to) {
     if constexpr (sizeof *codes == 1) {
       using T = std::remove_pointer_t<decltype(to)>;
-      return scatter_disjoint(call, from, codes, to) || scatter_strips(call, from, codes, to) ||
+      return follow_ribbons<true>(call, from, codes, to) ||
+             scatter_disjoint(call, from, codes, to) || scatter_strips(call, from, codes, to) ||
              scatter_runs(call, from, codes, to) ||
              (suits_owners(call.geometry) && !is_sparse<T>(call) &&
               scatter_channels(call, from, codes, to));
@@ -68,10 +79,13 @@ void scatter(const Call& call, bool distinct, const void* values, const void* co
 
 void gather(const Call& call, const void* input, const void* code, void* result) {
   const auto run = [&](auto* from, auto* codes, auto* to) {
-    if constexpr (sizeof *codes == 1) return gather_channels(call, from, codes, to);
+    if constexpr (sizeof *codes == 1) {
+      return follow_ribbons<false>(call, from, codes, to) ||
+             (call.geometry.taps() <= kFewTaps && gather_channels(call, from, codes, to));
+    }
     return false;
   };
-  if (call.geometry.taps() <= kFewTaps && with_coded_floats(call, input, code, result, run)) return;
+  if (with_coded_floats(call, input, code, result, run)) return;
   kAvx2.gather(call, input, code, result);
 }
 

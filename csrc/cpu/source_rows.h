@@ -9,8 +9,6 @@ namespace {
 
 using Table = BandTable<float>;
 
-inline Index round_up(Index count, Index multiple) { return ceil_div(count, multiple) * multiple; }
-
 // The sources of one row of results after another.
 template <typename T>
 class SourceRows {

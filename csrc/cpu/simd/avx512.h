@@ -14,6 +14,25 @@ POOLGRAD_INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); 
 POOLGRAD_INLINE Floats smaller(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 POOLGRAD_INLINE unsigned lane_bits(Ints mask) { return _mm512_movepi32_mask(__m512i(mask)); }
 
+// A bit for each lane, for masks that do not come of comparing whole vectors.
+using Mask = __mmask16;
+POOLGRAD_INLINE Floats blend(Mask mask, Floats a, Floats b) {
+  return _mm512_mask_mov_ps(b, mask, a);
+}
+POOLGRAD_INLINE Ints blend(Mask mask, Ints a, Ints b) {
+  return Ints(_mm512_mask_mov_epi32(__m512i(b), mask, __m512i(a)));
+}
+POOLGRAD_INLINE Mask at_least(Mask among, Floats a, Floats b) {
+  return _mm512_mask_cmp_ps_mask(among, a, b, _CMP_GE_OQ);
+}
+// Finds a value among some of 64 bytes.
+POOLGRAD_INLINE void find_bytes(uint64_t among, const uint8_t* p, int value, Mask (&found)[4]) {
+  const __mmask64 all =
+      _mm512_mask_cmpeq_epi8_mask(among, _mm512_set1_epi8(value), read<__m512i>(p));
+  found[0] = all, found[1] = _kshiftri_mask64(all, 16);
+  found[2] = _kshiftri_mask64(all, 32), found[3] = _kshiftri_mask64(all, 48);
+}
+
 POOLGRAD_INLINE Floats permute(Floats a, Floats b, Ints picks) {
   return _mm512_permutex2var_ps(a, __m512i(picks), b);
 }
