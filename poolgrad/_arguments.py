@@ -70,8 +70,14 @@ def flag(caller: str, name: str, value: Any) -> bool:
     return value
 
 
-def is_plain(values: tuple[Any, ...], kinds: frozenset[type] = _SCALARS) -> bool:
-    """Whether these can key a typed cache: a tensor, say, can change."""
+def frozen(values: Sequence[Any], kinds: frozenset[type] = _SCALARS) -> tuple[Any, ...] | None:
+    """These as the key of a typed cache, with tuples for lists. None for a tensor, say."""
     if kinds.issuperset(map(type, values)):
-        return True
-    return all(type(v) in kinds or (isinstance(v, tuple) and is_plain(v, _ENTRIES)) for v in values)
+        return tuple(values)
+    entries = list(values)
+    for i, entry in enumerate(entries):
+        if type(entry) not in kinds:
+            entries[i] = frozen(entry, _ENTRIES) if isinstance(entry, (tuple, list)) else None
+            if entries[i] is None:
+                return None
+    return tuple(entries)

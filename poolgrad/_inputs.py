@@ -28,8 +28,9 @@ def remembered(plan: Callable[..., _T]) -> Callable[..., _T]:
 
     def lookup(input: Tensor, *arguments: Any) -> _T:
         eager = not torch.compiler.is_compiling() and type(input) is Tensor
-        source = cached if eager and _arguments.is_plain(arguments) else plan
-        return source(input.shape, input.stride(), input.dtype, *arguments)
+        if eager and (key := _arguments.frozen(arguments)):
+            return cached(input.shape, input.stride(), input.dtype, *key)
+        return plan(input.shape, input.stride(), input.dtype, *arguments)
 
     return lookup
 

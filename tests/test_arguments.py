@@ -101,6 +101,17 @@ def test_errors_have_torchs_type_and_say_what_is_wrong(call, words):
         call(P)
 
 
+def test_a_list_that_changes_between_calls_is_read_again():
+    kernel, padding = [2, 2], [[0, 0], [0, 0]]
+    before = P.max_pool2d(X, kernel, 1, padding)
+    kernel[1], padding[0][1] = 3, 1
+    after = P.max_pool2d(X, kernel, 1, padding)
+    assert torch.equal(before, F.max_pool2d(X, 2, 1))
+    assert torch.equal(after, F.max_pool2d(F.pad(X, (0, 0, 0, 1), value=-torch.inf), (2, 3), 1))
+    with pytest.raises(TypeError, match="kernel_size must be made of ints"):
+        P.max_pool2d(X, [2.0, 3], 1, padding)
+
+
 ONLY_OURS = [
     (lambda: P.max_pool2d(X, 2, padding="full"), "padding must be 'same'.*got 'full'"),
     (lambda: P.max_pool2d(X, 2, padding=((0, 1, 2), (0, 1))), r"pair must be \(low, high\)"),
