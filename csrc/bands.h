@@ -270,8 +270,8 @@ struct Resampling {
     return {axis == 0 ? g.d : axis == 1 ? g.h : g.w, filter, scale[axis], align_corners};
   }
 
-  // Of the one result of a global pool.
-  float global_divisor(const Geometry& g) const {
+  // Of the first result, for pools in which all have the same.
+  float first_divisor(const Geometry& g) const {
     float divisor = 1;
     for (int axis = 0; axis < 3; ++axis) divisor *= bands<float>(g, axis).divisor(0);
     return divisor;

@@ -38,13 +38,17 @@ class Fuzzer:
             self.leading = self.leading[-1:]
         self.axes = [self.axis(n) for n in longest]
         if self.rank > 1 and self.rarely(4):  # Some kernels serve only square windows.
-            self.square(rng.choice([(3, 2), (3, 1), (5, 1)]))
+            self.square(rng.choice([(3, 2), (3, 1), (5, 1), (2, 2)]))
         elif self.rarely(12):  # With one tap, an int32 code is a flat index.
             for axis in self.axes:
                 axis[2] = 1
         elif self.rarely(6):  # Others, only windows of stride 1 that keep the size.
             for axis in self.axes:
                 axis[1], axis[3] = axis[0], 1
+        elif self.rarely(8):  # Or only those that lie side by side.
+            for axis in self.axes:
+                kernel = rng.choice([1, 2, 2, 2, 4])
+                axis[1:] = [axis[0] // kernel, kernel, kernel, 1, 0, 0]
 
     def rarely(self, odds=30):
         return self.rng.randrange(odds) == 0

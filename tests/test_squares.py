@@ -12,7 +12,7 @@ from support import assert_same_bits, channels_last, check_select
 import poolgrad.functional as P
 
 pytestmark = pytest.mark.kernels
-squares = pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (3, 1), (5, 1)])
+squares = pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (3, 1), (5, 1), (2, 2)])
 
 # Those for which `awkward` gives no NaN, at which these kernels would decline.
 SEEDS = [0, 1, 4, 5, 6, 8, 9]

@@ -18,6 +18,7 @@
 #include "gather_channels.h"
 #include "keep_distinct.h"
 #include "resample_channels.h"
+#include "resample_disjoint.h"
 #include "scatter_channels.h"
 #include "scatter_runs.h"
 #include "scatter_strips.h"
@@ -94,10 +95,13 @@ void keep_last(const Call& call, const int64_t* indices, void* kept) {
 }
 
 void resample(const Call& call, const Resampling& r, const void* input, void* result) {
-  // 1-D signals and the transposes of global pools have kernels of their own.
-  const bool special = r.rank == 1 || (r.transposed && call.geometry.is_global());
-  const auto run = [&](auto*... tensors) { return resample_channels(call, r, tensors...); };
-  if (special || !with_floats(call, input, result, run)) kAvx2.resample(call, r, input, result);
+  const auto run = [&](auto*... tensors) {
+    // 1-D signals and the transposes of global pools have kernels of their own.
+    if (r.transposed && call.geometry.is_global()) return false;
+    return resample_disjoint(call, r, tensors...) ||
+           (r.rank > 1 && resample_channels(call, r, tensors...));
+  };
+  if (!with_floats(call, input, result, run)) kAvx2.resample(call, r, input, result);
 }
 
 }  // namespace

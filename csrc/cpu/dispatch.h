@@ -6,6 +6,7 @@
 #include "gather_channels.h"
 #include "gather_tiles.h"
 #include "resample_channels.h"
+#include "resample_disjoint.h"
 #include "resample_global.h"
 #include "resample_planes.h"
 #include "resample_signals.h"
@@ -96,9 +97,9 @@ void gather(const Call& call, const void* input, const void* code, void* result)
 
 template <typename T>
 bool resample_vectors(const Call& call, const Resampling& r, const T* x, T* y) {
-  return resample_global(call, r, x, y) || resample_signals(call, r, x, y) ||
-         resample_channels(call, r, x, y) || resample_small(call, r, x, y) ||
-         resample_planes(call, r, x, y);
+  return resample_global(call, r, x, y) || resample_disjoint(call, r, x, y) ||
+         resample_signals(call, r, x, y) || resample_channels(call, r, x, y) ||
+         resample_small(call, r, x, y) || resample_planes(call, r, x, y);
 }
 
 void resample(const Call& call, const Resampling& r, const void* input, void* result) {

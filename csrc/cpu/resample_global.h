@@ -62,14 +62,14 @@ bool resample_global(const Call& call, const Resampling& r, const T* x, T* y) {
     const Index cells = g.input_cells();
     parallel(call, g.outer * cells, [&](Range share) {
       for_each_box({1, 1, cells}, share, [&](Index outer, const Box& box) {
-        fill_cells(x + outer * g.inner, r.global_divisor(g), g.inner, box.w.size(),
+        fill_cells(x + outer * g.inner, r.first_divisor(g), g.inner, box.w.size(),
                    y + (outer * cells + box.w.begin) * g.inner);
       });
     });
     return true;
   }
   parallel(call, g.outer,
-           [=, cells = g.input_cells(), divisor = r.global_divisor(g),
+           [=, cells = g.input_cells(), divisor = r.first_divisor(g),
             fills = r.transposed](Range planes) {
              for (Index plane = planes.begin; plane < planes.end; ++plane) {
                if (fills) {

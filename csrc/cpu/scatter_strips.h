@@ -37,9 +37,9 @@ class ScatterStrips {
       strip.to = clamped<Index>(inputs_ - kWidth, 0, next);
       const Index padded = strip.to + g.w.low * inner_;
       strip.early = padded % S::kStride;
-      strip.from = ceil_div<Index>(padded, S::kStride) - (S::kOverlap - 1) * inner_;
+      strip.from = ceil_div<Index>(padded, S::kStride) - (kReaders - 1) * inner_;
       for (int tap = 0; tap < S::kKernel; ++tap) {
-        const Index reader = S::kOverlap - 1 - (tap + strip.early) / S::kStride;
+        const Index reader = kReaders - 1 - (tap + strip.early) / S::kStride;
         const Ints output = kLaneNumbers + static_cast<int32_t>(strip.from + reader * inner_);
         const Ints exists = (output >= 0) & (output < static_cast<int32_t>(outputs_));
         strip.taps[tap] = blend(exists, splat(tap), splat(INT32_MIN));
@@ -60,7 +60,9 @@ class ScatterStrips {
   static constexpr int kKernel = S::kKernel, kStride = S::kStride;
   static constexpr Index kWidth = kStride * kLanes;
 
-  // Each lane has kStride neighbouring inputs, and kOverlap outputs that may have chosen them.
+  // Each lane has kStride neighbouring inputs, and so many outputs that may have chosen them.
+  static constexpr int kReaders = (kKernel + kStride - 2) / kStride + 1;
+
   struct alignas(sizeof(Ints)) Strip {
     Ints taps[kKernel];  // each tap's code, or none in the lanes whose output does not exist
     Index from, to;
@@ -101,11 +103,11 @@ class ScatterStrips {
       }
       if (__builtin_expect(band.readers.contains(o), 1)) {
 #pragma GCC unroll 8
-        for (int reader = 0; reader < S::kOverlap; ++reader) {
+        for (int reader = 0; reader < kReaders; ++reader) {
           const Floats value = load(band.values + (from + reader * inner));
           const Ints chosen = load_ints(band.code + (from + reader * inner));
           for (int j = 0; j < kStride; ++j) {
-            const int tap = (S::kOverlap - 1 - reader) * kStride + j - kEarly;
+            const int tap = (kReaders - 1 - reader) * kStride + j - kEarly;
             if (tap < 0 || tap >= kKernel) continue;
             for (int i = 0; i < kKernel; ++i)
               sums[i][j] = add_where(chosen == mine[i][tap], sums[i][j], value);

@@ -169,6 +169,18 @@ POOLGRAD_INLINE void store_in_row(T* p, V v, [[maybe_unused]] Index room) {
   }
 }
 
+// Loads them: as Floats, or a code as Ints.
+template <typename V, typename T>
+POOLGRAD_INLINE V load_in_row(const T* p, [[maybe_unused]] Index room) {
+  [[maybe_unused]] T lanes[kLanes];
+  if constexpr (kMasks) read_first(lanes, p, room), p = lanes;
+  if constexpr (std::is_same_v<V, Ints>) {
+    return load_ints(p);
+  } else {
+    return load(p);
+  }
+}
+
 // Gives p, or a zero-filled copy in `spare` where kCount elements from p would pass the end.
 template <int kCount, typename T>
 POOLGRAD_INLINE const T* readable(const T* p, const T* end, T (&spare)[kCount]) {

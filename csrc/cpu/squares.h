@@ -30,6 +30,9 @@ template <typename F>
 bool with_square(const Geometry& g, const F& f) {
   const auto attempt = [&](auto s) { return s.describes(g.h) && s.describes(g.w) && f(s); };
   if (g.d.adaptive || g.has_empty_window()) return false;
+  if constexpr (kMasks) {  // for padding and ceil_mode, which disjoint.h declines
+    if ((g.inner == 1 || g.d.kernel == 1) && attempt(Square<2, 2>{})) return true;
+  }
   return attempt(Square<3, 2>{}) || attempt(Square<3, 1>{}) || attempt(Square<5, 1>{});
 }
 

@@ -168,7 +168,7 @@ void resample_typed(const Call& call, const Resampling& r, const T* x, T* y) {
   if constexpr (kInFloats<T>) {
     const bool pools = !r.transposed && is_pool(r.filter);
     if (pools &&
-        reduce_planes(machine, call, x, SumOfPlane<T>{r.global_divisor(call.geometry), y})) {
+        reduce_planes(machine, call, x, SumOfPlane<T>{r.first_divisor(call.geometry), y})) {
       return;
     }
   }

@@ -61,6 +61,15 @@ POOLGRAD_INLINE void write_first(T* to, const T (&from)[kLanes], Index count) {
   if constexpr (sizeof(T) == 1) _mm_mask_storeu_epi8(to, first, read<__m128i>(from));
 }
 
+// Reads the first elements, at most kLanes, and gives zeros for the rest.
+template <typename T>
+POOLGRAD_INLINE void read_first(T (&lanes)[kLanes], const T* from, Index count) {
+  const __mmask16 first = (1 << count) - 1;
+  if constexpr (sizeof(T) == 4) write(lanes, _mm512_maskz_loadu_ps(first, from));
+  if constexpr (sizeof(T) == 2) write(lanes, _mm256_maskz_loadu_epi16(first, from));
+  if constexpr (sizeof(T) == 1) write(lanes, _mm_maskz_loadu_epi8(first, from));
+}
+
 POOLGRAD_INLINE Ints load_ints(const uint8_t* p) {
   return Ints(_mm512_cvtepu8_epi32(read<__m128i>(p)));
 }

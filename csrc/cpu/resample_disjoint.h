@@ -1,0 +1,71 @@
+// `resample` for the sums and averages of windows that lie side by side, which share one divisor.
+#pragma once
+
+#include "disjoint.h"
+
+namespace poolgrad::cpu {
+namespace {
+
+// Multiplies instead, where that is exact.
+class Divisor {
+ public:
+  explicit Divisor(float value) : value_(value), inverse_(1 / value) {
+    int exponent;
+    exact_ = std::fabs(std::frexp(value, &exponent)) == 0.5f && std::isnormal(inverse_);
+  }
+
+  POOLGRAD_INLINE Floats into(Floats v) const { return exact_ ? v * inverse_ : v / value_; }
+
+ private:
+  float value_, inverse_;
+  bool exact_;
+};
+
+template <typename T>
+bool sum_disjoint(const Call& call, Divisor divisor, const T* x, T* y) {
+  return with_disjoint(call.geometry, [&](auto vectors, auto rows) {
+    constexpr int kWidth = vectors.kWidth;
+    for_each_disjoint(call, vectors,
+                      [=](Index input, Index output, Index done) POOLGRAD_INLINE_LAMBDA {
+                        Floats sum{};
+                        for (int row = 0; row < rows.count(); ++row) {
+                          Floats taps[kWidth];
+                          vectors.read(x + input + rows.offsets[row], taps);
+                          rows.prefetch(x + done, row, kWidth);
+                          for (int i = 0; i < kWidth; i += 2) sum += taps[i] + taps[i + 1];
+                        }
+                        prefetch_ahead(y + output, 1);
+                        store_in_row(y + output, divisor.into(sum), vectors.lanes());
+                      });
+  });
+}
+
+template <typename T>
+bool spread_disjoint(const Call& call, Divisor divisor, const T* values, T* result) {
+  return with_disjoint(call.geometry, [&](auto vectors, auto rows) {
+    constexpr int kWidth = vectors.kWidth;
+    for_each_disjoint(
+        call, vectors, [=](Index input, Index output, Index done) POOLGRAD_INLINE_LAMBDA {
+          const Floats share =
+              divisor.into(load_in_row<Floats>(values + output, vectors.lanes())) + 0.f;
+          prefetch_ahead(values + output, 1);
+          for (int row = 0; row < rows.count(); ++row) {
+            Floats taps[kWidth];
+            for (Floats& tap : taps) tap = share;
+            rows.prefetch(result + done, row, kWidth);
+            vectors.template write<Floats>(result + input + rows.offsets[row], taps);
+          }
+        });
+    clear_leftovers(call, result);
+  });
+}
+
+template <typename T>
+bool resample_disjoint(const Call& call, const Resampling& r, const T* x, T* y) {
+  if (!is_pool(r.filter)) return false;
+  const Divisor divisor(r.first_divisor(call.geometry));
+  return r.transposed ? spread_disjoint(call, divisor, x, y) : sum_disjoint(call, divisor, x, y);
+}
+
+}  // namespace
+}  // namespace poolgrad::cpu
