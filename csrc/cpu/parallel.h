@@ -30,6 +30,13 @@ inline int threads_for(const Call& call) {
   return static_cast<int>(lesser<Index>(call.services.threads(), elements_of(call) / kGrain));
 }
 
+// The fewest pieces to cut each of some items into, so that threads get about equal shares.
+inline Index even_pieces(Index items, Index threads) {
+  Index pieces = ceil_div(threads, items);
+  while (5 * round_up(items * pieces, threads) > 6 * items * pieces) ++pieces;
+  return pieces;
+}
+
 // Calls body(Range) for shares of the tasks. An exception must not leave an OpenMP region, so it is
 // carried out of it.
 template <typename Body>

@@ -69,7 +69,7 @@ void scatter_serial(const Call& call, const T* values, const Code* code, T* resu
   const Axis& axis = g.d.input > 1 ? g.d : g.h.input > 1 ? g.h : g.w;
   const Index layer = g.input_cells() / axis.input;
   Index thickness = greater(kCachedElements / (layer * g.inner), 8 * axis.reach() + 1);
-  thickness = lesser(thickness, ceil_div(axis.input, ceil_div<Index>(threads_for(call), g.outer)));
+  thickness = lesser(thickness, ceil_div(axis.input, even_pieces(g.outer, threads_for(call))));
   const Index runs = ceil_div(axis.input, thickness);
 
   const bool sums = g.shares_inputs();
