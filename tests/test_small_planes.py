@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from reference import Pool
-from support import assert_same_bits, awkward, check_select
+from support import assert_near, assert_same_bits, awkward, check_select
 
 import poolgrad.functional as P
 
@@ -48,3 +48,17 @@ def test_adaptive_windows(instruction_set, size):
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
     grad = torch.randn_like(theirs[0])
     assert_same_bits(*[torch.autograd.grad(y, x, grad)[0] for y, _ in (ours, theirs)])
+
+
+@pytest.mark.parametrize("size", [(1, 3), (2, 2), (2, 4), (7, 7), (15, 17), (16, 16), (1, 257)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_global_average_depends_on_its_own_plane_alone(instruction_set, size, dtype):
+    torch.set_num_threads(3)
+    x = torch.randn(1, 1003, *size).to(dtype)
+    y = P.adaptive_avg_pool2d(x, 1)
+    assert_near(y, x.double().mean((2, 3), keepdim=True))
+    x[:, 1::2] = torch.nan
+    for planes in range(1, 18):
+        part = P.adaptive_avg_pool2d(x[:, 2 : 2 + planes], 1)
+        assert_same_bits(part[:, ::2], y[:, 2 : 2 + planes : 2])
+        assert part[:, 1::2].isnan().all()

@@ -31,6 +31,36 @@ POOLGRAD_INLINE float sum_plane(const T* from, Index length) {
   return static_cast<float>(total);
 }
 
+constexpr Index kShortPlane = 256;
+
+// For short planes, adding up the lanes would cost more than the rest. So kLanes of them do that
+// together, each in a lane of its own.
+template <typename T>
+void sum_short_planes(const T* x, Index length, float divisor, Range planes, T* y) {
+  const Index whole = length / kLanes * kLanes;
+  const Ints tail = kLaneNumbers >= static_cast<int32_t>(kLanes - length % kLanes);
+  for (Index first = planes.begin; first < planes.end; first += kLanes) {
+    const T* from[kLanes];
+    Floats sums[kLanes];
+    for (int i = 0; i < kLanes; ++i) {
+      from[i] = x + lesser(first + i, planes.end - 1) * length;
+      sums[i] = keep(tail, load(from[i] + length - kLanes));
+    }
+    for (Index at = 0; at < whole; at += kLanes) {
+      prefetch_ahead(from[0] + at * kLanes, kLanes * kLanes * sizeof(T));
+      for (int i = 0; i < kLanes; ++i) sums[i] += load(from[i] + at);
+    }
+    prefetch_ahead(from[0] + whole * kLanes, (length - whole) * kLanes * sizeof(T));
+    float square[kLanes * kLanes];
+    for (int i = 0; i < kLanes; ++i) store(square + i * kLanes, sums[i]);
+    load_transposed(static_cast<const float*>(square), kLanes, sums);
+    for (int half = kLanes / 2; half > 0; half /= 2) {
+      for (int i = 0; i < half; ++i) sums[i] += sums[i + half];
+    }
+    store(y + first, sums[0] / divisor, planes.end - first);
+  }
+}
+
 template <typename T>
 POOLGRAD_INLINE void fill_plane(T* to, Index length, Floats value) {
   if (length < kLanes) return store(to, value, length);
@@ -71,6 +101,8 @@ bool resample_global(const Call& call, const Resampling& r, const T* x, T* y) {
   parallel(call, g.outer,
            [=, cells = g.input_cells(), divisor = r.first_divisor(g),
             fills = r.transposed](Range planes) {
+             if (!fills && cells >= kLanes && cells <= kShortPlane)
+               return sum_short_planes(x, cells, divisor, planes, y);
              for (Index plane = planes.begin; plane < planes.end; ++plane) {
                if (fills) {
                  fill_plane(y + plane * cells, cells, splat(load_one(x + plane) / divisor));
