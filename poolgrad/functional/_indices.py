@@ -116,6 +116,34 @@ def _check_output_size(caller: str, window: Window, natural: list[int], sizes: l
             )
 
 
+def _unpooled_sizes(
+    shape: Sequence[int], caller: str, rank: int, output_size: Any, *arguments: Any
+) -> list[int]:
+    window = parse_unpool(caller, rank, *arguments)
+    _inputs.check_shape(caller, shape, rank)
+    natural = _geometry.unpooled_size(window, list(shape))
+    if output_size is None:
+        return _sizes(caller, "the output size", natural)
+    if not isinstance(output_size, tuple | list):
+        raise TypeError(f"{caller}: output_size must be a sequence; got {output_size!r}")
+    if len(output_size) not in (rank, rank + 2, len(shape)):
+        raise ValueError(
+            f"{caller}: output_size must have {rank} entries, or one per axis of the output; "
+            f"got {output_size}"
+        )
+    sizes = _sizes(caller, "output_size", output_size[-rank:])
+    if not torch.jit.is_tracing():
+        _check_output_size(caller, window, natural, sizes)
+    return sizes
+
+
+@_inputs.remembered
+def _plan(
+    shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, *arguments: Any
+) -> list[int]:
+    return _unpooled_sizes(shape, *arguments)
+
+
 def _unpool(
     function: Callable[..., Tensor],
     rank: int,
@@ -127,24 +155,11 @@ def _unpool(
     if not _inputs.is_dense(input):
         return _inputs.record_call(function, input, indices, *arguments, output_size)
     caller = function.__name__
-    window = parse_unpool(caller, rank, *arguments)
-    _inputs.check_shape(caller, input.shape, rank)
-    _check_indices(caller, indices, "input", input, 0, RuntimeError)
-
-    natural = _geometry.unpooled_size(window, list(input.shape))
-    if output_size is None:
-        sizes = _sizes(caller, "the output size", natural)
+    if torch.jit.is_tracing():  # Its sizes are tensors, which cannot be remembered.
+        sizes = _unpooled_sizes(input.shape, caller, rank, output_size, *arguments)
     else:
-        if not isinstance(output_size, tuple | list):
-            raise TypeError(f"{caller}: output_size must be a sequence; got {output_size!r}")
-        if len(output_size) not in (rank, rank + 2, input.dim()):
-            raise ValueError(
-                f"{caller}: output_size must have {rank} entries, or one per axis of the output; "
-                f"got {output_size}"
-            )
-        sizes = _sizes(caller, "output_size", output_size[-rank:])
-        if not torch.jit.is_tracing():
-            _check_output_size(caller, window, natural, sizes)
+        sizes = _plan(input, caller, rank, output_size, *arguments)
+    _check_indices(caller, indices, "input", input, 0, RuntimeError)
     return _primitives.scatter(_inputs.autocast_to_float32(input), indices, sizes, last_wins=True)
 
 
