@@ -81,7 +81,8 @@ class Ribbons {
           {static_cast<int32_t>(shift * step), static_cast<int32_t>(tap * g.code_of(one))});
       // The tap is inside for a run of each period.
       const int32_t period = axis.input * step, advance = kLanes % period;
-      const int32_t begin = greater<Index>(-shift, 0) * step, run = period - std::abs(shift) * step;
+      const int32_t begin = greater<Index>(-shift, 0) * step;
+      const uint32_t run = period - std::abs(shift) * step;
       Ints phase = kLaneNumbers;
       while (any(phase >= period)) phase = blend(phase >= period, phase - period, phase);
       for (Index start = 0; start < length_; start += kGroupSize, mask += used.size()) {
@@ -105,7 +106,7 @@ class Ribbons {
   }
 
  private:
-  // In elements. Both keep a ribbon and its scratch about within L1.
+  // In elements. A ribbon and its scratch must stay in the cache.
   static constexpr Index kLargestSlice = 4096, kLength = 1536;
 
   const Call& call_;
