@@ -1,8 +1,8 @@
 // The ways in which vectors cover a row of side-by-side windows, kWidth taps wide. Each has:
 //   parts        how many pieces of a row threads can share
 //   for_each     calls f(input, output) with the offsets of the vectors of some pieces
-//   read, write  move one row of the windows, as a vector for each tap; stored as Exact or as
-//   Floats lanes        how many outputs a vector holds
+//   read, write  move one row of the windows, as a vector for each tap; V is Exact or Floats
+//   lanes        how many outputs a vector holds
 #pragma once
 
 #include "simd.h"
@@ -76,9 +76,8 @@ class InShortRows {
 
   template <typename V, typename T>
   POOLGRAD_INLINE void write(T* to, Floats (&taps)[kWidth]) const {
-    const Ints low = kLaneNumbers / 2 + kLaneNumbers % 2 * kLanes;
-    store(to, V{permute(taps[0], taps[1], low)});
-    store(to + back(), V{permute(taps[0], taps[1], low + static_cast<int32_t>(back() / 2))});
+    store(to, V{zip_from(0, taps[0], taps[1])});
+    store(to + back(), V{zip_from(static_cast<int32_t>(back() / 2), taps[0], taps[1])});
   }
 
   Index lanes() const { return width_; }

@@ -7,6 +7,13 @@
 namespace poolgrad::cpu {
 namespace {
 
+// What a plane has after its whole vectors, and zeros. It must have at least one of those.
+template <typename T>
+POOLGRAD_INLINE Floats load_rest(const T* plane, Index length) {
+  const Ints tail = kLaneNumbers >= static_cast<int32_t>(kLanes - length % kLanes);
+  return keep(tail, load(plane + length - kLanes));
+}
+
 template <typename T>
 POOLGRAD_INLINE float sum_plane(const T* from, Index length) {
   if (length < kLanes) {
@@ -17,8 +24,7 @@ POOLGRAD_INLINE float sum_plane(const T* from, Index length) {
   // Blocks keep the rounding error from growing with the plane.
   constexpr Index kBlock = 2048;
   const Index whole = length / kLanes * kLanes;
-  const Ints tail = kLaneNumbers >= static_cast<int32_t>(kLanes - length % kLanes);
-  const Floats rest = keep(tail, load(from + length - kLanes));
+  const Floats rest = load_rest(from, length);
   double total = 0;
   for (Index begin = 0; begin < whole; begin += kBlock) {
     Floats sums[kGroup] = {begin == 0 ? rest : Floats{}};
@@ -38,13 +44,12 @@ constexpr Index kShortPlane = 256;
 template <typename T>
 void sum_short_planes(const T* x, Index length, float divisor, Range planes, T* y) {
   const Index whole = length / kLanes * kLanes;
-  const Ints tail = kLaneNumbers >= static_cast<int32_t>(kLanes - length % kLanes);
   for (Index first = planes.begin; first < planes.end; first += kLanes) {
     const T* from[kLanes];
     Floats sums[kLanes];
     for (int i = 0; i < kLanes; ++i) {
       from[i] = x + lesser(first + i, planes.end - 1) * length;
-      sums[i] = keep(tail, load(from[i] + length - kLanes));
+      sums[i] = load_rest(from[i], length);
     }
     for (Index at = 0; at < whole; at += kLanes) {
       prefetch_ahead(from[0] + at * kLanes, kLanes * kLanes * sizeof(T));

@@ -7,9 +7,11 @@
 namespace poolgrad::cpu {
 namespace {
 
+#if POOLGRAD_LANES < 16
+
 // A load for each tap. Padding becomes -inf in the first, and NaN in the others.
 template <typename S>
-class LoadedTaps {
+class StripTaps {
  public:
   static bool suits(const Geometry&) { return true; }
 
@@ -20,7 +22,7 @@ class LoadedTaps {
   }
 
   // For the outputs from element `to` of a row.
-  LoadedTaps(const Geometry& g, Index to)
+  StripTaps(const Geometry& g, Index to)
       : from_(to * S::kStride - g.w.low * g.inner), inner_(g.inner) {
     const Range interior = g.w.interior();
     if (to >= interior.begin * inner_ && to + kLanes <= interior.end * inner_) return;
@@ -55,12 +57,12 @@ class LoadedTaps {
   Index from_, inner_;
 };
 
-#if POOLGRAD_LANES == 16
+#else
 
 // Two loads, from which each tap is picked: a load of sixteen lanes nearly always crosses a line,
 // and then costs more than a pick. Padding picks the nearest real input.
 template <typename S>
-class PickedTaps {
+class StripTaps {
  public:
   static bool suits(const Geometry& g) { return (S::kKernel - 1) * g.inner <= kLanes; }
 
@@ -69,7 +71,7 @@ class PickedTaps {
     return v;
   }
 
-  PickedTaps(const Geometry& g, Index to) {
+  StripTaps(const Geometry& g, Index to) {
     const auto place = [&](Index lane, Index tap) {
       const Index cell = g.w.position((to + lane) / g.inner, tap);
       return clamped<Index>(cell, 0, g.w.input - 1) * g.inner + (to + lane) % g.inner;
@@ -102,11 +104,6 @@ class PickedTaps {
   Index from_, spilled_;
 };
 
-template <typename S>
-using StripTaps = PickedTaps<S>;
-#else
-template <typename S>
-using StripTaps = LoadedTaps<S>;
 #endif
 
 }  // namespace

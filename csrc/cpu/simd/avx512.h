@@ -42,14 +42,12 @@ POOLGRAD_INLINE Floats shifted_in(float first, Floats v) {
 POOLGRAD_INLINE Pair unzip(Floats a, Floats b) {
   return {permute(a, b, 2 * kLaneNumbers), permute(a, b, 2 * kLaneNumbers + 1)};
 }
-POOLGRAD_INLINE Pair zip(Floats a, Floats b) {
-  const Ints low = kLaneNumbers / 2 + kLaneNumbers % 2 * kLanes;
-  return {permute(a, b, low), permute(a, b, low + kLanes / 2)};
+// Lanes of a and b in turn, from one lane of each on.
+POOLGRAD_INLINE Floats zip_from(int32_t lane, Floats a, Floats b) {
+  return permute(a, b, kLaneNumbers / 2 + kLaneNumbers % 2 * kLanes + lane);
 }
-POOLGRAD_INLINE Pair unzip_halves(Floats a, Floats b) { return unzip(a, b); }
-template <typename V>
-POOLGRAD_INLINE V in_order(V v) {
-  return v;
+POOLGRAD_INLINE Pair zip(Floats a, Floats b) {
+  return {zip_from(0, a, b), zip_from(kLanes / 2, a, b)};
 }
 
 // Writes the first elements: none, if the count is not positive.
