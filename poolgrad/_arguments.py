@@ -70,14 +70,16 @@ def flag(caller: str, name: str, value: Any) -> bool:
     return value
 
 
-def frozen(values: Sequence[Any], kinds: frozenset[type] = _SCALARS) -> tuple[Any, ...] | None:
+def frozen(values: Sequence[Any], depth: int = 0) -> tuple[Any, ...] | None:
     """These as the key of a typed cache, with tuples for lists. None for a tensor, say."""
+    kinds = _ENTRIES if depth else _SCALARS
     if kinds.issuperset(map(type, values)):
         return tuple(values)
     entries = list(values)
     for i, entry in enumerate(entries):
         if type(entry) not in kinds:
-            entries[i] = frozen(entry, _ENTRIES) if isinstance(entry, (tuple, list)) else None
+            nested = isinstance(entry, (tuple, list)) and depth < 2  # Padding is a list of pairs.
+            entries[i] = frozen(entry, depth + 1) if nested else None
             if entries[i] is None:
                 return None
     return tuple(entries)

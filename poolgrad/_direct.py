@@ -4,12 +4,15 @@ A trip through it takes longer than a small pool, and so does an `autograd.Funct
 large pools the caches lose this code, so each Python call on the way costs microseconds.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from torch.compiler import is_compiling
 
 from poolgrad import _native, _ops, _torch_private
+
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def register(name: str, rule: Callable[..., Any] | None = None) -> Callable[..., Any]:
@@ -32,3 +35,20 @@ def register(name: str, rule: Callable[..., Any] | None = None) -> Callable[...,
     if rule:
         _ops.library.impl(op, unless_plain(rule), "Autograd")
     return unless_plain(op)
+
+
+def replayed(function: _F) -> _F:
+    """Skips a function wherever it has been seen only to choose the settings of one op.
+
+    Its choice may depend on its tensor's shape, strides, dtype and kind of device, on its other
+    arguments and on autocast, and on nothing else.
+    """
+    if _native.EAGER is None:
+        return function
+    replayer = _native.EAGER.replayer(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs) if is_compiling() else replayer(args, kwargs)
+
+    return cast(_F, call)

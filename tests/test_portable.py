@@ -8,14 +8,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from operations import OPERATIONS, distinct
 from support import assert_near, assert_same_bits, awkward, ours, pools, python, seeds
+from torch.overrides import TorchFunctionMode
 
 import poolgrad.functional as P
 from poolgrad import _inputs, _native
 
 
+class NoKernels(TorchFunctionMode):
+    """Under a mode no call is replayed, so each asks whether there are kernels."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        assert not str(function).startswith("poolgrad.")
+        return function(*args, **kwargs or {})
+
+
 def both(call):
     """The results with our kernels and without."""
-    with mock.patch.object(_inputs, "has_kernels", return_value=False):
+    with mock.patch.object(_inputs, "has_kernels", return_value=False), NoKernels():
         portable = call()
     return portable, call()
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from poolgrad import _arguments, _geometry, _inputs, _primitives
+from poolgrad._direct import replayed
 
 OutputSize: TypeAlias = int | Sequence[int | None] | None
 
@@ -48,6 +49,7 @@ def _plan(
     return _geometry.between(shape[-rank:], sizes), _geometry.is_channels_last(shape, strides, rank)
 
 
+@replayed
 def _average(function: Callable[..., Tensor], rank: int, input: Tensor, output_size: Any) -> Tensor:
     if not _inputs.is_dense(input):
         return _inputs.record_call(function, input, output_size)
@@ -59,6 +61,7 @@ def _average(function: Callable[..., Tensor], rank: int, input: Tensor, output_s
     return _primitives.resample(input, windows, layout, "mean")
 
 
+@replayed
 def _maximum(
     function: Callable[..., Any], rank: int, input: Tensor, output_size: Any, return_indices: bool
 ) -> Any:

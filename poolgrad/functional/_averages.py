@@ -9,6 +9,7 @@ from torch import Tensor
 
 from poolgrad import _arguments, _inputs, _portable, _primitives
 from poolgrad._arguments import Ints, Padding
+from poolgrad._direct import replayed
 
 
 def _window_arguments(settings: dict[str, Any]) -> tuple[Any, ...]:
@@ -16,6 +17,7 @@ def _window_arguments(settings: dict[str, Any]) -> tuple[Any, ...]:
     return (*sizes, settings.get("dilation", 1), settings["ceil_mode"])
 
 
+@replayed
 def _average(function: Callable[..., Tensor], rank: int, input: Tensor, **settings: Any) -> Tensor:
     if not _inputs.is_dense(input):
         return _inputs.record_call(function, input, **settings)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from poolgrad import _arguments, _geometry, _inputs, _portable, _primitives
 from poolgrad._arguments import Ints
+from poolgrad._direct import replayed
 from poolgrad._geometry import Window
 
 _BORDERS = {"reflect": "reflect", "replicate": "replicate", "zeros": "zeros", "constant": "zeros"}
@@ -63,6 +64,7 @@ def _fit(caller: str, window: Window, border: str, shape: Sequence[int]) -> list
     return _geometry.sliding(caller, window, shape)
 
 
+@replayed
 def _blur(function: Callable[..., Tensor], rank: int, input: Tensor, *arguments: Any) -> Tensor:
     if not _inputs.is_dense(input):
         return _inputs.record_call(function, input, *arguments)

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from poolgrad import _inputs, _primitives
 from poolgrad._arguments import Ints, Padding
+from poolgrad._direct import replayed
 
 
+@replayed
 def _pool(
     function: Callable[..., Any],
     rank: int,

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from poolgrad import _arguments, _geometry, _inputs, _primitives
 from poolgrad._arguments import Ints
+from poolgrad._direct import replayed
 
 # For each mode, the native filter and the numbers of spatial axes that it takes.
 _MODES = {
@@ -107,6 +108,19 @@ def _plan(
     return _geometry.between(sizes, outputs), layout, filter, scales, bool(align_corners)
 
 
+@replayed
+def _interpolate(input: Tensor, mode: str, arguments: tuple[Any, ...]) -> Tensor:
+    if not _inputs.is_dense(input):
+        return _inputs.record_call(interpolate, input, *arguments)
+    if mode not in _MODES or not input.is_floating_point() or not _inputs.has_kernels(input):
+        return F.interpolate(input, *arguments)
+    if mode != "area":
+        input = _inputs.autocast_to_float32(input, "cuda")
+    elif input.dim() == 5:
+        input = _inputs.autocast_to_float32(input)
+    return _primitives.resample(input, *_plan(input, *arguments))
+
+
 def interpolate(
     input: Tensor,
     size: Ints | None = None,
@@ -122,12 +136,4 @@ def interpolate(
     and `"area"` run on our kernels. Other modes, and integer images, pass to torch.
     """
     arguments = (size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
-    if not _inputs.is_dense(input):
-        return _inputs.record_call(interpolate, input, *arguments)
-    if mode not in _MODES or not input.is_floating_point() or not _inputs.has_kernels(input):
-        return F.interpolate(input, *arguments)
-    if mode != "area":
-        input = _inputs.autocast_to_float32(input, "cuda")
-    elif input.dim() == 5:
-        input = _inputs.autocast_to_float32(input)
-    return _primitives.resample(input, *_plan(input, *arguments))
+    return _interpolate(input, mode, arguments)
