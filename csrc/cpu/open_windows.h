@@ -11,7 +11,7 @@ namespace {
 // A row of the input, with its share of a code that counts from the top of the plane. A row of
 // padding repeats the nearest real one: meeting a tap twice is harmless.
 struct CodedRow {
-  Index offset;
+  Index offset, step;  // to this row, and on to the next
   int32_t code;
 };
 
@@ -27,37 +27,63 @@ struct BandOfWindows {
   Index ahead;  // from x to the rows that the next band adds
 };
 
+POOLGRAD_INLINE Best best_of(Best earlier, Best later) {
+  earlier.meet<Max, false>(later.value, later.code);
+  return earlier;
+}
+
+// Goes down two rows at a step. Each call of next_row() gives the best of the next one.
 template <typename S>
 class OpenWindows {
  public:
-  // Each call of next_row() gives the best of the next row down.
+  static constexpr int kPerStep = 2 / S::kStride;
+
   template <typename F>
   POOLGRAD_INLINE OpenWindows(int32_t origin, const F& next_row) : origin_(splat(origin)) {
-#pragma GCC unroll 4
-    for (int row = 0; row < S::kShared; ++row) meet(row, next_row());
-  }
-
-  // Closes the top window.
-  template <typename F>
-  POOLGRAD_INLINE Best next(const F& next_row) {
+    if constexpr (S::kStride == 2) {
+      if constexpr (S::kShared > 0) tops_[0] = next_row();
+    } else {
 #pragma GCC unroll 2
-    for (int row = S::kShared; row < S::kKernel; ++row) meet(row, next_row());
-    const Best closed{open_[0].value, open_[0].code - origin_};
-    for (int i = 1; i < S::kOverlap; ++i) open_[i - 1] = open_[i];
-    origin_ += S::kStride * S::kKernel;
-    return closed;
-  }
-
- private:
-  // `row` counts from the top window's first.
-  POOLGRAD_INLINE void meet(int row, Best best) {
-    for (int i = 0; i < S::kOverlap; ++i) {
-      if (row == i * S::kStride) open_[i] = best;
-      if (row > i * S::kStride) open_[i].template meet<Max, false>(best.value, best.code);
+      for (int i = 0; i < kPairs; ++i) {
+        tops_[i] = next_row();
+        if (i > 0) pairs_[i - 1] = best_of(last_, tops_[i]);
+        last_ = next_row();
+      }
     }
   }
 
-  Best open_[S::kOverlap] = {};
+  // Calls close(Best) for the next windows, while that gives true.
+  template <typename F, typename G>
+  POOLGRAD_INLINE bool step(const F& next_row, const G& close) {
+    const Best row = next_row();
+    if constexpr (S::kStride == 2) {
+      const Best above = S::kShared > 0 ? best_of(tops_[0], row) : row;
+      tops_[0] = next_row();
+      return close(placed(best_of(above, tops_[0])));
+    } else {
+      // Two windows share all their rows but one, and those come in pairs that others share too.
+      pairs_[kPairs - 1] = best_of(last_, row);
+      Best shared = pairs_[0];
+      for (int i = 1; i < kPairs; ++i) shared = best_of(shared, pairs_[i]);
+      if (!close(placed(best_of(tops_[0], shared)))) return false;
+      for (int i = 1; i < kPairs; ++i) tops_[i - 1] = tops_[i], pairs_[i - 1] = pairs_[i];
+      tops_[kPairs - 1] = row, last_ = next_row();
+      return close(placed(best_of(shared, last_)));
+    }
+  }
+
+ private:
+  static constexpr int kPairs = S::kKernel / 2;
+
+  // With a code that counts from the window's first tap.
+  POOLGRAD_INLINE Best placed(Best window) {
+    window.code -= origin_;
+    origin_ += S::kStride * S::kKernel;
+    return window;
+  }
+
+  Best tops_[kPairs] = {};  // the first rows of the next steps' first windows
+  Best pairs_[kPairs] = {}, last_{};
   Ints origin_;
 };
 

@@ -35,6 +35,21 @@ POOLGRAD_SHARED void prefetch_near(const void* now, size_t bytes) {
   }
 }
 
+// For loops that keep no order of memory: asks for a run some distance on, a few bytes at a step.
+template <size_t kBytes>
+class Stream {
+ public:
+  Stream(const void* now, size_t distance) : next_(reinterpret_cast<uintptr_t>(now) + distance) {}
+
+  POOLGRAD_SHARED void step() {
+    for (size_t line = 0; line < kBytes; line += 64) prefetch_line(next_ + line);
+    next_ += kBytes;
+  }
+
+ private:
+  uintptr_t next_;
+};
+
 // For blocks that follow each other in memory: asks for the next, or for one two pages on if they
 // are small, in equal shares.
 class Trickle {

@@ -83,29 +83,38 @@ class ScatterStrips {
     // A row is finished by the last window over it, even where that one does not exist.
     const Range windows{floor_div<Index>(band.rows.begin + h_.low - S::kShared, kStride),
                         (band.rows.end - 1 + h_.low) / kStride + 1};
-    Index row = h_.origin(windows.begin) - band.rows.begin, to = strip.to + row * inputs;
-    Index from = strip.from + (windows.begin - band.readers.begin) * outputs;
-    Index slot = number * slots(band.rows.size());
+    // Both count from a little before 0, so one comparison tells whether they exist.
+    const Index top = h_.origin(windows.begin) - band.rows.begin;
+    size_t row = top, reader_row = windows.begin - band.readers.begin;
+    const size_t rows = band.last ? band.rows.size() : 0, readers = band.readers.size();
+    const size_t end = reader_row + windows.size();
+    Index to = strip.to + top * inputs, from = strip.from + Index(reader_row) * outputs;
+
+    static constexpr Floats kZeros[kStride * kStride] = {};
+    const Index slot = number * slots(band.rows.size());
+    const Floats* earlier = band.first ? kZeros : band.partial + slot + S::kShared * kStride;
+    const Index earlier_step = band.first ? 0 : kStride * kStride;
+
     // The next band is asked for in the order of memory, which strips do not keep to.
-    Index ahead = number * windows.size() * kLanes;
-    const Index next_values = band.readers.size() * outputs, next_rows = band.rows.size() * inputs;
+    const Index ahead = number * windows.size() * kLanes, next = readers * outputs + ahead;
+    Stream<kLanes * sizeof(T)> next_values(band.values, next * sizeof(T));
+    Stream<kLanes> next_code(band.code, next);
+    Stream<kStride * kWidth * sizeof(T)> next_result(
+        band.result, (band.rows.size() * inputs + ahead * kStride * kStride) * sizeof(T));
 
     Floats sums[kKernel][kStride] = {};
-    for (Index o = windows.begin; o < windows.end; ++o, from += outputs, ahead += kLanes) {
-      prefetch(band.values, (next_values + ahead) * sizeof(T), 1);
-      prefetch(band.code, next_values + ahead, 1);
-      prefetch(band.result, (next_rows + ahead * kStride * kStride) * sizeof(T),
-               kStride * kWidth * sizeof(T));
-      for (int i = S::kShared; i < kKernel; ++i) {
-        for (int j = 0; j < kStride; ++j) {
-          sums[i][j] = band.first ? Floats{} : band.partial[slot + i * kStride + j];
-        }
+    for (; reader_row != end; ++reader_row, from += outputs, earlier += earlier_step) {
+      next_values.step(), next_code.step(), next_result.step();
+      for (int i = 0; i < kStride; ++i) {
+        for (int j = 0; j < kStride; ++j) sums[S::kShared + i][j] = earlier[i * kStride + j];
       }
-      if (__builtin_expect(band.readers.contains(o), 1)) {
+      if (__builtin_expect(reader_row < readers, 1)) {
+        const T* value_at = band.values + from;
+        const uint8_t* code_at = band.code + from;
 #pragma GCC unroll 8
         for (int reader = 0; reader < kReaders; ++reader) {
-          const Floats value = load(band.values + (from + reader * inner));
-          const Ints chosen = load_ints(band.code + (from + reader * inner));
+          const Floats value = load(value_at + reader * inner);
+          const Ints chosen = load_ints(code_at + reader * inner);
           for (int j = 0; j < kStride; ++j) {
             const int tap = (kReaders - 1 - reader) * kStride + j - kEarly;
             if (tap < 0 || tap >= kKernel) continue;
@@ -114,13 +123,14 @@ class ScatterStrips {
           }
         }
       }
-      for (int i = 0; i < kStride; ++i, ++row, to += inputs, slot += kStride) {
-        if (!band.last) {
-          for (int j = 0; j < kStride; ++j) band.partial[slot + j] = sums[i][j];
-        } else if (static_cast<size_t>(row) < static_cast<size_t>(band.rows.size())) {
+      for (int i = 0; i < kStride; ++i, ++row, to += inputs) {
+        if (__builtin_expect(row < rows, 1)) {
           if constexpr (kStride > 1) collect(sums[i]);
           for (int j = 0; j < kStride; ++j)
             store_in_row(band.result + to + j * kLanes, sums[i][j], inputs - j * kLanes);
+        } else if (!band.last) {
+          for (int j = 0; j < kStride; ++j)
+            band.partial[slot + (row - top) * kStride + j] = sums[i][j];
         }
       }
       for (int i = 0; i < S::kShared; ++i) {

@@ -111,9 +111,11 @@ bool select_bands(const Call& call, RowBands bands, Index margin,
                   Code* code) {
   const Geometry& g = call.geometry;
   std::vector<CodedRow> rows((bands.count() * bands.height() - 1) * g.h.stride + g.h.kernel);
+  const Index row_size = g.w.input * g.inner;
   for (size_t i = 0; i < rows.size(); ++i) {
     const Index h = clamped<Index>(g.h.position(0, i), 0, g.h.input - 1);
-    rows[i] = {h * g.w.input * g.inner, static_cast<int32_t>(h * g.w.kernel)};
+    const bool moves = g.h.position(0, i) >= 0 && h + 1 < g.h.input;
+    rows[i] = {h * row_size, moves ? row_size : 0, static_cast<int32_t>(h * g.w.kernel)};
   }
   // Layers come fastest only where they share work.
   const bool deep = g.d.kernel > 1;

@@ -49,14 +49,14 @@ class SelectStacks {
           return best_in_row(taps, splat(cell.first), band.rows[row++].code);
         };
         OpenWindows<S> windows(band.origin, next_row);
-#pragma GCC unroll 4
-        for (int h = 0; h < kHeight; ++h) {
-          if (h == band.height) break;
-          const Best best = windows.next(next_row);
+        int h = 0;
+        const auto close = [&](Best best) POOLGRAD_INLINE_LAMBDA {
           if (S::kStride == 1) prefetch(band.y + (h * width + to + lane), kDistance, 1);
           store(band.y + (h * width + to + lane), Exact{best.value});
           if constexpr (kCoded<Code>) store(band.code + (h * width + to + lane), best.code);
-        }
+          return ++h < band.height;
+        };
+        if (windows.step(next_row, close)) windows.step(next_row, close);
       }
       to += inner;
     }
@@ -64,7 +64,7 @@ class SelectStacks {
   }
 
  private:
-  static constexpr int kHeight = 4 / S::kStride;
+  static constexpr int kHeight = 2 * OpenWindows<S>::kPerStep;
 
   // There are more rows in use than the processor follows by itself.
   static constexpr size_t kDistance = 4096 - 512;

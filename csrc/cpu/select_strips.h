@@ -37,26 +37,30 @@ class SelectStrips {
     const Index width = width_;
     NanWatch<S, T> nans;
     // The next band is asked for in the order of memory, which strips do not keep to.
-    size_t next_x = band.ahead * sizeof(T), next_y = band.height * width * sizeof(T);
+    constexpr size_t kOutputBytes = OpenWindows<S>::kPerStep * kLanes * sizeof(T);
+    Stream<kOutputBytes * S::kStride * S::kStride> next_x(band.x, band.ahead * sizeof(T));
+    Stream<kOutputBytes> next_y(band.y, band.height * width * sizeof(T));
     for (const Strip& strip : strips_) {
       const Taps source = strip.taps;  // a copy stays in registers across the stores
       const CodedRow* row = band.rows;
-      const Index top = row->offset;
+      const T* x = band.x + source.from;
       const auto next_row = [&]() POOLGRAD_INLINE_LAMBDA {
         Floats taps[S::kKernel];
-        source.read(band.x + (row->offset - top), nans, taps);
-        constexpr size_t kBytes = S::kStride * kLanes * sizeof(T);
-        prefetch(band.x, std::exchange(next_x, next_x + kBytes), kBytes);
+        source.read(x, nans, taps);
+        x += row->step;
         return best_in_row(taps, source.first, row++->code);
       };
+      Index to = strip.to;
+      const Index end = to + band.height * width;
+      const auto close = [&](Best best) POOLGRAD_INLINE_LAMBDA {
+        store_in_row(band.y + to, Exact{Taps::reordered(best.value)}, width);
+        if constexpr (kCoded<Code>) store_in_row(band.code + to, Taps::reordered(best.code), width);
+        return (to += width) != end;
+      };
       OpenWindows<S> windows(band.origin, next_row);
-      for (Index to = strip.to, end = to + band.height * width; to != end; to += width) {
-        Best best = windows.next(next_row);
-        best = {Taps::reordered(best.value), Taps::reordered(best.code)};
-        prefetch(band.y, std::exchange(next_y, next_y + kLanes * sizeof(T)), 1);
-        store_in_row(band.y + to, Exact{best.value}, width);
-        if constexpr (kCoded<Code>) store_in_row(band.code + to, best.code, width);
-      }
+      do {
+        next_x.step(), next_y.step();
+      } while (windows.step(next_row, close));
     }
     return nans.clean();
   }

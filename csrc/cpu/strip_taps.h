@@ -23,7 +23,7 @@ class StripTaps {
 
   // For the outputs from element `to` of a row.
   StripTaps(const Geometry& g, Index to)
-      : from_(to * S::kStride - g.w.low * g.inner), inner_(g.inner) {
+      : from(to * S::kStride - g.w.low * g.inner), inner_(g.inner) {
     const Range interior = g.w.interior();
     if (to >= interior.begin * inner_ && to + kLanes <= interior.end * inner_) return;
     const Ints lanes = reordered(kLaneNumbers);
@@ -35,8 +35,7 @@ class StripTaps {
   }
 
   template <typename T, typename Watch>
-  POOLGRAD_INLINE void read(const T* row, Watch& nans, Floats (&taps)[S::kKernel]) const {
-    const T* const p = row + from_;
+  POOLGRAD_INLINE void read(const T* p, Watch& nans, Floats (&taps)[S::kKernel]) const {
     if constexpr (S::kStride == 1) {
       for (int i = 0; i < S::kKernel; ++i) taps[i] = load(p + i * inner_);
     } else {
@@ -51,10 +50,11 @@ class StripTaps {
   }
 
   Ints first{};  // each lane's first tap inside the input
+  Index from;    // where in a row `read` starts
 
  private:
   Ints padding_[S::kKernel] = {};
-  Index from_, inner_;
+  Index inner_;
 };
 
 #else
@@ -76,32 +76,33 @@ class StripTaps {
       const Index cell = g.w.position((to + lane) / g.inner, tap);
       return clamped<Index>(cell, 0, g.w.input - 1) * g.inner + (to + lane) % g.inner;
     };
-    from_ = greater<Index>(to * S::kStride + (kSpilled - g.w.low) * g.inner, 0);
-    from_ = lesser(from_, (g.w.input - 1) * g.inner);
-    spilled_ = place(0, 0);
+    from = greater<Index>(to * S::kStride + (kSpilled - g.w.low) * g.inner, 0);
+    from = lesser(from, (g.w.input - 1) * g.inner);
+    spilled_ = place(0, 0) - from;
     for (int lane = 0; lane < kLanes; ++lane) {
       first[lane] = static_cast<int32_t>(g.w.taps((to + lane) / g.inner).begin);
       for (int i = kSpilled; i < S::kKernel; ++i)
-        picks_[i][lane] = static_cast<int32_t>(place(lane, i) - from_);
+        picks_[i][lane] = static_cast<int32_t>(place(lane, i) - from);
     }
   }
 
   template <typename T, typename Watch>
-  POOLGRAD_INLINE void read(const T* row, Watch& nans, Floats (&taps)[S::kKernel]) const {
-    const Floats low = load(row + from_), high = load(row + from_ + kLanes);
+  POOLGRAD_INLINE void read(const T* p, Watch& nans, Floats (&taps)[S::kKernel]) const {
+    const Floats low = load(p), high = load(p + kLanes);
     for (int i = kSpilled; i < S::kKernel; ++i) taps[i] = permute(low, high, picks_[i]);
-    if constexpr (kSpilled) taps[0] = shifted_in(load_one(row + spilled_), taps[S::kKernel - 1]);
+    if constexpr (kSpilled) taps[0] = shifted_in(load_one(p + spilled_), taps[S::kKernel - 1]);
     nans.see(taps);
   }
 
   Ints first;
+  Index from;
 
  private:
   // Whether the taps span one input more than two loads. Tap 0 is then the last of the lane before.
   static constexpr int kSpilled = S::kStride == 2 && S::kKernel == 3;
 
   Ints picks_[S::kKernel];
-  Index from_, spilled_;
+  Index spilled_;
 };
 
 #endif
