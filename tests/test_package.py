@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -111,3 +112,22 @@ def test_an_unusable_toolkit_gives_a_cpu_build_unless_cuda_is_demanded(tmp_path,
     result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert (reason if torch.version.cuda else "is not a CUDA build") in result.stderr
     assert (result.returncode == 0) == (wanted == "")
+
+
+@pytest.mark.parametrize(
+    ("installed", "wanted"),
+    [
+        ("2.11.0", "torch==2.11.0"),
+        ("2.13.1+cpu", "torch==2.13.1"),
+        *[(v, "torch>=2.11,<2.15") for v in (None, "2.10.0", "2.15.0", "2.14.0.dev20260101+cpu")],
+    ],
+)
+def test_an_isolated_build_asks_for_the_installed_torch(tmp_path, monkeypatch, installed, wanted):
+    if installed:
+        (folder := tmp_path / f"torch-{installed}.dist-info").mkdir()
+        (folder / "METADATA").write_text(f"Name: torch\nVersion: {installed}\n")
+    monkeypatch.setattr("site.getsitepackages", lambda: [str(tmp_path)])
+    monkeypatch.setattr("site.getusersitepackages", lambda: str(tmp_path))
+    backend = runpy.run_path(str(ROOT / "tools/backend.py"))
+    for target in ("wheel", "sdist", "editable"):
+        assert backend[f"get_requires_for_build_{target}"]({}) == [wanted]
