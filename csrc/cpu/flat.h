@@ -74,13 +74,14 @@ void accumulate(const Geometry& g, const Code* indices, Index outer, Sum* sums, 
   const auto found = [=, &cleared](Index at, Index target) {
     if (__builtin_expect(target >= cleared, 0)) {
       const Index end = lesser(target + kBlock, size);
-      std::fill(sums + std::exchange(cleared, end), sums + end, Sum{});
+      clear_ahead(sums + cleared, end - cleared);
+      cleared = end;
     }
     add(sums[target], at);
   };
   follow(g, indices, {outer * g.output_cells(), (outer + 1) * g.output_cells()}, found,
          [](Index) {});
-  std::fill(sums + cleared, sums + size, Sum{});
+  clear_ahead(sums + cleared, size - cleared);
 }
 
 template <typename T, typename Code>

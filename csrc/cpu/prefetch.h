@@ -2,6 +2,7 @@
 // few lines at a time. Memory is quickest when they ask in the order of the addresses.
 #pragma once
 
+#include <cstring>
 #include <vector>
 
 #include "../geometry.h"
@@ -33,6 +34,18 @@ POOLGRAD_SHARED void prefetch_near(const void* now, size_t bytes) {
     __builtin_prefetch(
         reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(now) + kAhead / 2 + line));
   }
+}
+
+// Zeros a run of a result. Where that is not cached, memset takes up to a third longer.
+template <typename T>
+void clear_ahead(T* first, Index count) {
+  char* line = reinterpret_cast<char*>(first);
+  size_t bytes = count * sizeof(T);
+  for (; bytes >= 64; bytes -= 64, line += 64) {
+    prefetch_ahead(line, 64);
+    std::memset(line, 0, 64);
+  }
+  std::memset(line, 0, bytes);
 }
 
 // For loops that keep no order of memory: asks for a run some distance on, a few bytes at a step.

@@ -7,6 +7,7 @@
 #include "flat.h"
 #include "generic.h"
 #include "parallel.h"
+#include "prefetch.h"
 #include "scratch.h"
 #include "winners.h"
 
@@ -84,7 +85,7 @@ void scatter_serial(const Call& call, const T* values, const Code* code, T* resu
       if (runs > 1) outputs.*cut = axis.readers(layers);
 
       T* const out = result + (outer * g.input_cells() + first) * inner;
-      std::fill_n(out, cells * inner, T{});
+      clear_ahead(out, cells * inner);
       const Index slice = outer * g.output_cells() * inner;
       const T* const in = values + slice;
       const auto for_each_winner = [&](const auto& f) {
