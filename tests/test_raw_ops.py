@@ -217,12 +217,12 @@ def test_a_refusal_says_what_is_wrong(call, words):
 
 
 @pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
-@pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (3, 2), (3, 1), (7, 1)])
+@pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (3, 2), (3, 1), (7, 1), (4, 3)])
 def test_a_trusted_code_that_names_no_input_counts_as_none(device, kernel, stride, last):
     low = (kernel - 1) // 2
     windows = [24, 24 // stride, kernel, stride, 1, low, low] * 2
-    code = torch.randint(kernel**2 + 3, (2, 8, 24 // stride, 24 // stride), dtype=torch.uint8)
-    values, x = torch.randn(code.shape).to(device), torch.randn(2, 8, 24, 24).to(device)
+    code = torch.randint(kernel**2 + 3, (9, 8, 24 // stride, 24 // stride), dtype=torch.uint8)
+    values, x = torch.randn(code.shape).to(device), torch.randn(9, 8, 24, 24).to(device)
     code = code.to(device)
     indices = ops.locate(code, windows, last, True)
     assert (indices == -1).any()

@@ -219,6 +219,7 @@ LARGE = {
     "long-windows": ((1, 2, 3, 50000), lambda f, x: f.adaptive_avg_pool2d(x, (2, 7))),
     "narrow-planes": ((40, 50, 7, 5), lambda f, x: f.avg_pool2d(x, 3, 2, 1)),
     "small-planes": ((7, 43, 14, 14), lambda f, x: f.avg_pool2d(x, 3, 1, 1, False, False)),
+    "small-cells": ((45, 24, 9, 7), lambda f, x: f.avg_pool2d(x, 3, 2, 1)),
     "few-per-plane": ((7, 43, 15, 22), lambda f, x: f.avg_pool2d(x, 7)),
     "repeated-rows": ((3, 24, 61, 40), lambda f, x: f.avg_pool2d(x, 7, 7, 2)),
     "long-linear": ((1, 9, 4096), lambda f, x: f.interpolate(x, None, 4, "linear")),

@@ -25,6 +25,7 @@
 #include "select_channels.h"
 #include "select_ribbons.h"
 #include "select_squares.h"
+#include "tours.h"
 #include "typed.h"
 
 namespace poolgrad::cpu {
@@ -91,7 +92,7 @@ void gather(const Call& call, const void* input, const void* code, void* result)
 }
 
 void keep_last(const Call& call, const int64_t* indices, void* kept) {
-  if (!keep_distinct(call, indices, kept)) kAvx2.keep_last(call, indices, kept);
+  if (!keep_distinct(call, indices, kept)) scalar::keep_last(call, indices, kept);
 }
 
 void resample(const Call& call, const Resampling& r, const void* input, void* result) {
@@ -99,7 +100,8 @@ void resample(const Call& call, const Resampling& r, const void* input, void* re
     // 1-D signals and the transposes of global pools have kernels of their own.
     if (r.transposed && call.geometry.is_global()) return false;
     return resample_disjoint(call, r, tensors...) ||
-           (r.rank > 1 && resample_channels(call, r, tensors...));
+           (r.rank > 1 &&
+            (resample_tours(call, r, tensors...) || resample_channels(call, r, tensors...)));
   };
   if (!with_floats(call, input, result, run)) kAvx2.resample(call, r, input, result);
 }

@@ -5,6 +5,7 @@
 #include "disjoint.h"
 #include "gather_channels.h"
 #include "gather_tiles.h"
+#include "keep_distinct.h"
 #include "resample_channels.h"
 #include "resample_disjoint.h"
 #include "resample_global.h"
@@ -13,6 +14,7 @@
 #include "resample_small.h"
 #include "scatter_3_2.h"
 #include "scatter_channels.h"
+#include "scatter_listed.h"
 #include "scatter_runs.h"
 #include "scatter_strips.h"
 #include "scatter_tiles.h"
@@ -21,6 +23,7 @@
 #include "select_squares.h"
 #include "select_tiles.h"
 #include "select_wide.h"
+#include "tours.h"
 #include "turned_windows.h"
 #include "typed.h"
 
@@ -51,6 +54,7 @@ bool select_vectors(const Call& call, bool minimum, const T* x, T* y, Code* code
     if constexpr (sizeof(Code) == 1) {
       if (select_disjoint<Policy>(call, x, y, code)) return true;
       if (!minimum && select_squares(call, x, y, code)) return true;
+      if (select_tours<Policy>(call, x, y, code)) return true;
     }
     if (select_turned<Policy>(call, x, y, code)) return true;
     if (by_planes && select_planes<Policy>(call, x, y, code)) return true;
@@ -71,9 +75,12 @@ bool scatter_vectors(const Call& call, const T* values, const Code* code, T* res
   const bool owners = suits_owners(call.geometry);
   if constexpr (sizeof(Code) == 1) {
     if (scatter_disjoint(call, values, code, result)) return true;
+    // Strides along three axes leave too few outputs for the square kernels.
+    if (call.geometry.d.stride > 1 && scatter_listed(call, values, code, result)) return true;
     if (scatter_strips(call, values, code, result)) return true;
     if (scatter_runs(call, values, code, result)) return true;
     if (owners && scatter_3_2(call, values, code, result)) return true;
+    if (scatter_listed(call, values, code, result)) return true;
   }
   if (scatter_turned(call, values, code, result)) return true;
   if (is_sparse<T>(call)) return false;
@@ -95,11 +102,16 @@ void gather(const Call& call, const void* input, const void* code, void* result)
   scalar::gather(call, input, code, result);
 }
 
+void keep_last(const Call& call, const int64_t* indices, void* kept) {
+  if (!keep_distinct(call, indices, kept)) scalar::keep_last(call, indices, kept);
+}
+
 template <typename T>
 bool resample_vectors(const Call& call, const Resampling& r, const T* x, T* y) {
   return resample_global(call, r, x, y) || resample_disjoint(call, r, x, y) ||
-         resample_signals(call, r, x, y) || resample_channels(call, r, x, y) ||
-         resample_small(call, r, x, y) || resample_planes(call, r, x, y);
+         resample_signals(call, r, x, y) || resample_tours(call, r, x, y) ||
+         resample_channels(call, r, x, y) || resample_small(call, r, x, y) ||
+         resample_planes(call, r, x, y);
 }
 
 void resample(const Call& call, const Resampling& r, const void* input, void* result) {
@@ -108,7 +120,7 @@ void resample(const Call& call, const Resampling& r, const void* input, void* re
 }
 
 constexpr Kernels kernels_named(const char* name) {
-  return {name, select, scatter, gather, scalar::locate, scalar::keep_last, resample};
+  return {name, select, scatter, gather, scalar::locate, keep_last, resample};
 }
 
 }  // namespace

@@ -10,52 +10,29 @@ namespace {
 
 // The sources of one result, along all axes.
 struct PlaneBand {
-  struct Entry {
-    int32_t position;
-    float weight;
-  };
-  const Entry* entries;
-  Index count;
+  const CellLists<float>::Entry* entries;
+  Index count, channel;
   float divisor;
 
-  Index position(Index j) const { return entries[j].position; }
-  float weight(Index j) const { return entries[j].weight; }
+  Index position(Index j) const { return entries[j].offset + channel; }
+  float weight(Index j) const { return entries[j].tag; }
 };
 
 // Gives false where the stencil would cost more than the rows do one by one. The number of planes
 // has no say, so that a sample's result does not depend on its batch.
 inline bool build_plane_stencil(const Geometry& g, const Resampling& r, Stencil& stencil) {
   constexpr Index kTermsPerRow = 32, kMostEntries = 2560;
-  Table ds(r.bands<float>(g, 0), r.transposed), hs(r.bands<float>(g, 1), r.transposed),
-      ws(r.bands<float>(g, 2), r.transposed);
-  ds.tabulate(), hs.tabulate(), ws.tabulate();
-  const Index count = ds.entries() * hs.entries() * ws.entries() * g.inner;
-  const Index terms = kTermsPerRow * ds.results() * hs.results();
-  if (count > lesser(kMostEntries, terms * 5)) return false;
+  const PlaneBands plane(g, r);
+  const Index terms = kTermsPerRow * plane.rows();
+  if (plane.entries() * g.inner > lesser(kMostEntries, terms * 5)) return false;
 
-  std::vector<PlaneBand::Entry> entries(count);
+  const PlaneBands::Lists lists = plane.list(g.inner);
   std::vector<PlaneBand> bands;
-  bands.reserve(ds.results() * hs.results() * ws.results() * g.inner);
-  PlaneBand::Entry* next = entries.data();
-  const auto add = [&](const Table::Row& d, const Table::Row& h, const Table::Row& w, Index c) {
-    bands.push_back({next, d.count * h.count * w.count, d.divisor * h.divisor * w.divisor});
-    for (Index i = 0; i < d.count; ++i) {
-      for (Index j = 0; j < h.count; ++j) {
-        const Index row =
-            (ds.reach().begin + d.position(i)) * hs.sources() + hs.reach().begin + h.position(j);
-        for (Index k = 0; k < w.count; ++k) {
-          const Index cell = row * ws.sources() + ws.reach().begin + w.position(k);
-          *next++ = {static_cast<int32_t>(cell * g.inner + c),
-                     d.weight(i) * h.weight(j) * w.weight(k)};
-        }
-      }
-    }
-  };
-  for (const Table::Row& d : ds) {
-    for (const Table::Row& h : hs) {
-      for (const Table::Row& w : ws) {
-        for (Index c = 0; c < g.inner; ++c) add(d, h, w, c);
-      }
+  bands.reserve(lists.counts.size() * g.inner);
+  const auto* entries = lists.entries.data();
+  for (size_t cell = 0; cell < lists.counts.size(); entries += lists.counts[cell++]) {
+    for (Index c = 0; c < g.inner; ++c) {
+      bands.push_back({entries, lists.counts[cell], c, lists.divisors[cell]});
     }
   }
   return stencil.build(bands, terms);

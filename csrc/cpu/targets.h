@@ -25,6 +25,7 @@
 
 #include "../kernels.h"
 #include "band_table.h"
+#include "cell_lists.h"
 #include "generic.h"
 #include "parallel.h"
 #include "prefetch.h"

@@ -9,7 +9,6 @@
 namespace poolgrad::cpu {
 namespace {
 
-// The taps inside the input of every window, in the order of the outputs and then of the codes.
 class TurnedWindows {
  public:
   // A block must stay in the cache, and windows that overlap much are better off sharing work.
@@ -19,26 +18,19 @@ class TurnedWindows {
     return g.taps() <= kMaxByteTaps && g.output_cells() * g.taps() <= 4096;
   }
 
-  explicit TurnedWindows(const Geometry& g) {
-    taps_.reserve(g.output_cells() * g.taps()), counts_.reserve(g.output_cells());
-    for (Index d = 0; d < g.d.output; ++d) {
-      for (Index h = 0; h < g.h.output; ++h) {
-        for (Index w = 0; w < g.w.output; ++w) list(g, {d, h, w});
-      }
-    }
-  }
+  explicit TurnedWindows(const Geometry& g) : taps_(list_taps<float>(g, Turned::kPlanes)) {}
 
   // Without kNans, gives false if there may have been one.
   template <typename Policy, bool kNans, bool kWithCodes>
   __attribute__((noinline)) bool select(const float* x, float* y, float* code) const {
-    const Tap* tap = taps_.data();
+    const Tap* tap = taps_.entries.data();
     Floats sum{};  // the cheapest sign of a NaN
-    for (const int32_t count : counts_) {
+    for (const int32_t count : taps_.counts) {
       Floats values[kGroup];
       const auto load_tap = [&]() POOLGRAD_INLINE_LAMBDA {
         for (int i = 0; i < kGroup; ++i) values[i] = load(x + tap->offset + i * kLanes);
         sum += sum_of(values);
-        return Ints(splat(tap++->code));
+        return Ints(splat(tap++->tag));
       };
       Best best[kGroup];
       const Ints first = load_tap();
@@ -57,8 +49,8 @@ class TurnedWindows {
 
   __attribute__((noinline)) void scatter(const float* values, const float* code,
                                          float* sums) const {
-    const Tap* tap = taps_.data();
-    for (const int32_t count : counts_) {
+    const Tap* tap = taps_.entries.data();
+    for (const int32_t count : taps_.counts) {
       Floats value[kGroup], chosen[kGroup];
       for (int i = 0; i < kGroup; ++i, values += kLanes, code += kLanes) {
         value[i] = load(values), chosen[i] = load(code);
@@ -67,36 +59,15 @@ class TurnedWindows {
         const Tap t = *tap;  // a copy stays in registers across the stores
         for (int i = 0; i < kGroup; ++i) {
           float* const sum = sums + t.offset + i * kLanes;
-          store(sum, load(sum) + keep(Ints(chosen[i]) == Ints(splat(t.code)), value[i]));
+          store(sum, load(sum) + keep(Ints(chosen[i]) == Ints(splat(t.tag)), value[i]));
         }
       }
     }
   }
 
  private:
-  struct Tap {
-    int32_t offset;
-    float code;
-  };
-
-  void list(const Geometry& g, Point o) {
-    const Range ds = g.d.taps(o.d), hs = g.h.taps(o.h), ws = g.w.taps(o.w);
-    const Point origin = g.position(o, {});
-    counts_.push_back(static_cast<int32_t>(ds.size() * hs.size() * ws.size()));
-    for (Index d = ds.begin; d < ds.end; ++d) {
-      for (Index h = hs.begin; h < hs.end; ++h) {
-        for (Index w = ws.begin; w < ws.end; ++w) {
-          const Index cell = g.input_cell({origin.d + d * g.d.dilation, origin.h + h * g.h.dilation,
-                                           origin.w + w * g.w.dilation});
-          taps_.push_back({static_cast<int32_t>(cell * Turned::kPlanes),
-                           static_cast<float>(g.code_of({d, h, w}))});
-        }
-      }
-    }
-  }
-
-  std::vector<Tap> taps_;
-  std::vector<int32_t> counts_;
+  using Tap = CellLists<float>::Entry;
+  const CellLists<float> taps_;
 };
 
 template <typename Policy, typename T, typename Code>
