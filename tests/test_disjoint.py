@@ -76,3 +76,16 @@ def test_threads_share_long_rows_and_short_ones(instruction_set, shape, last):
     torch.set_num_threads(3)
     check_select("cpu", side_by_side((2, 2)), shape, torch.float32, last, False, 1)
     check_average((2, 2), shape, torch.float32, last)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("last", [False, True])
+def test_every_half_passes_through_a_maximum_and_its_gradient(instruction_set, dtype, last):
+    every = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype).view(1, 16, 64, 64)
+    for row, column in [(0, 0), (0, 1), (1, 0), (1, 1)]:
+        x = torch.full((1, 16, 128, 128), -torch.inf, dtype=dtype)
+        x[..., row::2, column::2] = every
+        x = (channels_last(x, 2) if last else x).requires_grad_()
+        y, expected = ours("max_pool", 2)(x, 2), torchs("max_pool", 2)(x, 2)
+        assert_same_bits(y, every)
+        assert_same_bits(*[torch.autograd.grad(result, x, every)[0] for result in (y, expected)])

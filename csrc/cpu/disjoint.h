@@ -124,21 +124,30 @@ template <typename T, typename Code>
 bool scatter_disjoint(const Call& call, const T* values, const Code* code, T* result) {
   return with_disjoint(call.geometry, [&](auto vectors, auto rows) {
     constexpr int kWidth = vectors.kWidth;
-    for_each_disjoint(
-        call, vectors, [=](Index input, Index output, Index done) POOLGRAD_INLINE_LAMBDA {
-          // A sum that starts from +0 is never -0.
-          const Floats value = load_in_row<Floats>(values + output, vectors.lanes()) + 0.f;
-          prefetch_ahead(values + output, 1), prefetch_ahead(code + output, 1);
-          const Ints chosen = load_in_row<Ints>(code + output, vectors.lanes());
-          for (int row = 0; row < rows.count(); ++row) {
-            Floats taps[kWidth];
-            for (int i = 0; i < kWidth; ++i) taps[i] = keep(chosen == row * kWidth + i, value);
-            rows.prefetch(result + done, row, kWidth);
-            vectors.template write<Exact>(result + input + rows.offsets[row], taps);
-          }
-        });
+    for_each_disjoint(call, vectors,
+                      [=](Index input, Index output, Index done) POOLGRAD_INLINE_LAMBDA {
+                        // A sum that starts from +0 is never -0.
+                        Floats value = load_in_row<Floats>(values + output, vectors.lanes());
+                        value = kIsHalf<T> ? keep(Ints(value) != INT32_MIN, value) : value + 0.f;
+                        prefetch_ahead(values + output, 1), prefetch_ahead(code + output, 1);
+                        const Ints chosen = load_in_row<Ints>(code + output, vectors.lanes());
+                        for (int row = 0; row < rows.count(); ++row) {
+                          Floats taps[kWidth];
+                          for (int i = 0; i < kWidth; ++i)
+                            taps[i] = keep(chosen == row * kWidth + i, value);
+                          rows.prefetch(result + done, row, kWidth);
+                          vectors.template write<Exact>(result + input + rows.offsets[row], taps);
+                        }
+                      });
     clear_leftovers(call, result);
   });
+}
+
+// Halves are only moved, so float16 can pass for the type that is cheaper to widen.
+template <typename Code>
+bool scatter_disjoint(const Call& call, const Half* values, const Code* code, Half* result) {
+  return scatter_disjoint(call, reinterpret_cast<const BFloat16*>(values), code,
+                          reinterpret_cast<BFloat16*>(result));
 }
 
 }  // namespace

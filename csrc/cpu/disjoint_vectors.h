@@ -31,14 +31,12 @@ class AlongRows {
 
   template <typename T>
   POOLGRAD_INLINE void read(const T* from, Floats (&taps)[kWidth]) const {
-    for (int i = 0; i < kWidth; ++i) taps[i] = load(from + i * kLanes);
-    deal(taps);
+    load_dealt(from, taps);
   }
 
   template <typename V, typename T>
   POOLGRAD_INLINE void write(T* to, Floats (&taps)[kWidth]) const {
-    collect(taps);
-    for (int i = 0; i < kWidth; ++i) store(to + i * kLanes, V{taps[i]});
+    store_collected<V>(to, taps);
   }
 
   Index lanes() const { return kLanes; }

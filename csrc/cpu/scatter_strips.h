@@ -71,6 +71,13 @@ class ScatterStrips {
 
   static Index slots(Index rows) { return (rows + 3 * kKernel) * kStride; }
 
+  template <typename T>
+  POOLGRAD_INLINE static void store_row(T* to, Floats (&sums)[kStride], Index room) {
+    if constexpr (kStride > 1 && !kMasks) return store_collected<Floats>(to, sums);
+    if constexpr (kStride > 1) collect(sums);
+    for (int j = 0; j < kStride; ++j) store_in_row(to + j * kLanes, sums[j], room - j * kLanes);
+  }
+
   template <int kEarly, typename T>
   __attribute__((noinline)) void run(Index number, const BandOfSums<T> band) const {
     const Strip& strip = strips_[number];
@@ -125,9 +132,7 @@ class ScatterStrips {
       }
       for (int i = 0; i < kStride; ++i, ++row, to += inputs) {
         if (__builtin_expect(row < rows, 1)) {
-          if constexpr (kStride > 1) collect(sums[i]);
-          for (int j = 0; j < kStride; ++j)
-            store_in_row(band.result + to + j * kLanes, sums[i][j], inputs - j * kLanes);
+          store_row(band.result + to, sums[i], inputs);
         } else if (!band.last) {
           for (int j = 0; j < kStride; ++j)
             band.partial[slot + (row - top) * kStride + j] = sums[i][j];

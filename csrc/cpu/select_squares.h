@@ -144,7 +144,7 @@ bool select_squares(const Call& call, const T* x, T* y, Code* code) {
   };
   return with_square(g, [&](auto square) {
     using Stacks = SelectStacks<decltype(square)>;
-    using Strips = SelectStrips<decltype(square)>;
+    using Strips = SelectStrips<decltype(square), T>;
     if (g.w.output < square.kKernel - 1) return false;  // too few for NanWatch
     return Stacks::suits(g) ? run(Stacks(g)) : Strips::suits(g) && run(Strips(g));
   });

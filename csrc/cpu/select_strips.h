@@ -8,7 +8,7 @@
 namespace poolgrad::cpu {
 namespace {
 
-template <typename S>
+template <typename S, typename T>
 class SelectStrips {
  public:
   static constexpr Index kMargin = S::kMargin;
@@ -32,7 +32,7 @@ class SelectStrips {
   }
 
   // Gives false if there may have been a NaN.
-  template <typename T, typename Code>
+  template <typename Code>
   __attribute__((noinline)) bool select(const BandOfWindows<T, Code> band) const {
     const Index width = width_;
     NanWatch<S, T> nans;
@@ -66,7 +66,7 @@ class SelectStrips {
   }
 
  private:
-  using Taps = StripTaps<S>;
+  using Taps = StripTaps<S, T>;
 
   struct alignas(sizeof(Ints)) Strip {
     Taps taps;

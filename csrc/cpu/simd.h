@@ -95,9 +95,11 @@ POOLGRAD_INLINE void store(Integer* p, Floats v) {
   store_ints(p, __builtin_convertvector(v, Ints));
 }
 // A NaN needs no care here: one that comes of bfloat16 arithmetic has no low bits to carry.
+POOLGRAD_INLINE Words bfloat16_in_high(Floats v) {
+  return Words(v) + 0x7fffu + (Words(v) >> 16 & 1u);
+}
 POOLGRAD_INLINE void store(BFloat16* p, Floats v) {
-  const Words bits = Words(v);
-  store_high(&p->bits, Ints(bits + 0x7fffu + (bits >> 16 & 1u)));
+  store_high(&p->bits, Ints(bfloat16_in_high(v)));
 }
 
 template <typename T>
@@ -117,6 +119,8 @@ struct Exact {
   Floats lanes;
 };
 
+POOLGRAD_INLINE Words bfloat16_in_high(Exact v) { return Words(v.lanes); }
+
 template <typename T>
 POOLGRAD_INLINE void store(T* p, Exact v) {
   if constexpr (std::is_same_v<T, BFloat16>) {
@@ -129,6 +133,32 @@ POOLGRAD_INLINE void store(T* p, Exact v) {
 template <typename Code>
 POOLGRAD_INLINE void store(Code* p, Ints v) {
   store_ints(p, v);
+}
+
+// Neighbours in bfloat16 share a lane as they lie in memory, and so part and meet with no shuffle.
+POOLGRAD_INLINE Pair split_bfloat16(Words v) { return {Floats(v << 16), Floats(v & 0xffff0000u)}; }
+
+// Loads consecutive elements, and deals them out.
+template <typename T, int kHands>
+POOLGRAD_INLINE void load_dealt(const T* p, Floats (&v)[kHands]) {
+  if constexpr (std::is_same_v<T, BFloat16> && kHands == 2) {
+    const Pair both = split_bfloat16(read<Words>(p));
+    v[0] = both.first, v[1] = both.second;
+  } else {
+    for (int i = 0; i < kHands; ++i) v[i] = load(p + i * kLanes);
+    deal(v);
+  }
+}
+
+// The reverse, which spoils v. V is Exact or Floats.
+template <typename V, typename T, int kHands>
+POOLGRAD_INLINE void store_collected(T* p, Floats (&v)[kHands]) {
+  if constexpr (std::is_same_v<T, BFloat16> && kHands == 2) {
+    write(p, bfloat16_in_high(V{v[0]}) >> 16 | (bfloat16_in_high(V{v[1]}) & 0xffff0000u));
+  } else {
+    collect(v);
+    for (int i = 0; i < kHands; ++i) store(p + i * kLanes, V{v[i]});
+  }
 }
 
 // Copies from 1 to 2 * kCount - 1 elements as two moves that overlap. Masked stores are far slower

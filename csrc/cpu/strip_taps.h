@@ -10,7 +10,7 @@ namespace {
 #if POOLGRAD_LANES < 16
 
 // A load for each tap. Padding becomes -inf in the first, and NaN in the others.
-template <typename S>
+template <typename S, typename T>
 class StripTaps {
  public:
   static bool suits(const Geometry&) { return true; }
@@ -18,7 +18,7 @@ class StripTaps {
   // The order in which lanes hold the outputs, and the way back from it.
   template <typename V>
   POOLGRAD_INLINE static V reordered(V v) {
-    return S::kStride == 1 ? v : in_order(v);
+    return S::kStride == 1 || kSplits ? v : in_order(v);
   }
 
   // For the outputs from element `to` of a row.
@@ -34,15 +34,14 @@ class StripTaps {
     }
   }
 
-  template <typename T, typename Watch>
+  template <typename Watch>
   POOLGRAD_INLINE void read(const T* p, Watch& nans, Floats (&taps)[S::kKernel]) const {
     if constexpr (S::kStride == 1) {
       for (int i = 0; i < S::kKernel; ++i) taps[i] = load(p + i * inner_);
     } else {
       static_assert(S::kKernel == 3 && S::kStride == 2);
-      const Pair both = unzip_halves(load(p), load(p + kLanes));
-      taps[0] = both.first, taps[1] = both.second;
-      taps[2] = unzip_halves(load(p + 1), load(p + 1 + kLanes)).second;
+      const Pair both = load_pairs(p);
+      taps[0] = both.first, taps[1] = both.second, taps[2] = load_pairs(p + 1).second;
     }
     nans.see(taps);
     taps[0] = blend(padding_[0], splat(Max::kIdentity<float>), taps[0]);
@@ -53,6 +52,12 @@ class StripTaps {
   Index from;    // where in a row `read` starts
 
  private:
+  static constexpr bool kSplits = std::is_same_v<T, BFloat16>;
+
+  POOLGRAD_INLINE static Pair load_pairs(const T* p) {
+    return kSplits ? split_bfloat16(cpu::read<Words>(p)) : unzip_halves(load(p), load(p + kLanes));
+  }
+
   Ints padding_[S::kKernel] = {};
   Index inner_;
 };
@@ -61,7 +66,7 @@ class StripTaps {
 
 // Two loads, from which each tap is picked: a load of sixteen lanes nearly always crosses a line,
 // and then costs more than a pick. Padding picks the nearest real input.
-template <typename S>
+template <typename S, typename T>
 class StripTaps {
  public:
   static bool suits(const Geometry& g) { return (S::kKernel - 1) * g.inner <= kLanes; }
@@ -86,7 +91,7 @@ class StripTaps {
     }
   }
 
-  template <typename T, typename Watch>
+  template <typename Watch>
   POOLGRAD_INLINE void read(const T* p, Watch& nans, Floats (&taps)[S::kKernel]) const {
     const Floats low = load(p), high = load(p + kLanes);
     for (int i = kSpilled; i < S::kKernel; ++i) taps[i] = permute(low, high, picks_[i]);
