@@ -25,6 +25,7 @@ STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 # Apple's compiler has no OpenMP; the kernels then run on one thread.
 OPENMP = [] if sys.platform == "darwin" else ["-fopenmp"]
 STRICT = os.environ.get("POOLGRAD_WERROR") == "1"
+SANITIZED = os.environ.get("POOLGRAD_SANITIZE") == "1"
 HOST_FLAGS = ["-fvisibility=hidden", "-Wall", "-Wextra", *(["-Werror"] if STRICT else [])]
 
 
@@ -32,7 +33,7 @@ def host_library(name: str, sources: list[str], flags: list[str], **options: Any
     """A Python module that links against torch."""
     headers = [f"-isystem{path}" for path in cpp_extension.include_paths()]  # pybind11 too
     tuning, sanitizers = ["-O3", "-g0"], []
-    if os.environ.get("POOLGRAD_SANITIZE") == "1":
+    if SANITIZED:
         # Python's own flags would make signed overflow defined, and so hide it.
         tuning, sanitizers = ["-Og", "-g1", "-fno-wrapv"], ["-fsanitize=address,undefined"]
         sanitizers += ["-fno-sanitize-recover=all"]
@@ -49,8 +50,11 @@ def host_library(name: str, sources: list[str], flags: list[str], **options: Any
 
 def cpu_library() -> Extension:
     """The ops and the CPU kernels."""
-    sources = glob("csrc/*.cpp") + glob("csrc/cpu/*.cpp")
-    return host_library("_C", sources, ["-std=c++17", STABLE_ABI], libraries=["torch_cpu"])
+    sources, flags = glob("csrc/*.cpp") + glob("csrc/cpu/*.cpp"), ["-std=c++17", STABLE_ABI]
+    # A sanitized build takes minutes per instruction set, and runs only where it was made.
+    if SANITIZED and torch.backends.cpu.get_cpu_capability() != "AVX512":
+        flags += ["-DPOOLGRAD_WITHOUT_AVX512"]
+    return host_library("_C", sources, flags, libraries=["torch_cpu"])
 
 
 def eager_library() -> Extension:

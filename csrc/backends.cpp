@@ -22,10 +22,12 @@ std::vector<const Kernels*> runnable() {
   const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && f16c) {
     best_first.insert(best_first.begin(), &cpu::kAvx2);
+#ifndef POOLGRAD_WITHOUT_AVX512
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
       best_first.insert(best_first.begin(), &cpu::kAvx512);
     }
+#endif
   }
 #endif
   return best_first;

@@ -3,7 +3,7 @@
 // have the same bits.
 #include "targets.h"
 
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(POOLGRAD_WITHOUT_AVX512)
 
 #define POOLGRAD_LANES 16
 #ifdef __clang__

@@ -7,8 +7,6 @@ import os
 import subprocess
 from pathlib import Path
 
-from poolgrad import _C
-
 MODES = ("forward", "reverse", "wide")
 ROOT = Path(__file__).parents[2]
 
@@ -43,5 +41,7 @@ def build():
 
 
 def load(mode):
+    from poolgrad import _C  # CI builds the twin before it has the package.
+
     os.environ["POOLGRAD_TWIN"] = mode
     _C.load_kernels(False, build())

@@ -3,8 +3,12 @@
 
 #include "../targets.h"
 
-#define POOLGRAD_INLINE inline __attribute__((always_inline))
+#ifdef __SANITIZE_ADDRESS__  // Each copy would be instrumented anew, which takes minutes.
+#define POOLGRAD_INLINE_LAMBDA
+#else
 #define POOLGRAD_INLINE_LAMBDA __attribute__((always_inline))
+#endif
+#define POOLGRAD_INLINE inline POOLGRAD_INLINE_LAMBDA
 
 namespace poolgrad::cpu {
 namespace {
