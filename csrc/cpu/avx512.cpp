@@ -91,10 +91,6 @@ void gather(const Call& call, const void* input, const void* code, void* result)
   kAvx2.gather(call, input, code, result);
 }
 
-void keep_last(const Call& call, const int64_t* indices, void* kept) {
-  if (!keep_distinct(call, indices, kept)) scalar::keep_last(call, indices, kept);
-}
-
 void resample(const Call& call, const Resampling& r, const void* input, void* result) {
   const auto run = [&](auto*... tensors) {
     // 1-D signals and the transposes of global pools have kernels of their own.

@@ -120,25 +120,29 @@ void clear_leftovers(const Call& call, T* result) {
   });
 }
 
+// `sum_of_one` in each lane. Halves take no arithmetic, which would alter float16 that passes for
+// bfloat16.
+template <typename T>
+POOLGRAD_INLINE Floats sums_of_one(Floats v) {
+  return kIsHalf<T> ? keep(Ints(v) != INT32_MIN, v) : v + 0.f;
+}
+
 template <typename T, typename Code>
 bool scatter_disjoint(const Call& call, const T* values, const Code* code, T* result) {
   return with_disjoint(call.geometry, [&](auto vectors, auto rows) {
     constexpr int kWidth = vectors.kWidth;
-    for_each_disjoint(call, vectors,
-                      [=](Index input, Index output, Index done) POOLGRAD_INLINE_LAMBDA {
-                        // A sum that starts from +0 is never -0.
-                        Floats value = load_in_row<Floats>(values + output, vectors.lanes());
-                        value = kIsHalf<T> ? keep(Ints(value) != INT32_MIN, value) : value + 0.f;
-                        prefetch_ahead(values + output, 1), prefetch_ahead(code + output, 1);
-                        const Ints chosen = load_in_row<Ints>(code + output, vectors.lanes());
-                        for (int row = 0; row < rows.count(); ++row) {
-                          Floats taps[kWidth];
-                          for (int i = 0; i < kWidth; ++i)
-                            taps[i] = keep(chosen == row * kWidth + i, value);
-                          rows.prefetch(result + done, row, kWidth);
-                          vectors.template write<Exact>(result + input + rows.offsets[row], taps);
-                        }
-                      });
+    const auto spread = [=](Index input, Index output, Index done) POOLGRAD_INLINE_LAMBDA {
+      const Floats value = sums_of_one<T>(load_in_row<Floats>(values + output, vectors.lanes()));
+      prefetch_ahead(values + output, 1), prefetch_ahead(code + output, 1);
+      const Ints chosen = load_in_row<Ints>(code + output, vectors.lanes());
+      for (int row = 0; row < rows.count(); ++row) {
+        Floats taps[kWidth];
+        for (int i = 0; i < kWidth; ++i) taps[i] = keep(chosen == row * kWidth + i, value);
+        rows.prefetch(result + done, row, kWidth);
+        vectors.template write<Exact>(result + input + rows.offsets[row], taps);
+      }
+    };
+    for_each_disjoint(call, vectors, spread);
     clear_leftovers(call, result);
   });
 }

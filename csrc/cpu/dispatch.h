@@ -102,10 +102,6 @@ void gather(const Call& call, const void* input, const void* code, void* result)
   scalar::gather(call, input, code, result);
 }
 
-void keep_last(const Call& call, const int64_t* indices, void* kept) {
-  if (!keep_distinct(call, indices, kept)) scalar::keep_last(call, indices, kept);
-}
-
 template <typename T>
 bool resample_vectors(const Call& call, const Resampling& r, const T* x, T* y) {
   return resample_global(call, r, x, y) || resample_disjoint(call, r, x, y) ||

@@ -82,5 +82,9 @@ inline bool keep_distinct(const Call& call, const int64_t* indices, void* kept) 
   return distinct;
 }
 
+inline void keep_last(const Call& call, const int64_t* indices, void* kept) {
+  if (!keep_distinct(call, indices, kept)) scalar::keep_last(call, indices, kept);
+}
+
 }  // namespace
 }  // namespace poolgrad::cpu
