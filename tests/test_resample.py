@@ -235,6 +235,8 @@ LARGE = {
     "kept-linear": ((2, 3, 9001), lambda f, x: f.interpolate(x, 9001, None, "linear")),
     "many-channels": ((2, 300, 30, 41), lambda f, x: f.avg_pool2d(x, 3, 1, 1, False, False)),
     "global": ((3, 70, 59, 61), lambda f, x: f.adaptive_avg_pool2d(x, 1)),
+    "one-global": ((1, 203, 17, 19), lambda f, x: f.adaptive_avg_pool2d(x, 1)),
+    "long-global": ((1, 40, 65, 64), lambda f, x: f.adaptive_avg_pool2d(x, 1)),
     "pyramid": ((2, 40, 60, 600), lambda f, x: f.adaptive_avg_pool2d(x, 6)),
     "thumbnail": (
         (1, 3, 256, 1024),

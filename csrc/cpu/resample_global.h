@@ -1,8 +1,7 @@
 // `resample` for global pooling. Channels-first, each plane is one run, to be summed or filled.
-// Channels-last, the transpose repeats one cell.
 #pragma once
 
-#include "simd.h"
+#include "resample_cells.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -75,33 +74,12 @@ POOLGRAD_INLINE void fill_plane(T* to, Index length, Floats value) {
   });
 }
 
-// Stores go twice as fast where the loads between them hit L1, as those of one cell do.
-template <typename T>
-void fill_cells(const T* x, float divisor, Index inner, Index cells, T* y) {
-  const Index last = inner - kLanes;
-  for (Index c = 0; c < inner; c += kLanes)
-    store(y + lesser(c, last), load(x + lesser(c, last)) / divisor);
-  for (T *to = y + inner, *end = y + cells * inner; to != end; to += inner) {
-    for_each_vector(inner, [&](Index at, auto vectors) POOLGRAD_INLINE_LAMBDA {
-      for (int i = 0; i < vectors; ++i, at += kLanes) store(to + at, Exact{load(y + at)});
-    });
-  }
-}
-
 template <typename T>
 bool resample_global(const Call& call, const Resampling& r, const T* x, T* y) {
   const Geometry& g = call.geometry;
   if (!is_pool(r.filter) || !g.is_global()) return false;
   if (g.inner > 1) {
-    if (!r.transposed || g.inner < 2 * kGroup * kLanes) return false;
-    const Index cells = g.input_cells();
-    parallel(call, g.outer * cells, [&](Range share) {
-      for_each_box({1, 1, cells}, share, [&](Index outer, const Box& box) {
-        fill_cells(x + outer * g.inner, r.first_divisor(g), g.inner, box.w.size(),
-                   y + (outer * cells + box.w.begin) * g.inner);
-      });
-    });
-    return true;
+    return (r.transposed ? repeat_cells<T> : average_cells<T>)(call, r.first_divisor(g), x, y);
   }
   parallel(call, g.outer,
            [=, cells = g.input_cells(), divisor = r.first_divisor(g),
