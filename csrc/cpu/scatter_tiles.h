@@ -50,7 +50,11 @@ class TileScatterer {
       float* const sums = sums_.data() + t_.offset({origin.d - box.d.begin + margin.d,
                                                     origin.h - box.h.begin + margin.h,
                                                     origin.w - box.w.begin + margin.w});
-      const auto add = g_.inner == 1 ? &TileScatterer::add<true> : &TileScatterer::add<false>;
+      const bool staggers = g_.w.overlap() >= 16 && readers.box.h.size() > 1 &&
+                            readers.box.w.size() / 2 * g_.w.stride >= g_.w.reach();
+      const auto add = g_.inner > 1 ? &TileScatterer::add<false>
+                       : staggers   ? &TileScatterer::add_staggered
+                                    : &TileScatterer::add<true>;
       (this->*add)(readers, values + at, code + at, sums, result);
     }
     write_out(tile, first, result);
@@ -100,6 +104,38 @@ class TileScatterer {
           }
         }
       }
+    }
+  }
+
+  // Many long windows in a row choose one input, and each addition then waits for the last. So the
+  // left half of a row goes beside the right half of the row above. That keeps the order of every
+  // sum, as long as a half is no shorter than a window.
+  void add_staggered(const Tile& readers, const T* values, const Code* code, float* sums,
+                     const T* result) const {
+    const Index depth = readers.box.d.size(), height = readers.box.h.size();
+    const Index width = readers.box.w.size(), half = width / 2, step = g_.w.stride;
+    const Index row_size = g_.w.output, pitch = g_.h.stride * t_.pitch;
+    const int32_t* const offsets = offsets_.data();
+    const uint32_t taps = static_cast<uint32_t>(g_.taps());
+    Prefetcher::Steps ahead = ahead_.aim(result, depth * height);
+    for (Index d = 0; d < depth; ++d) {
+      const auto row_from = [&](Index h, Index w) {
+        const Index at = g_.output_cell({d, 0, w}) + h * row_size;
+        float* const first = sums + d * g_.d.stride * t_.height * t_.pitch + h * pitch + w * step;
+        return [=, value = values + at, number = code + at](Index i) POOLGRAD_INLINE_LAMBDA {
+          const uint32_t tap = number[i];
+          if (!kChecked || tap < taps) (first + i * step)[offsets[tap]] += load_one(value + i);
+        };
+      };
+      for (Index w = 0; w < half; ++w) row_from(0, 0)(w);
+      for (Index h = 1; h < height; ++h) {
+        ahead.step();
+        const auto above = row_from(h - 1, half), below = row_from(h, 0);
+#pragma GCC unroll 2
+        for (Index i = 0; i < half; ++i) above(i), below(i);
+        if (width % 2) above(half);
+      }
+      for (Index w = half; w < width; ++w) row_from(height - 1, 0)(w);
     }
   }
 
