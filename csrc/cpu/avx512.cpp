@@ -7,10 +7,10 @@
 
 #define POOLGRAD_LANES 16
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma"))), \
-                             apply_to = function)
+#pragma clang attribute push( \
+    __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c"))), apply_to = function)
 #else
-#pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl,fma")
+#pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c")
 #endif
 
 #include "disjoint.h"
@@ -23,6 +23,7 @@
 #include "scatter_runs.h"
 #include "scatter_strips.h"
 #include "select_channels.h"
+#include "select_panels.h"
 #include "select_ribbons.h"
 #include "select_squares.h"
 #include "tours.h"
@@ -39,13 +40,17 @@ bool is_ragged(const Geometry& g) {
 
 // The square kernels are quicker, once they can fill their vectors.
 bool prefers_ribbons(const Geometry& g, bool minimum) {
-  const bool square = !minimum && with_square(g, [](auto) { return true; });
+  const bool square = !minimum && is_square(g);
   return suits_ribbon_passes(g) && (!square || g.w.input * g.inner < kLanes || is_ragged(g));
 }
 
 void select(const Call& call, bool minimum, const void* input, void* values, void* code) {
   const Geometry& g = call.geometry;
   const auto run = [&](auto* x, auto* y, auto* codes) {
+    // Small windows of floats are quicker on ribbons than packed.
+    const bool unpacked =
+        sizeof *x == sizeof(float) && g.taps() < 49 && prefers_ribbons(g, minimum);
+    if (!unpacked && select_panels(call, minimum, x, y, codes)) return true;
     if constexpr (sizeof *codes == 1) {
       return with_extreme(minimum, [&](auto policy) {
         using Policy = decltype(policy);
@@ -93,8 +98,8 @@ void gather(const Call& call, const void* input, const void* code, void* result)
 
 void resample(const Call& call, const Resampling& r, const void* input, void* result) {
   const auto run = [&](auto*... tensors) {
-    // 1-D signals and the transposes of global pools have kernels of their own.
-    if (r.transposed && call.geometry.is_global()) return false;
+    // 1-D signals and global pools have kernels of their own.
+    if (call.geometry.is_global()) return false;
     return resample_disjoint(call, r, tensors...) ||
            (r.rank > 1 &&
             (resample_tours(call, r, tensors...) || resample_channels(call, r, tensors...)));

@@ -29,5 +29,18 @@ struct Best {
   }
 };
 
+// A long kernel takes log(kernel) steps. Each joins up to `radix` of the runs of taps that the step
+// before has left; this gives where those start. They may overlap: meeting a tap twice is harmless.
+inline std::vector<std::vector<Index>> steps_of_runs(Index kernel, Index radix) {
+  std::vector<std::vector<Index>> steps;
+  Index run = 1;
+  do {
+    std::vector<Index>& starts = steps.emplace_back(lesser(radix, ceil_div(kernel, run)));
+    for (size_t i = 0; i < starts.size(); ++i) starts[i] = lesser<Index>(i * run, kernel - run);
+    run = lesser(run * radix, kernel);
+  } while (run < kernel);
+  return steps;
+}
+
 }  // namespace
 }  // namespace poolgrad::cpu

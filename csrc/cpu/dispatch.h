@@ -19,6 +19,7 @@
 #include "scatter_strips.h"
 #include "scatter_tiles.h"
 #include "select_channels.h"
+#include "select_panels.h"
 #include "select_planes.h"
 #include "select_squares.h"
 #include "select_tiles.h"
@@ -43,6 +44,7 @@ bool is_wide(const Geometry& g) {
 template <typename T, typename Code>
 bool select_vectors(const Call& call, bool minimum, const T* x, T* y, Code* code) {
   const Geometry& g = call.geometry;
+  if (select_panels(call, minimum, x, y, code)) return true;
   const bool wide = is_wide(g);
   // An adaptive kernel is only a bound, which most windows fall short of.
   const Axis w = g.with_global_axes_merged().w;

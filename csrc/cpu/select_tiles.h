@@ -29,21 +29,17 @@ inline Schedule schedule_taps(const Tiling& t) {
   for (const auto& [axis, along] : t.axes()) {
     const bool dealt = axis == &g.w && t.phases > 1;
     if (axis->kernel == 1 && !dealt) continue;
-    // A long kernel takes log(kernel) steps, of runs that may overlap: meeting a tap twice is
-    // harmless.
     const Index radix = dealt || axis->kernel < 2 * axis->stride + 6 ? axis->kernel : 5;
-    Index covered = 1;
-    do {
+    for (const std::vector<Index>& starts : steps_of_runs(axis->kernel, radix)) {
       std::vector<Tap>& step = steps.emplace_back();
-      for (Index i = 0; i < lesser(radix, ceil_div(axis->kernel, covered)); ++i) {
+      for (const Index start : starts) {
         Point tap{}, distance{};
-        tap.*along = lesser(i * covered, axis->kernel - covered);
+        tap.*along = start;
         distance.*along = tap.*along * axis->dilation;
         const int32_t offset = t.offset(distance) - (dealt ? 0 : t.offset({}));
         step.push_back({offset, static_cast<int32_t>(g.code_of(tap))});
       }
-      covered = lesser(covered * radix, axis->kernel);
-    } while (covered < axis->kernel);
+    }
   }
 
   // Costs are in taps per vector of results. A sweep also visits positions that no window starts

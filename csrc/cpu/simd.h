@@ -1,6 +1,6 @@
-// A thin layer over the compiler's vectors, at the target's width. Every element type is computed
-// in float lanes, and every code in int32 lanes. Conversions use intrinsics, since g++ spends
-// dozens of instructions on a __builtin_convertvector between widths.
+// A thin layer over the compiler's vectors, at the target's width. Outside keys.h, every element
+// type is computed in float lanes, and every code in int32 lanes. Conversions use intrinsics, since
+// g++ spends dozens of instructions on a __builtin_convertvector between widths.
 #pragma once
 
 // What each target spells its own way:
@@ -12,6 +12,7 @@
 //   permute          lane i of the result is lane picks[i] of v
 //   load_transposed  v[i] is column i of the square whose rows start `pitch` apart
 //   load_ints        unsigned 8 or 16 bits to lanes; store_ints is the reverse, for lanes that fit
+//   load_shorts      bytes to 16-bit lanes; a `store` of those is the reverse
 //   load_high        16 bits to the high half of each lane; store_high is the reverse
 #if POOLGRAD_LANES == 16
 #include "simd/avx512.h"

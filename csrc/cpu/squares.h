@@ -36,6 +36,10 @@ bool with_square(const Geometry& g, const F& f) {
   return attempt(Square<3, 2>{}) || attempt(Square<3, 1>{}) || attempt(Square<5, 1>{});
 }
 
+inline bool is_square(const Geometry& g) {
+  return with_square(g, [](auto) { return true; });
+}
+
 // Rows of a plane that are worked on together, in strips that run down them.
 class RowBands {
  public:

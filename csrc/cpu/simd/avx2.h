@@ -66,6 +66,14 @@ POOLGRAD_INLINE void store_ints(uint8_t* p, Ints v) {
   write(p, _mm_cvtsi128_si64(_mm_packus_epi16(pack_words(v), pack_words(v))));
 }
 
+POOLGRAD_INLINE Shorts load_shorts(const uint8_t* p) {
+  return Shorts(_mm256_cvtepu8_epi16(read<__m128i>(p)));
+}
+POOLGRAD_INLINE void store(uint8_t* p, Shorts v) {
+  const __m256i x = __m256i(v);
+  write(p, _mm_packus_epi16(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1)));
+}
+
 // One shuffle each way, within the halves of a vector.
 POOLGRAD_INLINE Ints load_high(const uint16_t* p) {
   const __m256i both = _mm256_broadcastsi128_si256(read<__m128i>(p));

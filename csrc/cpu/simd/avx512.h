@@ -51,39 +51,65 @@ POOLGRAD_INLINE Pair zip(Floats a, Floats b) {
 }
 
 // Writes the first elements: none, if the count is not positive.
-template <typename T>
-POOLGRAD_INLINE void write_first(T* to, const T (&from)[kLanes], Index count) {
-  const __mmask16 first = (1 << clamped<Index>(count, 0, kLanes)) - 1;
-  if constexpr (sizeof(T) == 4) _mm512_mask_storeu_ps(to, first, read<__m512>(from));
-  if constexpr (sizeof(T) == 2) _mm256_mask_storeu_epi16(to, first, read<__m256i>(from));
-  if constexpr (sizeof(T) == 1) _mm_mask_storeu_epi8(to, first, read<__m128i>(from));
+template <typename T, int kCount>
+POOLGRAD_INLINE void write_first(T* to, const T (&from)[kCount], Index count) {
+  const uint32_t first = (uint64_t{1} << clamped<Index>(count, 0, kCount)) - 1;
+  constexpr bool kWide = kCount > kLanes;
+  if constexpr (sizeof(T) == 4) {
+    static_assert(!kWide);
+    _mm512_mask_storeu_ps(to, first, read<__m512>(from));
+  } else if constexpr (sizeof(T) == 2) {
+    if constexpr (kWide) _mm512_mask_storeu_epi16(to, first, read<__m512i>(from));
+    if constexpr (!kWide) _mm256_mask_storeu_epi16(to, first, read<__m256i>(from));
+  } else {
+    if constexpr (kWide) _mm256_mask_storeu_epi8(to, first, read<__m256i>(from));
+    if constexpr (!kWide) _mm_mask_storeu_epi8(to, first, read<__m128i>(from));
+  }
 }
 
-// Reads the first elements, at most kLanes, and gives zeros for the rest.
-template <typename T>
-POOLGRAD_INLINE void read_first(T (&lanes)[kLanes], const T* from, Index count) {
-  const __mmask16 first = (1 << count) - 1;
-  if constexpr (sizeof(T) == 4) write(lanes, _mm512_maskz_loadu_ps(first, from));
-  if constexpr (sizeof(T) == 2) write(lanes, _mm256_maskz_loadu_epi16(first, from));
-  if constexpr (sizeof(T) == 1) write(lanes, _mm_maskz_loadu_epi8(first, from));
+// Reads the first elements, at most kCount, and gives zeros for the rest.
+template <typename T, int kCount>
+POOLGRAD_INLINE void read_first(T (&lanes)[kCount], const T* from, Index count) {
+  const uint32_t first = (uint64_t{1} << count) - 1;
+  constexpr bool kWide = kCount > kLanes;
+  if constexpr (sizeof(T) == 4) {
+    static_assert(!kWide);
+    write(lanes, _mm512_maskz_loadu_ps(first, from));
+  } else if constexpr (sizeof(T) == 2) {
+    if constexpr (kWide) write(lanes, _mm512_maskz_loadu_epi16(first, from));
+    if constexpr (!kWide) write(lanes, _mm256_maskz_loadu_epi16(first, from));
+  } else {
+    if constexpr (kWide) write(lanes, _mm256_maskz_loadu_epi8(first, from));
+    if constexpr (!kWide) write(lanes, _mm_maskz_loadu_epi8(first, from));
+  }
 }
+
+POOLGRAD_INLINE Shorts load_shorts(const uint8_t* p) {
+  return Shorts(_mm512_cvtepu8_epi16(read<__m256i>(p)));
+}
+POOLGRAD_INLINE void store(uint8_t* p, Shorts v) { write(p, _mm512_cvtepi16_epi8(__m512i(v))); }
 
 POOLGRAD_INLINE Ints load_ints(const uint8_t* p) {
   return Ints(_mm512_cvtepu8_epi32(read<__m128i>(p)));
 }
 POOLGRAD_INLINE void store_ints(uint8_t* p, Ints v) { write(p, _mm512_cvtepi32_epi8(__m512i(v))); }
 
+// One shuffle each way.
 POOLGRAD_INLINE Ints load_high(const uint16_t* p) {
-  return Ints(Words(_mm512_cvtepu16_epi32(read<__m256i>(p))) << 16);
+  const __m512i low = _mm512_castsi256_si512(read<__m256i>(p));
+  return Ints(_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, __m512i(kLaneNumbers << 16), low));
 }
 POOLGRAD_INLINE void store_high(uint16_t* p, Ints v) {
-  write(p, _mm512_cvtepi32_epi16(__m512i(v >> 16)));
+  const __m512i odd = __m512i(0x00030001 + 0x00040004 * kLaneNumbers);
+  write(p, _mm512_castsi512_si256(_mm512_permutexvar_epi16(odd, __m512i(v))));
 }
 
 POOLGRAD_INLINE Floats load(const Half* p) { return _mm512_cvtph_ps(read<__m256i>(p)); }
 POOLGRAD_INLINE void store(Half* p, Floats v) {
   write(p, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
+
+POOLGRAD_INLINE float load_one(const Half* p) { return _cvtsh_ss(p->bits); }
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -61,6 +61,13 @@ POOLGRAD_INLINE void store_ints(uint8_t* p, Ints v) {
   write(p, _mm_cvtsi128_si32(_mm_packus_epi16(words, words)));
 }
 
+POOLGRAD_INLINE Shorts load_shorts(const uint8_t* p) {
+  return Shorts(_mm_unpacklo_epi8(_mm_cvtsi64_si128(read<int64_t>(p)), __m128i{}));
+}
+POOLGRAD_INLINE void store(uint8_t* p, Shorts v) {
+  write(p, _mm_cvtsi128_si64(_mm_packus_epi16(__m128i(v), __m128i(v))));
+}
+
 // The vector forms of widen and narrow in element.h.
 POOLGRAD_INLINE Floats load(const Half* p) {
   const Ints half = load_ints(&p->bits), magnitude = half & 0x7fff;
@@ -96,6 +103,11 @@ POOLGRAD_INLINE void store_ints(uint8_t* p, Ints v) {
   const int8x8_t bytes = vmovn_s16(vcombine_s16(vmovn_s32(v), vmovn_s32(v)));
   write(p, vget_lane_s32(vreinterpret_s32_s8(bytes), 0));
 }
+
+POOLGRAD_INLINE Shorts load_shorts(const uint8_t* p) {
+  return Shorts(vmovl_u8(read<uint8x8_t>(p)));
+}
+POOLGRAD_INLINE void store(uint8_t* p, Shorts v) { write(p, vmovn_s16(v)); }
 
 POOLGRAD_INLINE Floats load(const Half* p) { return vcvt_f32_f16(read<float16x4_t>(p)); }
 POOLGRAD_INLINE void store(Half* p, Floats v) { write(p, vcvt_f16_f32(v)); }

@@ -26,6 +26,10 @@ using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 
+// These have twice the lanes.
+using Shorts = int16_t __attribute__((vector_size(4 * kLanes)));
+using HalfWords = uint16_t __attribute__((vector_size(4 * kLanes)));
+
 template <typename V>
 POOLGRAD_INLINE V read(const void* from) {
   V v;

@@ -1,0 +1,239 @@
+// `select` for stride-1 windows, on keys, a row at a time. Along W, a window takes log(kernel)
+// steps. Down H it takes three meetings however tall it is, by the method of van Herk, Gil and
+// Werman: rows come in blocks of a window's height, so a window is the end of one block and the
+// start of the next. It declines where keys are not exact.
+#pragma once
+
+#include "contest.h"
+#include "key_rows.h"
+#include "panels.h"
+#include "squares.h"
+
+namespace poolgrad::cpu {
+namespace {
+
+// One thread's work.
+template <typename T, typename Code>
+class PanelSelector {
+ public:
+  using Key = KeyOf<T>;
+  using Lanes = KeyLanes<Key>;
+  using Steps = std::vector<std::vector<Index>>;
+  static constexpr Index kCount = Lanes::kCount, kArrays = kCoded<Code> ? 2 : 1;
+
+  PanelSelector(const Geometry& g, const Panels& panels, const Steps& steps)
+      : g_(g), panels_(panels), steps_(steps) {}
+
+  // Gives false if the keys were not exact.
+  bool select(const Panel& p, Keyer<T> keyer, const T* x, T* y, Code* code) {
+    if (!Panels::alike(p, panel_)) prepare(p);
+    const Axis& h = g_.h;
+    const Index inputs = g_.w.input * g_.inner, outputs = g_.w.output * g_.inner;
+    const Index top = greater<Index>(h.origin(p.rows.begin), 0);
+    const Index bottom = h.origin(p.rows.end - 1) + h.reach();
+    for (Index row = top, place = 0; row <= bottom; ++row) {
+      const Index window = row - h.reach() + h.low;  // that ends here
+      const bool closes = window >= p.rows.begin;
+      const Index to =
+          (p.planes.begin * h.output + (closes ? window : 0)) * outputs + p.channels.begin;
+      const Descent d{place,
+                      row - top >= h.kernel && place < h.reach(),
+                      closes,
+                      static_cast<typename Lanes::Code>(row * g_.w.kernel),
+                      static_cast<typename Lanes::Code>(h.origin(window) * g_.w.kernel),
+                      y + to,
+                      kCoded<Code> ? code + to : code};
+      if (row >= h.input) {
+        descend(d, Packed{blank(), 0}, one_tap_, keyer);
+      } else {
+        pack(x + (p.planes.begin * h.input + row) * inputs + p.channels.begin, keyer);
+        if (steps_.size() == 1) {
+          descend(d, Packed{packed(), 0}, steps_[0], keyer);
+        } else {
+          descend(d, sweep(), steps_.back(), keyer);
+        }
+      }
+      if (++place == h.kernel) {
+        if (!keyer.exact()) return false;
+        if (row < bottom) end_block();
+        place = 0;
+      }
+    }
+    return keyer.exact();
+  }
+
+ private:
+  using Packed = KeyRow<Key, false>;
+  using Row = KeyRow<Key, kCoded<Code>>;
+  using Best = BestKey<Key>;
+
+  // What a row of inputs adds.
+  struct Descent {
+    Index place;   // in its block
+    bool follows;  // whether the window that it ends starts in the block before
+    bool closes;   // whether that window is one of the panel's
+    typename Lanes::Code row_code, origin;
+    T* y;
+    Code* code;
+  };
+
+  Key* packed() const { return scratch_.data(); }
+  Key* blank() const { return packed() + pitch_; }
+  Row swept() const { return {blank() + pitch_, pitch_}; }
+
+  // A row of a block; after the last comes the best of those so far.
+  Row held(Index place) const {
+    return {swept().keys + kArrays * (pitch_ + place * width_), kCount};
+  }
+
+  void prepare(const Panel& p) {
+    panel_ = p;
+    panels_.list_inputs(p, inputs_), panels_.list_outputs(p, outputs_);
+    pitch_ = round_up(panels_.length(p), kCount) + (kGroup + 1) * kCount;
+    width_ = outputs_.list.size() * kCount;
+    scratch_.reserve(2 * pitch_ + kArrays * (pitch_ + (g_.h.kernel + 1) * width_));
+    std::fill_n(packed(), 2 * pitch_, Lanes::kPadding);
+    const bool abreast = p.planes.size() > 1;
+    const auto ahead = [&](Index rows, Index columns) -> size_t {
+      const Index bytes = columns * g_.inner * sizeof(T);
+      return abreast ? p.planes.size() * rows * bytes : rows > 1 ? 2 * bytes : kAhead;
+    };
+    reads_ahead_ = ahead(g_.h.input, g_.w.input), writes_ahead_ = ahead(g_.h.output, g_.w.output);
+  }
+
+  __attribute__((noinline)) void pack(const T* x, Keyer<T>& callers) const {
+    Keyer<T> keyer = callers;  // copies stay in registers across the stores
+    Key* const row = packed();
+    const Index room = inputs_.room;
+    const size_t ahead = reads_ahead_;
+    for (const Move move : inputs_.list) {
+      prefetch(x + move.tensor, ahead, 1);
+      Lanes::store(row + move.packed, keyer.load(x + move.tensor, room), room);
+    }
+    callers = keyer;
+  }
+
+  Row sweep() const {
+    const Index unit = panel_.channels.size();
+    Index length = panels_.length(panel_);
+    for (size_t i = 0; i + 1 < steps_.size(); ++i) {
+      length -= steps_[i].back() * unit;
+      i == 0 ? sweep_keys(steps_[i], unit, Packed{packed(), 0}, swept(), length)
+             : sweep_keys(steps_[i], unit, swept(), swept(), length);
+    }
+    return swept();
+  }
+
+  // Takes the last step along W, and the next down H.
+  template <typename From>
+  __attribute__((noinline)) void descend(const Descent d, From from,
+                                         const std::vector<Index>& starts,
+                                         Keyer<T>& callers) const {
+    Keyer<T> keyer = callers;
+    const Index *const first = starts.data(), *const end = first + starts.size();
+    const Index unit = panel_.channels.size(), room = outputs_.room;
+    const size_t ahead = writes_ahead_;
+    const Row mine = held(d.place), earlier = held(d.place + 1), so_far = held(g_.h.kernel);
+    Index slot = 0;
+    for (const Move *move = outputs_.list.data(), *last = move + outputs_.list.size(); move != last;
+         move += kGroup) {
+      Best rows[kGroup];
+      from.join(first, end, unit, {move[0].packed, move[1].packed, move[2].packed, move[3].packed},
+                rows);
+#pragma GCC unroll 4
+      for (int i = 0; i < kGroup; ++i, slot += kArrays * kCount) {
+        Best best{rows[i].key, rows[i].code + d.row_code};
+        const auto follow = [&](Best above)
+                                POOLGRAD_INLINE_LAMBDA { above.meet(best), best = above; };
+        if (d.place > 0) mine.store(slot, best), follow(so_far.load(slot));
+        so_far.store(slot, best);
+        if (!d.closes) continue;
+        if (d.follows) follow(earlier.load(slot));
+        const Index to = move[i].tensor;
+        prefetch(d.y + to, ahead, 1);
+        keyer.store(d.y + to, best.key, room);
+        if constexpr (kCoded<Code>) {
+          prefetch(d.code + to, ahead / sizeof(T) * sizeof(Code), 1);
+          Lanes::store(d.code + to, typename Lanes::Keys(best.code - d.origin), room);
+        }
+      }
+    }
+    callers = keyer;
+  }
+
+  // Leaves in each row of a block the best from there to its end.
+  __attribute__((noinline)) void end_block() const {
+    const Index length = kArrays * width_;
+    for (Index place = g_.h.kernel - 2; place > 0; --place) {
+      const Row row = held(place), below = held(place + 1);
+      for (Index slot = 0; slot < length; slot += kArrays * kCount) {
+        Best best = row.load(slot);
+        best.meet(below.load(slot));
+        row.store(slot, best);
+      }
+    }
+  }
+
+  const Geometry& g_;
+  const Panels& panels_;
+  const Steps& steps_;
+  const std::vector<Index> one_tap_{0};  // for a row of padding
+  Panel panel_{};
+  Moves inputs_, outputs_;
+  Index pitch_ = 0, width_ = 0;  // of a packed row, and of a row of outputs
+  size_t reads_ahead_ = 0, writes_ahead_ = 0;
+  Scratch<Key> scratch_{0};
+};
+
+template <typename T, typename Code>
+bool select_on_keys(const Call& call, bool minimum, uint32_t infinity, const T* x, T* y,
+                    Code* code) {
+  using Selector = PanelSelector<T, Code>;
+  constexpr Index kCount = Selector::Lanes::kCount;
+  const Geometry& g = call.geometry;
+  if (lesser(g.w.input, g.w.output) * g.inner < (kMasks ? kCount / 2 + 1 : kCount)) return false;
+  const Panels panels(call, sizeof(KeyOf<T>));
+  // A block of rows must stay in L2, or all threads' under the size of the result.
+  const Index share = g.outer * g.output_cells() * g.inner * sizeof(T) / threads_for(call);
+  const Index block = g.h.kernel * panels.width() * Selector::kArrays * sizeof(KeyOf<T>);
+  if (block > greater<Index>(share, 512 << 10)) return false;
+  const typename Selector::Steps steps = steps_of_runs(g.w.kernel, g.w.kernel <= 7 ? 7 : 4);
+  std::atomic<bool> exact{true};
+  parallel(call, panels.count(), [&](Range tasks) {
+    Selector selector(g, panels, steps);
+    for (Index i = tasks.begin; i < tasks.end && exact; ++i) {
+      if (!selector.select(panels[i], Keyer<T>(minimum, infinity), x, y, code)) exact = false;
+    }
+  });
+  return exact;
+}
+
+template <typename T>
+bool suits_panels(const Geometry& g, bool minimum) {
+  for (const Axis* a : {&g.h, &g.w}) {
+    const bool mostly_padding = a->output + a->reach() > 4 * a->input + 32;
+    if (a->adaptive || a->stride != 1 || a->dilation != 1 || mostly_padding) return false;
+  }
+  // Codes must fit the narrowest lanes.
+  if (!g.d.is_identity() || g.has_empty_window() || g.taps() > INT16_MAX) return false;
+  // Packing pays only where neighbours along W share enough.
+  if (g.w.output < 3 || 4 * g.w.output < g.w.kernel) return false;
+  if (sizeof(T) < sizeof(float)) return g.w.kernel >= (g.h.kernel > 1 ? 2 : 4);
+  // Floats gain no lanes, so small windows are quicker straight from the input.
+  if (g.w.kernel == 1 || g.h.kernel == 1 || (!minimum && is_square(g))) return false;
+  return g.inner < kLanes || g.taps() >= 16;
+}
+
+template <typename T, typename Code>
+bool select_panels(const Call& call, bool minimum, const T* x, T* y, Code* code) {
+  if (!suits_panels<T>(call.geometry, minimum)) return false;
+  if constexpr (std::is_same_v<T, Half>) {  // whose keys are those of bfloat16
+    return select_on_keys(call, minimum, 0x7c00, reinterpret_cast<const BFloat16*>(x),
+                          reinterpret_cast<BFloat16*>(y), code);
+  } else {
+    return select_on_keys(call, minimum, sizeof(T) == 4 ? 0x7f800000 : 0x7f80, x, y, code);
+  }
+}
+
+}  // namespace
+}  // namespace poolgrad::cpu
