@@ -41,11 +41,13 @@ def test_any_window_and_padding(instruction_set, last):
     rng = random.Random(0)
     for _ in range(60):
         kernel = (rng.choice([1, 2, 3, 4, 5, 9, 17]), rng.choice([2, 3, 4, 5, 7, 8, 16, 17]))
-        padding = tuple((rng.randrange(k), rng.randrange(k)) for k in kernel)
-        size = (kernel[0] + rng.randint(0, 20), kernel[1] + rng.randint(2, 12 if last else 60))
+        dilation = tuple(rng.choice([1, 1, 2, 3] if k < 9 else [1, 1, 2]) for k in kernel)
+        spans = [(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)]
+        padding = tuple((rng.randrange(span), rng.randrange(span)) for span in spans)
+        size = (spans[0] + rng.randint(0, 20), spans[1] + rng.randint(2, 12 if last else 60))
         shape = (rng.choice([1, 2]), rng.choice([1, 3, 17, 33, 70][: 5 if last else 3]), *size)
         dtype, minimum = rng.choice([*FLOATS, torch.uint8]), rng.random() < 0.3
-        pool = stride_1(kernel, padding)
+        pool = Pool(kernel, (1, 1), padding, dilation)
         check_select("cpu", pool, shape, dtype, last, minimum, rng.choice(EXACT_SEEDS))
 
 
@@ -64,7 +66,8 @@ CUTS = {
 def test_panels_meet_without_a_seam(instruction_set, name, dtype):
     kernel, shape, last = CUTS[name]
     torch.set_num_threads(3)
-    check_select("cpu", stride_1(kernel, "same"), shape, dtype, last, False, 1)
+    for dilation in (1, 1), (3, 2):
+        check_select("cpu", Pool(kernel, (1, 1), "same", dilation), shape, dtype, last, False, 1)
 
 
 @pytest.mark.parametrize("minimum", [False, True], ids=["max", "min"])

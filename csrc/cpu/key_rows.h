@@ -38,12 +38,12 @@ struct KeyRow {
     if constexpr (kCodes) write(keys + codes + at, best.code);
   }
 
-  // The best of some runs of taps, in cells of `unit` keys, for a group of vectors.
-  POOLGRAD_INLINE void join(const Index* start, const Index* end, Index unit,
+  // The best of some runs of taps, which lie `distance` keys apart, for a group of vectors.
+  POOLGRAD_INLINE void join(const Index* start, const Index* end, Index distance,
                             const Index (&at)[kGroup], Best (&best)[kGroup]) const {
     for (int i = 0; i < kGroup; ++i) best[i] = load(at[i]);
     while (++start != end) {
-      const KeyRow later{keys + *start * unit, codes};
+      const KeyRow later{keys + *start * distance, codes};
       for (int i = 0; i < kGroup; ++i) {
         const Best run = later.load(at[i]);
         best[i].meet({run.key, run.code + static_cast<typename Lanes::Code>(*start)});
@@ -54,14 +54,14 @@ struct KeyRow {
 
 // Taps lie ahead of their position, so `to` may be `from`.
 template <typename From, typename To>
-__attribute__((noinline)) void sweep_keys(const std::vector<Index>& starts, Index unit, From from,
-                                          To to, Index length) {
+__attribute__((noinline)) void sweep_keys(const std::vector<Index>& starts, Index distance,
+                                          From from, To to, Index length) {
   constexpr Index kCount = From::Lanes::kCount;
   const Index *const first = starts.data(), *const end = first + starts.size();
   for (Index next = 0; next < length; next += kGroup * kCount) {
     const Index at[] = {next, next + kCount, next + 2 * kCount, next + 3 * kCount};
     typename From::Best best[kGroup];
-    from.join(first, end, unit, at, best);
+    from.join(first, end, distance, at, best);
     for (int i = 0; i < kGroup; ++i) to.store(at[i], best[i]);
   }
 }

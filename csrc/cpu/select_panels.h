@@ -27,37 +27,10 @@ class PanelSelector {
   // Gives false if the keys were not exact.
   bool select(const Panel& p, Keyer<T> keyer, const T* x, T* y, Code* code) {
     if (!Panels::alike(p, panel_)) prepare(p);
-    const Axis& h = g_.h;
-    const Index inputs = g_.w.input * g_.inner, outputs = g_.w.output * g_.inner;
-    const Index top = greater<Index>(h.origin(p.rows.begin), 0);
-    const Index bottom = h.origin(p.rows.end - 1) + h.reach();
-    for (Index row = top, place = 0; row <= bottom; ++row) {
-      const Index window = row - h.reach() + h.low;  // that ends here
-      const bool closes = window >= p.rows.begin;
-      const Index to =
-          (p.planes.begin * h.output + (closes ? window : 0)) * outputs + p.channels.begin;
-      const Descent d{place,
-                      row - top >= h.kernel && place < h.reach(),
-                      closes,
-                      static_cast<typename Lanes::Code>(row * g_.w.kernel),
-                      static_cast<typename Lanes::Code>(h.origin(window) * g_.w.kernel),
-                      y + to,
-                      kCoded<Code> ? code + to : code};
-      if (row >= h.input) {
-        descend(d, Packed{blank(), 0}, one_tap_, keyer);
-      } else {
-        pack(x + (p.planes.begin * h.input + row) * inputs + p.channels.begin, keyer);
-        if (steps_.size() == 1) {
-          descend(d, Packed{packed(), 0}, steps_[0], keyer);
-        } else {
-          descend(d, sweep(), steps_.back(), keyer);
-        }
-      }
-      if (++place == h.kernel) {
-        if (!keyer.exact()) return false;
-        if (row < bottom) end_block();
-        place = 0;
-      }
+    // With dilation, only windows that far apart share rows.
+    for (Index first = p.rows.begin; first < lesser(p.rows.end, p.rows.begin + g_.h.dilation);
+         ++first) {
+      if (!go_down(p, first, keyer, x, y, code)) return false;
     }
     return keyer.exact();
   }
@@ -76,6 +49,41 @@ class PanelSelector {
     T* y;
     Code* code;
   };
+
+  // For the windows from a first one on. Rows are numbered as that one's taps, and further.
+  bool go_down(const Panel& p, Index first, Keyer<T>& keyer, const T* x, T* y, Code* code) const {
+    using Number = typename Lanes::Code;
+    const Axis& h = g_.h;
+    const Index inputs = g_.w.input * g_.inner, outputs = g_.w.output * g_.inner;
+    const Index top = h.taps(first).begin;
+    const Index end = ceil_div(p.rows.end - first, h.dilation) + h.kernel - 1;
+    for (Index number = top, place = 0; number < end; ++number) {
+      const Index row = h.position(first, number), window = number + 1 - h.kernel;  // that it ends
+      const Index output = first + greater<Index>(window, 0) * h.dilation;
+      const Index to = (p.planes.begin * h.output + output) * outputs + p.channels.begin;
+      const Descent d{place,
+                      window > top && place + 1 < h.kernel,
+                      window >= 0,
+                      static_cast<Number>(number * g_.w.kernel),
+                      static_cast<Number>(window * g_.w.kernel),
+                      y + to,
+                      kCoded<Code> ? code + to : code};
+      if (row >= h.input) {
+        descend(d, Packed{blank(), 0}, one_tap_, keyer);
+      } else {
+        pack(x + (p.planes.begin * h.input + row) * inputs + p.channels.begin, keyer);
+        steps_.size() == 1 ? descend(d, Packed{packed(), 0}, steps_[0], keyer)
+                           : descend(d, sweep(), steps_.back(), keyer);
+      }
+      if (++place < h.kernel || number + 1 == end) continue;
+      if (!keyer.exact()) return false;
+      end_block();
+      place = 0;
+    }
+    return true;
+  }
+
+  Index tap_distance() const { return g_.w.dilation * panel_.channels.size(); }
 
   Key* packed() const { return scratch_.data(); }
   Key* blank() const { return packed() + pitch_; }
@@ -96,7 +104,9 @@ class PanelSelector {
     const bool abreast = p.planes.size() > 1;
     const auto ahead = [&](Index rows, Index columns) -> size_t {
       const Index bytes = columns * g_.inner * sizeof(T);
-      return abreast ? p.planes.size() * rows * bytes : rows > 1 ? 2 * bytes : kAhead;
+      return abreast    ? p.planes.size() * rows * bytes
+             : rows > 1 ? 2 * g_.h.dilation * bytes
+                        : kAhead;
     };
     reads_ahead_ = ahead(g_.h.input, g_.w.input), writes_ahead_ = ahead(g_.h.output, g_.w.output);
   }
@@ -114,12 +124,12 @@ class PanelSelector {
   }
 
   Row sweep() const {
-    const Index unit = panel_.channels.size();
+    const Index distance = tap_distance();
     Index length = panels_.length(panel_);
     for (size_t i = 0; i + 1 < steps_.size(); ++i) {
-      length -= steps_[i].back() * unit;
-      i == 0 ? sweep_keys(steps_[i], unit, Packed{packed(), 0}, swept(), length)
-             : sweep_keys(steps_[i], unit, swept(), swept(), length);
+      length -= steps_[i].back() * distance;
+      i == 0 ? sweep_keys(steps_[i], distance, Packed{packed(), 0}, swept(), length)
+             : sweep_keys(steps_[i], distance, swept(), swept(), length);
     }
     return swept();
   }
@@ -131,15 +141,15 @@ class PanelSelector {
                                          Keyer<T>& callers) const {
     Keyer<T> keyer = callers;
     const Index *const first = starts.data(), *const end = first + starts.size();
-    const Index unit = panel_.channels.size(), room = outputs_.room;
+    const Index distance = tap_distance(), room = outputs_.room;
     const size_t ahead = writes_ahead_;
     const Row mine = held(d.place), earlier = held(d.place + 1), so_far = held(g_.h.kernel);
     Index slot = 0;
     for (const Move *move = outputs_.list.data(), *last = move + outputs_.list.size(); move != last;
          move += kGroup) {
       Best rows[kGroup];
-      from.join(first, end, unit, {move[0].packed, move[1].packed, move[2].packed, move[3].packed},
-                rows);
+      from.join(first, end, distance,
+                {move[0].packed, move[1].packed, move[2].packed, move[3].packed}, rows);
 #pragma GCC unroll 4
       for (int i = 0; i < kGroup; ++i, slot += kArrays * kCount) {
         Best best{rows[i].key, rows[i].code + d.row_code};
@@ -212,7 +222,7 @@ template <typename T>
 bool suits_panels(const Geometry& g, bool minimum) {
   for (const Axis* a : {&g.h, &g.w}) {
     const bool mostly_padding = a->output + a->reach() > 4 * a->input + 32;
-    if (a->adaptive || a->stride != 1 || a->dilation != 1 || mostly_padding) return false;
+    if (a->adaptive || a->stride != 1 || mostly_padding) return false;
   }
   // Codes must fit the narrowest lanes.
   if (!g.d.is_identity() || g.has_empty_window() || g.taps() > INT16_MAX) return false;
@@ -221,7 +231,7 @@ bool suits_panels(const Geometry& g, bool minimum) {
   if (sizeof(T) < sizeof(float)) return g.w.kernel >= (g.h.kernel > 1 ? 2 : 4);
   // Floats gain no lanes, so small windows are quicker straight from the input.
   if (g.w.kernel == 1 || g.h.kernel == 1 || (!minimum && is_square(g))) return false;
-  return g.inner < kLanes || g.taps() >= 16;
+  return g.taps() >= 16 || (kMasks && g.inner < kLanes);
 }
 
 template <typename T, typename Code>
