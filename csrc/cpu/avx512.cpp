@@ -20,6 +20,7 @@
 #include "resample_channels.h"
 #include "resample_disjoint.h"
 #include "scatter_channels.h"
+#include "scatter_listed.h"
 #include "scatter_runs.h"
 #include "scatter_strips.h"
 #include "select_channels.h"
@@ -56,10 +57,11 @@ void select(const Call& call, bool minimum, const void* input, void* values, voi
         using Policy = decltype(policy);
         if (prefers_ribbons(g, minimum)) return select_ribbons<Policy>(call, x, y, codes);
         if (is_ragged(g)) return false;
-        return select_disjoint<Policy>(call, x, y, codes) ||
-               (!minimum && select_squares(call, x, y, codes)) ||
-               (g.inner >= kLanes && g.taps() <= kFewTaps &&
-                select_channels<Policy>(call, x, y, codes));
+        if (select_disjoint<Policy>(call, x, y, codes)) return true;
+        if (!minimum && select_squares(call, x, y, codes)) return true;
+        if (g.inner < kLanes) return false;
+        return select_tours<Policy>(call, x, y, codes) ||
+               (g.taps() <= kFewTaps && select_channels<Policy>(call, x, y, codes));
       });
     }
     return false;
@@ -75,7 +77,7 @@ void scatter(const Call& call, bool distinct, const void* values, const void* co
       return follow_ribbons<true>(call, from, codes, to) ||
              scatter_disjoint(call, from, codes, to) || scatter_strips(call, from, codes, to) ||
              scatter_runs(call, from, codes, to) ||
-             (suits_owners(call.geometry) && !is_sparse<T>(call) &&
+             (suits_owners(call.geometry) && !is_sparse<T>(call) && !suits_listed<T>(call) &&
               scatter_channels(call, from, codes, to));
     }
     return false;

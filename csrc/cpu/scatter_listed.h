@@ -48,16 +48,23 @@ class Places {
 };
 
 template <typename T>
-bool scatter_listed(const Call& call, const T* values, const uint8_t* code, T* result) {
+bool suits_listed(const Call& call) {
   const Geometry& g = call.geometry;
-  const Index inputs = g.input_cells() * g.inner, outputs = g.output_cells() * g.inner;
   // Vectors hold out longest where the channels fill their groups, and with halves.
   const double enough = (g.inner % (kGroup * kLanes) == 0 ? 12 : 3.5) * (kIsHalf<T> ? 2 : 1);
   if (g.inputs_per_output() < enough || (kIsHalf<T> && g.shares_inputs())) return false;
   if (g.has_empty_window()) return false;
   // The table and a slice must stay in the cache, and many planes must share the table.
-  if (g.taps() > kMaxByteTaps || g.output_cells() * g.taps() > 8192 || inputs > 32768) return false;
-  if (g.outer * g.inner < 64 || g.outer < 4 * threads_for(call)) return false;
+  if (g.taps() > kMaxByteTaps || g.output_cells() * g.taps() > 8192) return false;
+  if (g.input_cells() * g.inner > 32768) return false;
+  return g.outer * g.inner >= 64 && g.outer >= 4 * threads_for(call);
+}
+
+template <typename T>
+bool scatter_listed(const Call& call, const T* values, const uint8_t* code, T* result) {
+  if (!suits_listed<T>(call)) return false;
+  const Geometry& g = call.geometry;
+  const Index inputs = g.input_cells() * g.inner, outputs = g.output_cells() * g.inner;
   const Places places(g);
   const Index block = greater<Index>(2048 / inputs, 1);
   parallel(call, g.outer, [&](Range share) {
