@@ -49,6 +49,8 @@ CellLists<Code> list_taps(const Geometry& g, Index cell_size) {
 
 // The bands of `resample` along all axes.
 class PlaneBands {
+  using Table = BandTable<float>;
+
  public:
   PlaneBands(const Geometry& g, const Resampling& r)
       : ds_(r.bands<float>(g, 0), r.transposed),
@@ -57,21 +59,35 @@ class PlaneBands {
     ds_.tabulate(), hs_.tabulate(), ws_.tabulate();
   }
 
+  const Table& ds() const { return ds_; }
+  const Table& hs() const { return hs_; }
+  const Table& ws() const { return ws_; }
+
   Index rows() const { return ds_.results() * hs_.results(); }
   Index entries() const { return ds_.entries() * hs_.entries() * ws_.entries(); }
+
+  // For each cell of results.
+  std::vector<float> divisors() const {
+    std::vector<float> all;
+    all.reserve(rows() * ws_.results());
+    for (const Table::Row& d : ds_) {
+      for (const Table::Row& h : hs_) {
+        for (const Table::Row& w : ws_) all.push_back(d.divisor * h.divisor * w.divisor);
+      }
+    }
+    return all;
+  }
 
   struct Lists : CellLists<float> {
     std::vector<float> divisors;
   };
 
   Lists list(Index cell_size) const {
-    const Index cells = rows() * ws_.results();
-    Lists lists;
-    lists.entries.resize(entries()), lists.counts.reserve(cells), lists.divisors.reserve(cells);
+    Lists lists{{}, divisors()};
+    lists.entries.resize(entries()), lists.counts.reserve(lists.divisors.size());
     auto* next = lists.entries.data();
     const auto add = [&](const Table::Row& d, const Table::Row& h, const Table::Row& w) {
       lists.counts.push_back(static_cast<int32_t>(d.count * h.count * w.count));
-      lists.divisors.push_back(d.divisor * h.divisor * w.divisor);
       for (Index i = 0; i < d.count; ++i) {
         for (Index j = 0; j < h.count; ++j) {
           const Index layer = ds_.reach().begin + d.position(i);
@@ -93,7 +109,6 @@ class PlaneBands {
   }
 
  private:
-  using Table = BandTable<float>;
   Table ds_, hs_, ws_;
 };
 

@@ -12,6 +12,7 @@
 #include "resample_planes.h"
 #include "resample_signals.h"
 #include "resample_small.h"
+#include "resample_turned.h"
 #include "scatter_3_2.h"
 #include "scatter_channels.h"
 #include "scatter_listed.h"
@@ -108,8 +109,8 @@ template <typename T>
 bool resample_vectors(const Call& call, const Resampling& r, const T* x, T* y) {
   return resample_global(call, r, x, y) || resample_disjoint(call, r, x, y) ||
          resample_signals(call, r, x, y) || resample_tours(call, r, x, y) ||
-         resample_channels(call, r, x, y) || resample_small(call, r, x, y) ||
-         resample_planes(call, r, x, y);
+         resample_channels(call, r, x, y) || resample_turned(call, r, x, y) ||
+         resample_small(call, r, x, y) || resample_planes(call, r, x, y);
 }
 
 void resample(const Call& call, const Resampling& r, const void* input, void* result) {

@@ -8,9 +8,20 @@ namespace poolgrad::cpu {
 namespace {
 
 // A block of planes as floats, [cell][plane]. Codes too are floats here.
+template <int kVectors>
 class Turned {
  public:
-  static constexpr int kPlanes = kGroup * kLanes;
+  static constexpr int kPlanes = kVectors * kLanes;
+
+  // Calls f(first plane) for a share of the whole blocks. The last share also has the planes left
+  // over, in a block that steps back to end with them.
+  template <typename F>
+  static void for_each_block(Index planes, Range blocks, const F& f) {
+    const Index end = blocks.end == planes / kPlanes ? planes : blocks.end * kPlanes;
+    for (Index next = blocks.begin * kPlanes; next < end; next += kPlanes) {
+      f(lesser(next, planes - kPlanes));
+    }
+  }
 
   explicit Turned(Index cells) : cells_(cells), memory_((cells + kLanes) * kPlanes) {}
 
@@ -58,16 +69,6 @@ class Turned {
   const Index cells_;
   const Scratch<float> memory_;
 };
-
-// Calls f(first plane) for a share of the whole blocks. The last share also has the planes left
-// over, in a block that steps back to end with them.
-template <typename F>
-void for_each_block(Index planes, Range blocks, const F& f) {
-  const Index end = blocks.end == planes / Turned::kPlanes ? planes : blocks.end * Turned::kPlanes;
-  for (Index next = blocks.begin * Turned::kPlanes; next < end; next += Turned::kPlanes) {
-    f(lesser(next, planes - Turned::kPlanes));
-  }
-}
 
 }  // namespace
 }  // namespace poolgrad::cpu

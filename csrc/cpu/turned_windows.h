@@ -9,16 +9,18 @@
 namespace poolgrad::cpu {
 namespace {
 
+using TurnedGroup = Turned<kGroup>;
+
 class TurnedWindows {
  public:
   // A block must stay in the cache, and windows that overlap much are better off sharing work.
   static bool suits(const Geometry& g) {
-    if (g.inner > 1 || g.outer < Turned::kPlanes || g.has_empty_window()) return false;
+    if (g.inner > 1 || g.outer < TurnedGroup::kPlanes || g.has_empty_window()) return false;
     if (g.input_cells() + 2 * g.output_cells() > 1280) return false;
     return g.taps() <= kMaxByteTaps && g.output_cells() * g.taps() <= 4096;
   }
 
-  explicit TurnedWindows(const Geometry& g) : taps_(list_taps<float>(g, Turned::kPlanes)) {}
+  explicit TurnedWindows(const Geometry& g) : taps_(list_taps<float>(g, TurnedGroup::kPlanes)) {}
 
   // Without kNans, gives false if there may have been one.
   template <typename Policy, bool kNans, bool kWithCodes>
@@ -78,11 +80,11 @@ bool select_turned(const Call& call, const T* x, T* y, Code* code) {
   if (long_rows || !TurnedWindows::suits(g)) return false;
   const TurnedWindows windows(g);
   const Index inputs = g.input_cells(), outputs = g.output_cells();
-  parallel(call, g.outer / Turned::kPlanes, [&](Range blocks) {
-    const Turned taps(inputs), values(outputs), codes(outputs);
+  parallel(call, g.outer / TurnedGroup::kPlanes, [&](Range blocks) {
+    const TurnedGroup taps(inputs), values(outputs), codes(outputs);
     Overread<T> safe(x, g.outer * inputs, 0, kLanes);
-    for_each_block(g.outer, blocks, [&](Index plane) {
-      taps.take(safe.at(plane * inputs, Turned::kPlanes * inputs));
+    TurnedGroup::for_each_block(g.outer, blocks, [&](Index plane) {
+      taps.take(safe.at(plane * inputs, TurnedGroup::kPlanes * inputs));
       if (!windows.select<Policy, false, kCoded<Code>>(taps.data(), values.data(), codes.data())) {
         windows.select<Policy, true, kCoded<Code>>(taps.data(), values.data(), codes.data());
       }
@@ -99,13 +101,13 @@ bool scatter_turned(const Call& call, const T* values, const Code* code, T* resu
   if (!TurnedWindows::suits(g)) return false;
   const TurnedWindows windows(g);
   const Index inputs = g.input_cells(), outputs = g.output_cells();
-  parallel(call, g.outer / Turned::kPlanes, [&](Range blocks) {
-    const Turned sums(inputs), turned_values(outputs), codes(outputs);
+  parallel(call, g.outer / TurnedGroup::kPlanes, [&](Range blocks) {
+    const TurnedGroup sums(inputs), turned_values(outputs), codes(outputs);
     Overread<T> safe_values(values, g.outer * outputs, 0, kLanes);
     Overread<Code> safe_code(code, g.outer * outputs, 0, kLanes);
-    for_each_block(g.outer, blocks, [&](Index plane) {
-      turned_values.take(safe_values.at(plane * outputs, Turned::kPlanes * outputs));
-      codes.take(safe_code.at(plane * outputs, Turned::kPlanes * outputs));
+    TurnedGroup::for_each_block(g.outer, blocks, [&](Index plane) {
+      turned_values.take(safe_values.at(plane * outputs, TurnedGroup::kPlanes * outputs));
+      codes.take(safe_code.at(plane * outputs, TurnedGroup::kPlanes * outputs));
       sums.clear();
       windows.scatter(turned_values.data(), codes.data(), sums.data());
       sums.give(result + plane * inputs);
