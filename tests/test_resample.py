@@ -320,10 +320,12 @@ def test_an_infinity_in_a_signal_reaches_only_its_neighbours(device, mode, size)
         assert torch.equal(back[0, 0] == math.inf, weights[:, o] > 0)
 
 
+@pytest.mark.parametrize("kernel", [3, 5])
 @pytest.mark.parametrize("side", [7, 14, 28])
-def test_a_small_planes_average_does_not_depend_on_its_batch(device, side):
+def test_a_small_planes_average_does_not_depend_on_its_batch(device, side, kernel):
     x = torch.randn(70, 13, side, side, device=device)
-    assert torch.equal(P.avg_pool2d(x, 3, 1, 1)[-1:, -1:], P.avg_pool2d(x[-1:, -1:], 3, 1, 1))
+    together, alone = (P.avg_pool2d(v, kernel, 1, kernel // 2) for v in (x, x[-1:, -1:]))
+    assert torch.equal(together[-1:, -1:], alone)
 
 
 @pytest.mark.parametrize("kernel", [3, 7, 41, 47])
