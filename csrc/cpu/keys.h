@@ -45,7 +45,9 @@ class Keyer {
   using Keys = typename Lanes::Keys;
 
   // A minimum is the maximum of the keys' complements. `infinity` is the bits of the type's.
-  Keyer(bool minimum, uint32_t infinity) : flip_(Keys{} - Key{minimum}), infinity_(infinity) {}
+  Keyer(bool minimum, uint32_t infinity)
+      : flip_(Keys{} - Key{minimum}),
+        infinity_(Codes{} + static_cast<typename Lanes::Code>(2 * infinity)) {}
 
   POOLGRAD_INLINE Keys load(const T* p, [[maybe_unused]] Index room) {
     [[maybe_unused]] T lanes[Lanes::kCount];
@@ -70,7 +72,7 @@ class Keyer {
   // Whether all that was stored is right.
   bool exact() const {
     const auto some = [](auto mask) { return any(Ints(mask) != 0); };
-    if (some(largest_ > static_cast<typename Lanes::Code>(2 * infinity_))) return false;
+    if (some(largest_ > infinity_)) return false;
     // Of the zeros, the one that would win a tie has the key 0.
     return !(some(least_bits_ == Lanes::kPadding) && some(nearest_zero_ == 0));
   }
@@ -84,10 +86,9 @@ class Keyer {
   }
 
   Keys flip_;
-  Codes largest_{};    // magnitude, doubled
-  Keys least_bits_{};  // those of -0 are the least
+  Codes infinity_, largest_{};  // magnitudes, doubled
+  Keys least_bits_{};           // those of -0 are the least
   Codes nearest_zero_ = ~Codes{};
-  uint32_t infinity_;
 };
 
 }  // namespace

@@ -218,7 +218,7 @@ bool select_on_keys(const Call& call, bool minimum, uint32_t infinity, const T* 
   return exact;
 }
 
-template <typename T>
+template <typename T, typename Code>
 bool suits_panels(const Geometry& g, bool minimum) {
   for (const Axis* a : {&g.h, &g.w}) {
     const bool mostly_padding = a->output + a->reach() > 4 * a->input + 32;
@@ -228,15 +228,21 @@ bool suits_panels(const Geometry& g, bool minimum) {
   if (!g.d.is_identity() || g.has_empty_window() || g.taps() > INT16_MAX) return false;
   // Packing pays only where neighbours along W share enough.
   if (g.w.output < 3 || 4 * g.w.output < g.w.kernel) return false;
+  // The square kernels pack nothing. Halves make up for that where there is most to work out.
+  if (!minimum && !std::is_integral_v<T> && is_square(g)) {
+    if (!kIsHalf<T>) return false;
+    if (g.w.kernel == 3) return kCoded<Code> && (g.inner > 1 || !kMasks);
+    return kCoded<Code> || g.inner > 1 || kMasks;
+  }
   if (sizeof(T) < sizeof(float)) return g.w.kernel >= (g.h.kernel > 1 ? 2 : 4);
-  // Floats gain no lanes, so small windows are quicker straight from the input.
-  if (g.w.kernel == 1 || g.h.kernel == 1 || (!minimum && is_square(g))) return false;
+  // Floats gain no lanes, so they need windows that are long both ways, or sixteen lanes along W.
+  if (g.w.kernel == 1 || g.h.kernel == 1) return false;
   return g.taps() >= 16 || (kMasks && g.inner < kLanes);
 }
 
 template <typename T, typename Code>
 bool select_panels(const Call& call, bool minimum, const T* x, T* y, Code* code) {
-  if (!suits_panels<T>(call.geometry, minimum)) return false;
+  if (!suits_panels<T, Code>(call.geometry, minimum)) return false;
   if constexpr (std::is_same_v<T, Half>) {  // whose keys are those of bfloat16
     return select_on_keys(call, minimum, 0x7c00, reinterpret_cast<const BFloat16*>(x),
                           reinterpret_cast<BFloat16*>(y), code);
