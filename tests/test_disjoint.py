@@ -5,8 +5,11 @@ import random
 
 import pytest
 import torch
+import torch.nn.functional as F
 from reference import Pool
 from support import assert_near, assert_same_bits, channels_last, check_select, ours, torchs
+
+import poolgrad.functional as P
 
 pytestmark = pytest.mark.kernels
 
@@ -58,6 +61,28 @@ def test_averages(instruction_set, kernel):
     rng = random.Random(0)
     for shape, last in shapes(kernel, rng):
         check_average(kernel, shape, rng.choice(FLOATS), last)
+
+
+@kernels
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_nearest_upsampling_by_the_kernel(instruction_set, kernel, mode):
+    """Whole numbers leave the gradient's sums no room for a difference."""
+    rng = random.Random(0)
+    for (n, channels, *sizes), last in shapes(kernel, rng):
+        shape = (n, channels, *(size // k for size, k in zip(sizes, kernel, strict=True)))
+        x = torch.randn(shape).to(rng.choice(FLOATS))
+        x = (channels_last(x, len(kernel)) if last else x).requires_grad_()
+        y, expected = (f.interpolate(x, scale_factor=kernel, mode=mode) for f in (P, F))
+        assert_same_bits(y, expected)
+        grad = torch.randint_like(y, 1, 9)
+        assert_same_bits(*(torch.autograd.grad(v, x, grad)[0] for v in (y, expected)))
+
+
+@pytest.mark.parametrize("factors", [(1.15, 2), (2, 2.04), (2.1, 2)], ids=str)
+def test_a_scale_that_only_rounds_to_whole_sizes_is_kept(instruction_set, factors):
+    x = torch.randn(1, 2, 6, 20)
+    y, expected = (f.interpolate(x, scale_factor=factors, mode="nearest-exact") for f in (P, F))
+    assert_same_bits(y, expected)
 
 
 @pytest.mark.parametrize("divisor", [1, 3, -2, 7, 64])

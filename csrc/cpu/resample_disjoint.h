@@ -1,4 +1,5 @@
 // `resample` for the sums and averages of windows that lie side by side, which share one divisor.
+// Nearest upsampling by whole factors is the transpose of such sums.
 #pragma once
 
 #include "disjoint.h"
@@ -61,7 +62,25 @@ bool spread_disjoint(const Call& call, Divisor divisor, const T* values, T* resu
 }
 
 template <typename T>
+bool repeat_disjoint(const Call& call, const Resampling& r, const T* x, T* y) {
+  Call pool = call;
+  Axis* const axes[] = {&pool.geometry.d, &pool.geometry.h, &pool.geometry.w};
+  for (int i = 3 - r.rank; i < 3; ++i) {
+    const Bands<float> bands = r.bands<float>(call.geometry, i);
+    const Axis& a = bands.axis();
+    const bool kept = a.output == a.input && a.input <= 1 << 22 && bands.line().ratio == 1;
+    const Index factor = kept ? 1 : bands.exact_factor();
+    if (factor == 0) return false;
+    *axes[i] = {a.output, a.input, factor, factor};
+  }
+  return r.transposed ? sum_disjoint(pool, Divisor(1), x, y)
+                      : spread_disjoint(pool, Divisor(1), x, y);
+}
+
+template <typename T>
 bool resample_disjoint(const Call& call, const Resampling& r, const T* x, T* y) {
+  if (r.filter == Filter::kNearest || r.filter == Filter::kNearestExact)
+    return repeat_disjoint(call, r, x, y);
   if (!is_pool(r.filter)) return false;
   const Divisor divisor(r.first_divisor(call.geometry));
   return r.transposed ? spread_disjoint(call, divisor, x, y) : sum_disjoint(call, divisor, x, y);
