@@ -76,3 +76,11 @@ def test_gradients_are_summed_in_torchs_order(instruction_set, kernel, stride, c
     grad = torch.randn_like(expected)
     y = P.max_pool2d(channels_last(x, 2), kernel, stride, 1)
     assert_same_bits(torch.autograd.grad(y, x, grad)[0], torch.autograd.grad(expected, x, grad)[0])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("channels", [127, 250, 512, 515])
+def test_long_cells_of_halves(instruction_set, channels, dtype):
+    for kernel, stride in (3, 1), (3, 2), (5, 1):
+        pool = Pool((kernel,) * 2, (stride,) * 2, "same", (1, 1))
+        check_select("cpu", pool, (1, channels, 5, 19), dtype, True, False, 1)

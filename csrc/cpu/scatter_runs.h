@@ -71,7 +71,7 @@ template <typename T>
 bool scatter_runs(const Call& call, const T* values, const uint8_t* code, T* result) {
   const Geometry& g = call.geometry;
   // The cells of a run share their sets in the cache once they are long.
-  if (g.inner < kLanes || g.inner > 16 * kLanes) return false;
+  if (g.inner < kLanes || g.inner * sizeof(T) > 16 * sizeof(Floats)) return false;
   if (g.overlap() > 1.75 * kLanes || g.d.input > Readers::kMaxLength) return false;
   return with_square(g, [&](auto square) {
     using Runs = RowOfRuns<decltype(square), T>;
