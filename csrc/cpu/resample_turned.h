@@ -89,11 +89,15 @@ template <typename T>
 bool resample_turned(const Call& call, const Resampling& r, const T* x, T* y) {
   const Geometry& g = call.geometry;
   if (!is_pool(r.filter) || g.inner > 1 || g.w.input > 24) return false;
-  double cells = 1;  // at most, between any two passes
-  for (const Axis* a : {&g.d, &g.h, &g.w}) cells *= double(greater(a->input, a->output));
-  if (cells > 4096) return false;
+  // The cells between any two passes and the bands' entries, at most. Tables cost more to ask.
+  double cells = 1, entries = 1;
+  for (const Axis* a : {&g.d, &g.h, &g.w}) {
+    cells *= double(greater(a->input, a->output)), entries *= double(a->output) * double(a->kernel);
+  }
+  const double enough = 10 * cells;
+  if (cells > 4096 || entries < enough) return false;
   const PlaneBands bands(g, r);
-  if (double(bands.entries()) < 10 * cells) return false;
+  if (double(bands.entries()) < enough) return false;
   if (g.outer >= kLanes)
     return resample_turned_planes(call, bands, r.rank > 2, g.outer, x, y), true;
   // Few planes take the same way, so that a sample's result does not depend on its batch.
