@@ -41,12 +41,7 @@ class Panels {
 
   Panel operator[](Index number) const {
     const auto next = [&](Index parts, Index total, Index multiple) {
-      const Index i = number % parts, units = total / multiple;
-      const auto start = [&](Index j) {
-        return (j * (units / parts) + lesser(j, units % parts)) * multiple;
-      };
-      number /= parts;
-      return Range{start(i), i + 1 < parts ? start(i + 1) : total};
+      return part_of(total, parts, std::exchange(number, number / parts) % parts, multiple);
     };
     Panel p;
     p.channels = next(blocks_, g_.inner, lanes_), p.columns = next(segments_, g_.w.output, 1);

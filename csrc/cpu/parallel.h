@@ -37,6 +37,16 @@ inline Index even_pieces(Index items, Index threads) {
   return pieces;
 }
 
+// One of some nearly equal parts of [0, total). Each starts at a multiple, and the last takes what
+// is left over.
+inline Range part_of(Index total, Index parts, Index part, Index multiple = 1) {
+  const Index units = total / multiple;
+  const auto start = [&](Index i) {
+    return (i * (units / parts) + lesser(i, units % parts)) * multiple;
+  };
+  return {start(part), part + 1 < parts ? start(part + 1) : total};
+}
+
 // Calls body(Range) for shares of the tasks. An exception must not leave an OpenMP region, so it is
 // carried out of it.
 template <typename Body>
@@ -45,7 +55,6 @@ void parallel([[maybe_unused]] const Call& call, Index tasks, const Body& body) 
   if (const Index threads = lesser<Index>(threads_for(call), tasks); threads > 1) {
     const Index rounds = clamped<Index>(elements_of(call) / kShare / threads, 1, 16);
     const Index shares = lesser(threads * rounds, tasks);
-    const auto start = [&](Index s) { return s * (tasks / shares) + lesser(s, tasks % shares); };
     std::vector<std::atomic<bool>> taken(shares);
     std::exception_ptr error;
     // The team always has torch's size, since a smaller one would make the runtime end threads.
@@ -59,7 +68,7 @@ void parallel([[maybe_unused]] const Call& call, Index tasks, const Body& body) 
       const Index first = me * shares / threads, own = (me + 1) * shares / threads - first;
       for (Index i = 0; me < threads && i < shares; ++i) {
         const Index s = i < own ? first + i : (first + shares - 1 - (i - own)) % shares;
-        if (!taken[s] && !taken[s].exchange(true)) body(Range{start(s), start(s + 1)});
+        if (!taken[s] && !taken[s].exchange(true)) body(part_of(tasks, shares, s));
       }
     } catch (...) {
 #pragma omp critical

@@ -39,16 +39,14 @@ bool average_cells(const Call& call, float divisor, const T* x, T* y) {
   const Index outer = call.geometry.outer, inner = call.geometry.inner;
   const Index cells = call.geometry.input_cells();
   if (inner < kLeast || cells > kBlockOfCells * kMostBlocks) return false;
-  const Index units = inner / kLeast, parts = lesser(even_pieces(outer, threads_for(call)), units);
-  const auto start = [&](Index part) {
-    return part < parts ? part * units / parts * kLeast : inner;
-  };
+  const Index parts = lesser(even_pieces(outer, threads_for(call)), inner / kLeast);
   parallel(call, outer * parts, [&](Range tasks) {
     const Scratch<float> totals(inner + kLanes);
     for (Index task = tasks.begin; task < tasks.end; ++task) {
-      const Index slice = task / parts, first = start(task % parts);
-      average_slice(x + slice * cells * inner + first, divisor, inner, cells,
-                    start(task % parts + 1) - first, totals.data(), y + slice * inner + first);
+      const Index slice = task / parts;
+      const Range channels = part_of(inner, parts, task % parts, kLeast);
+      average_slice(x + slice * cells * inner + channels.begin, divisor, inner, cells,
+                    channels.size(), totals.data(), y + slice * inner + channels.begin);
     }
   });
   return true;

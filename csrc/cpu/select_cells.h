@@ -65,16 +65,14 @@ bool select_cells(const Call& call, const T* x, T* y, void* code) {
   // Threads share a window's channels only where there are too few windows to go round.
   const Index windows = g.outer * g.output_cells(), blocks = g.inner / kBlock;
   const Index parts = lesser(ceil_div<Index>(threads_for(call), windows), blocks);
-  const auto start = [&](Index part) {
-    return part < parts ? part * blocks / parts * kBlock : g.inner;
-  };
   parallel(call, windows * parts, [&](Range tasks) {
     const Scratch<float> values(g.inner);
     const Scratch<int32_t> codes(g.inner);
     for (Index task = tasks.begin; task < tasks.end; ++task) {
       const Index window = task / parts, row = window / g.w.output, layer = row / g.h.output;
       const Point o{layer % g.d.output, row % g.h.output, window % g.w.output};
-      const Index first = start(task % parts), channels = start(task % parts + 1) - first;
+      const Range part = part_of(g.inner, parts, task % parts, kBlock);
+      const Index first = part.begin, channels = part.size();
       const T* const from = x + layer / g.d.output * g.input_cells() * g.inner + first;
       if (!best_in_cells<Policy, false>(g, from, o, channels, values.data(), codes.data())) {
         best_in_cells<Policy, !std::is_integral_v<T>>(g, from, o, channels, values.data(),
