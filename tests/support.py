@@ -64,18 +64,23 @@ def awkward(shape, dtype, seed):
     return x.to(dtype)
 
 
-def check_select(device, pool, shape, dtype, last, minimum, seed):
-    """Values, indices, gradient and double backward, against the reference."""
+def check_extremes(device, pool, x, last, minimum):
+    """Values and indices, against the reference. Gives the input as it was used, and those two."""
     function = ours("min_pool" if minimum else "max_pool", pool.rank)
-    x = awkward(shape, dtype, seed)
     values, indices = reference.select(x, pool, minimum)
     x = (channels_last(x, pool.rank) if last else x).to(device)
     assert_same_bits(function(x, *pool.arguments), values)
-    y, got = function(x.requires_grad_(dtype.is_floating_point), *pool.arguments, True)
+    y, got = function(x.requires_grad_(x.is_floating_point()), *pool.arguments, True)
     assert_same_bits(y, values)
     assert torch.equal(got.cpu(), indices)
     if not x.is_contiguous():
         assert is_channels_last(y, pool.rank)
+    return x, y, indices
+
+
+def check_select(device, pool, shape, dtype, last, minimum, seed):
+    """Values, indices, gradient and double backward, against the reference."""
+    x, y, indices = check_extremes(device, pool, awkward(shape, dtype, seed), last, minimum)
     if not dtype.is_floating_point:
         return
 

@@ -5,11 +5,10 @@ import math
 import random
 
 import pytest
-import reference
 import torch
 import torch.nn.functional as F
 from reference import Pool
-from support import assert_same_bits, channels_last, check_select
+from support import assert_same_bits, check_extremes, check_select
 
 import poolgrad.functional as P
 
@@ -24,16 +23,6 @@ EXACT_SEEDS = [0, 1, 4, 5, 6, 7]
 
 def stride_1(kernel, padding):
     return Pool(kernel, (1,) * len(kernel), padding, (1,) * len(kernel))
-
-
-def check_values_and_indices(x, pool, last, minimum):
-    function = P.min_pool2d if minimum else P.max_pool2d
-    values, indices = reference.select(x, pool, minimum)
-    x = channels_last(x, 2) if last else x
-    assert_same_bits(function(x, *pool.arguments), values)
-    y, got = function(x, *pool.arguments, True)
-    assert_same_bits(y, values)
-    assert torch.equal(got, indices)
 
 
 @LAYOUTS
@@ -77,7 +66,7 @@ def test_keys_have_the_order_of_every_half(instruction_set, dtype, minimum):
     x = torch.arange(-(2**15) + 1, 2**15, dtype=torch.int16).view(dtype)
     x = x[~x.isnan()].sort().values
     for row in x, x.flip(0), x[torch.randperm(len(x))]:
-        check_values_and_indices(row.view(1, 1, 1, -1), stride_1((1, 4), "same"), False, minimum)
+        check_extremes("cpu", stride_1((1, 4), "same"), row.view(1, 1, 1, -1), False, minimum)
 
 
 @LAYOUTS
@@ -89,7 +78,7 @@ def test_a_lone_nan_of_either_sign_wins(instruction_set, dtype, last):
     for nan, h, w, minimum in itertools.product(nans, [0, 5, 8], [0, 17, 39], [False, True]):
         x = torch.randn(1, 3, 9, 40).to(dtype)
         x[0, w % 3, h, w] = nan
-        check_values_and_indices(x, stride_1((4, 4), "same"), last, minimum)
+        check_extremes("cpu", stride_1((4, 4), "same"), x, last, minimum)
 
 
 @LAYOUTS
@@ -99,7 +88,7 @@ def test_a_lone_pair_of_zeros_ties(instruction_set, dtype, minimum, last):
     for first, (h, w) in itertools.product([0.0, -0.0], [(0, 0), (3, 30), (7, 38)]):
         x = torch.full((1, 3, 9, 40), 1 if minimum else -1, dtype=dtype)
         x[0, 1, h, w], x[0, 1, h + 1, w + 1] = first, -first
-        check_values_and_indices(x, stride_1((4, 4), "same"), last, minimum)
+        check_extremes("cpu", stride_1((4, 4), "same"), x, last, minimum)
 
 
 @pytest.mark.parametrize("kernel", [(151, 217), (129, 256)], ids=["32767", "33024"])
