@@ -59,7 +59,7 @@ def host_library(name: str, sources: list[str], flags: list[str], **options: Any
 
 def cpu_library() -> Extension:
     """The ops and the CPU kernels."""
-    folders = ["torch", "cpu", "cpu/runtime", "cpu/reference"]
+    folders = ["torch", "cpu", "cpu/heuristics", "cpu/runtime", "cpu/reference"]
     sources = [source for folder in folders for source in glob(f"csrc/{folder}/*.cpp")]
     return host_library("_C", sources, ["-std=c++17", STABLE_ABI], libraries=["torch_cpu"])
 
@@ -138,10 +138,10 @@ def cuda_library(toolkit: Path) -> Extension:
     flags = ["-std=c++17", "-O3", "--threads=0", f"-Xcompiler={','.join(HOST_FLAGS)}"]
     if STRICT:
         flags += ["-Werror=all-warnings"]
-    by_compiler: Any = {"nvcc": flags, "cxx": []}  # BuildExtension's own form
+    by_compiler: Any = {"nvcc": flags, "cxx": ["-std=c++17", "-g0", *HOST_FLAGS]}  # BuildExtension's own form
     return Extension(
         "poolgrad._cuda",
-        sources=sorted(glob("csrc/cuda/**/*.cu", recursive=True)),
+        sources=sorted(glob("csrc/cuda/**/*.c[up]*", recursive=True)),
         include_dirs=[os.path.abspath("csrc")],
         language="c++",
         library_dirs=[*cpp_extension.library_paths(), f"{toolkit}/lib64", f"{toolkit}/lib"],

@@ -18,6 +18,17 @@ struct Row {
   bool (*preferred)(const Call&, int lanes) = [](const Call&, int) { return true; };
 };
 
+// A heuristics file adds its rows when the library is loaded. All of an op's are in one file, so the
+// order of the files does not matter.
+struct Rows {
+  explicit Rows(std::initializer_list<Row> rows) { all().insert(all().end(), rows); }
+
+  static std::vector<Row>& all() {
+    static std::vector<Row> rows;
+    return rows;
+  }
+};
+
 struct Target {
   const char* name;
   int lanes;
@@ -42,10 +53,9 @@ class Table {
   };
 
   // All the rows that were compiled for the first target come before those for the next.
-  Table(const char* name, const std::vector<Row>& rows, const std::vector<Target>& targets)
-      : name(name) {
+  Table(const char* name, const std::vector<Target>& targets) : name(name) {
     for (const Target& target : targets) {
-      for (const Row& row : rows) {
+      for (const Row& row : Rows::all()) {
         for (const auto& [kernel, built_for] : variants()) {
           if (std::strcmp(kernel.name, row.name) || std::strcmp(built_for, target.name)) continue;
           const std::string label = kernel.name + (*built_for ? "/" + std::string(built_for) : "");

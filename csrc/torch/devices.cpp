@@ -8,7 +8,7 @@
 #include <mutex>
 #include <utility>
 
-#include "cpu/heuristics.h"
+#include "cpu/tables.h"
 
 namespace poolgrad {
 namespace {

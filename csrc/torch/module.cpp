@@ -1,5 +1,5 @@
 // poolgrad._C. Importing it registers the ops.
-#include "cpu/heuristics.h"
+#include "cpu/tables.h"
 #include "torch/devices.h"
 #include "torch/ops.h"
 #include "torch/tensors.h"

@@ -6,7 +6,7 @@
 #include <random>
 #include <vector>
 
-#include "cpu/heuristics.h"
+#include "cpu/tables.h"
 
 namespace poolgrad {
 namespace {

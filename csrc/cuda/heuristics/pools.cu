@@ -1,6 +1,5 @@
-// The CUDA kernels in the order they are tried, and when each is preferred; and the library's entry
-// point. These thresholds come from counting instructions and traffic, and not from a GPU's
-// timings.
+// The primitives' CUDA kernels in the order they are tried, and when each is preferred. These
+// thresholds come from counting instructions and traffic, and not from a GPU's timings.
 #include "core/table.h"
 #include "cuda/runtime/machine.h"
 
@@ -39,7 +38,7 @@ bool has_planes_for_threads(const Call& call, int) {
   return call.geometry.inner > 1 || !has_windows_for_threads(call, 0);
 }
 
-const std::vector<Row> kRows = {
+const Rows kRows({
     {"select.reduction"},
     {"select.fixed"},
     {"select.running"},
@@ -66,21 +65,7 @@ const std::vector<Row> kRows = {
     {"resample.fixed"},
     {"resample.disjoint", has_windows_for_threads},
     {"resample.any"},
-
-    {"resize_argmax.fixed"},
-    {"resize_argmax.any"},
-    {"resize_threshold.fixed"},
-    {"resize_threshold.any"},
-    {"resize_loss.fixed"},
-    {"resize_loss.any"},
-    {"resize_loss_backward.fixed"},
-    {"resize_loss_backward.any"},
-};
+});
 
 }  // namespace
 }  // namespace poolgrad::cuda
-
-extern "C" __attribute__((visibility("default"))) const poolgrad::Table* poolgrad_table() {
-  static const poolgrad::Table table("cuda", poolgrad::cuda::kRows, {{"cuda", 32}});
-  return &table;
-}

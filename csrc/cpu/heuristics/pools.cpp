@@ -1,11 +1,7 @@
-// The CPU's kernels in the order they are tried, and when each is preferred. Nothing here bears on
-// whether a result is right. Where a row of `benchmarks/run.py` shows a threshold, it is named.
-#include "cpu/heuristics.h"
-
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
-
+// The primitives' CPU kernels in the order they are tried, and when each is preferred. Nothing here
+// bears on whether a result is right. Where a row of `benchmarks/run.py` shows a threshold, it is
+// named.
+#include "core/table.h"
 #include "cpu/runtime/indirection.h"
 #include "cpu/runtime/parallel.h"
 
@@ -258,7 +254,7 @@ bool plane_stencil_resample(const Call& call, int /*lanes*/) {
   return rows >= 2 && (g.input_cells() + g.output_cells()) * g.inner <= kShortRow * rows;
 }
 
-const std::vector<Row> kRows = {
+const Rows kRows({
     {"select.running", running_select},
     {"select.flattened", flattened_select},
     {"select.disjoint", fills_lanes},
@@ -304,49 +300,7 @@ const std::vector<Row> kRows = {
     {"resample.planes"},
     {"resample.any"},
     {"resample.reference"},
-
-    {"resize_argmax.rows"},
-    {"resize_argmax.reference"},
-    {"resize_threshold.rows"},
-    {"resize_threshold.reference"},
-    {"resize_loss.rows"},
-    {"resize_loss.reference"},
-    {"resize_loss_backward.tiles"},
-    {"resize_loss_backward.reference"},
-};
-
-bool is_built(const std::string& target) {
-  return std::any_of(variants().begin(), variants().end(),
-                     [&](const Variant& v) { return v.target == target; });
-}
-
-std::vector<Table> make_tables() {
-  const Target reference{"", 1};
-  std::vector<Table> best_first;
-#ifdef __x86_64__
-  __builtin_cpu_init();
-  unsigned eax, ebx, ecx, edx;  // Older versions of clang have no name for F16C.
-  const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && f16c && is_built("avx2")) {
-    const Target avx512{"avx512", kAvx512}, avx2{"avx2", 8};
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-        is_built("avx512")) {
-      best_first.push_back({"avx512", kRows, {avx512, avx2, reference}});
-    }
-    best_first.push_back({"avx2", kRows, {avx2, reference}});
-  }
-#endif
-  if (is_built("baseline")) best_first.push_back({"baseline", kRows, {{"baseline", 4}, reference}});
-  if (best_first.empty()) best_first.push_back({"reference", kRows, {reference}});
-  return best_first;
-}
+});
 
 }  // namespace
-
-const std::vector<Table>& tables() {
-  static const std::vector<Table> all = make_tables();
-  return all;
-}
-
 }  // namespace poolgrad::cpu
