@@ -138,7 +138,7 @@ def cuda_library(toolkit: Path) -> Extension:
     flags = ["-std=c++17", "-O3", "--threads=0", f"-Xcompiler={','.join(HOST_FLAGS)}"]
     if STRICT:
         flags += ["-Werror=all-warnings"]
-    by_compiler: Any = {"nvcc": flags, "cxx": ["-std=c++17", "-g0", *HOST_FLAGS]}  # BuildExtension's own form
+    by_compiler: Any = {"nvcc": flags, "cxx": ["-std=c++17", "-g0", *HOST_FLAGS]}
     return Extension(
         "poolgrad._cuda",
         sources=sorted(glob("csrc/cuda/**/*.c[up]*", recursive=True)),

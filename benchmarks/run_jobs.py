@@ -5,7 +5,7 @@ import itertools
 import json
 import traceback
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import torch
 from jobs import Function, Job
@@ -24,6 +24,7 @@ class Row:
     dtype: str
     milliseconds: dict[str, float]
     megabytes: dict[str, float]
+    rival_milliseconds: dict[str, float]
 
 
 def _step(job: Job, function: Function, inputs: Sequence[Tensor]) -> Step:
@@ -39,7 +40,7 @@ def _step(job: Job, function: Function, inputs: Sequence[Tensor]) -> Step:
 def _check_agreement(job: Job, inputs: Sequence[Tensor]) -> None:
     """With the peer in float32. A few labels may differ, where candidates are within rounding."""
     wide = [t.float() if t.is_floating_point() else t for t in inputs]
-    tolerance = 2e-2 if inputs[0].element_size() == 2 else 1e-4
+    tolerance = 2e-2 if inputs[0].element_size() == 2 else job.tolerance
     steps = _step(job, job.ours, inputs), _step(job, job.peer(), wide)
     for ours, theirs in zip(*[step() for step in steps], strict=True):
         if theirs.is_floating_point():
@@ -48,6 +49,12 @@ def _check_agreement(job: Job, inputs: Sequence[Tensor]) -> None:
             error = int(torch.count_nonzero(ours != theirs)) / theirs.numel()
         if not error <= tolerance:
             raise AssertionError(f"{job.name} differs from its peer by {error:.1e}")
+
+
+def _rival_times(job: Job, inputs: Sequence[Tensor], seconds: float) -> dict[str, float]:
+    ours = _step(replace(job, backward=job.rivals_differentiate), job.ours, inputs)
+    steps = {"poolgrad": ours, **{name: make(*inputs) for name, make in job.rivals.items()}}
+    return {name: 1000 * time for name, time in take_turns(steps, max(seconds, 1)).items()}
 
 
 def measure(
@@ -72,7 +79,9 @@ def measure(
         steps["compiled"] = _step(job, torch.compile(job.peer(), dynamic=False), inputs)
     times = {name: 1000 * time for name, time in take_turns(steps, seconds).items()}
     peaks = {name: resident_peak(step, device) / 1e6 for name, step in steps.items()}
-    return Row(job.name, layout, dtype, times, peaks)
+    has_rivals = job.rivals and (device, layout, dtype) == ("cpu", "first", "float32")
+    rivals = _rival_times(job, inputs, seconds) if has_rivals else {}
+    return Row(job.name, layout, dtype, times, peaks, rivals)
 
 
 def gain(figures: dict[str, float], target: float | None) -> str:
@@ -92,6 +101,7 @@ def run(jobs: Sequence[Job], args: argparse.Namespace, build: str) -> list[str]:
     table = Table("job", "work", "layout", "dtype", title=build)
     for heading in (f"ms, {order}", "faster", f"peak MB, {order}", "leaner"):
         table.add_column(heading, justify="right")
+    table.add_column("ms beside other libraries")
     rows, failed = [], []
     for job, layout, dtype in itertools.product(jobs, args.layout, args.dtype):
         try:
@@ -104,7 +114,8 @@ def run(jobs: Sequence[Job], args: argparse.Namespace, build: str) -> list[str]:
         targets = job.targets if job.targets and args.device == "cpu" else (None, None)
         for figures, target in zip((row.milliseconds, row.megabytes), targets, strict=True):
             cells += [" / ".join(f"{figures[name]:.1f}" for name in names), gain(figures, target)]
-        table.add_row(*cells)
+        rivals = [f"{name} {time:.1f}" for name, time in row.rival_milliseconds.items()]
+        table.add_row(*cells, ", ".join(rivals))
         rows.append(asdict(row))
         if args.json:
             args.json.write_text(json.dumps({"build": build, "jobs": rows}, indent=1))

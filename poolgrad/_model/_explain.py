@@ -4,18 +4,18 @@ It reads the profiler's trace, since any mode that could watch the calls would c
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.autograd.graph import GradientEdge
 
-from poolgrad._core import _notes
+from poolgrad import _C
+from poolgrad._core import _native, _notes
 from poolgrad._model import _isolation
 
 _TORCHS = re.compile(r"aten::\w*(pool\dd|upsample_)\w*")
-_KERNEL = re.compile(r"(select|scatter|gather|locate|keep_last|resample|resize_\w+)\.\w+(/\w+)?")
 _BACKWARD = "autograd::engine::evaluate_function"
 
 
@@ -57,12 +57,12 @@ def _within(event: Any) -> Iterator[Any]:
         yield from _within(child)
 
 
-def _kernels(event: Any) -> Iterator[str]:
+def _kernels(event: Any, known: Container[str]) -> Iterator[str]:
     # A kernel that gives up, at a NaN say, is followed by another for the same op.
-    names = [child.name for child in event.cpu_children if _KERNEL.fullmatch(child.name)]
+    names = [child.name for child in event.cpu_children if child.name in known]
     yield from {name.partition(".")[0]: name for name in names}.values()
     for child in event.cpu_children:
-        yield from _kernels(child)
+        yield from _kernels(child, known)
 
 
 def _reason(event: Any) -> str:
@@ -92,7 +92,8 @@ def _calls(events: Iterable[Any], makers: dict[int, str], node: int | None) -> I
             name = makers[node]
         makers.update((e.sequence_nr, name) for e in _within(event) if e.sequence_nr >= 0)
         shape = note.shape if note else event.input_shapes[0]
-        kernels = tuple(_kernels(event))
+        known = {*_C.kernels(False), *(_C.kernels(True) if _native.HAS_CUDA else [])}
+        kernels = tuple(_kernels(event, known))
         reason = "" if kernels else "there are no values to compute" if is_op else _reason(event)
         yield Call(name.removesuffix("_backward"), backward, tuple(shape), kernels, reason)
 

@@ -1,5 +1,6 @@
 """Pooling as functions. Where `torch.nn.functional` has one, ours has its signature and results."""
 
+from poolgrad.functional import _ranks, _regions, _segments, _weighted
 from poolgrad.functional._adaptive import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -37,12 +38,16 @@ from poolgrad.functional._indices import (
     scatter_indices,
 )
 from poolgrad.functional._interpolate import interpolate
+from poolgrad.functional._ranks import *  # noqa: F403
 from poolgrad.functional._reduce import reduce_window, select_and_scatter
+from poolgrad.functional._regions import *  # noqa: F403
 from poolgrad.functional._resize import (
     interpolate_argmax,
     interpolate_cross_entropy,
     interpolate_threshold,
 )
+from poolgrad.functional._segments import *  # noqa: F403
+from poolgrad.functional._weighted import *  # noqa: F403
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -83,6 +88,7 @@ __all__ = [
     "sum_pool2d",
     "sum_pool3d",
 ]
+__all__ += [*_ranks.__all__, *_regions.__all__, *_segments.__all__, *_weighted.__all__]
 
 # Pickles and fx graphs refer to a function by its module, which must be the public one.
 for _name in __all__:

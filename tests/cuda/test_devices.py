@@ -49,7 +49,7 @@ def gpus(monkeypatch):
     monkeypatch.setattr(_devices, "_faults", {})
     monkeypatch.setattr(_devices, "_own_stream", own_stream)
     monkeypatch.setattr(_selftest.Case, "results", results_on)
-    monkeypatch.setattr(_selftest, "run_kernel", run_kernel)
+    monkeypatch.setattr(_selftest.pools, "run_kernel", run_kernel)
     monkeypatch.setattr(_native, "HAS_CUDA", True)
     monkeypatch.setattr(_native, "CUDA_IS_OFF", False)
     monkeypatch.setattr(_C, "approve", state.approved.append)

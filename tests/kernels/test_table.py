@@ -11,7 +11,7 @@ import pytest
 import torch
 from conftest import EMULATED, GPU, kernels_named
 from support import assert_same_bits, awkward, channels_last
-from support.resize import KERNELS as RESIZE_KERNELS
+from support.operations import KERNELS
 
 from poolgrad import _C
 from poolgrad._core import _kernels
@@ -330,7 +330,7 @@ def test_each_kernel_gives_the_references_results(family, backend):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_every_kernel_has_a_family_that_must_reach_it(backend):
     named = " ".join(names for _, _, names in FAMILIES.values())
-    named += " " + " ".join(RESIZE_KERNELS)  # test_resize.py reaches these.
+    named += " " + " ".join(KERNELS)
     assert not [label for label in labels_of(backend) if not is_named(label, named)]
 
 

@@ -37,16 +37,6 @@ def test_gradcheck_to_third_order(real_device, operation, last):
     check_three_orders(operation.call, channels_last(x, x.dim() - 2) if last else x)
 
 
-# These follow flat indices, or leave the reduction to torch.
-WITHOUT_VECTORS = {
-    "scatter_indices",
-    "gather_indices",
-    "max_unpool2d",
-    "reduce_prod",
-    "reduce_callable",
-}
-
-
 @pytest.mark.parametrize("name", OPERATIONS)
 @pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
 def test_float32_has_the_derivatives_of_float64(instruction_set, name, last):
@@ -65,7 +55,7 @@ def test_float32_has_the_derivatives_of_float64(instruction_set, name, last):
     x = channels_last(x, len(sizes)) if last else x
     with _kernels.recording() as labels:
         results = three_orders(x)
-    if name not in WITHOUT_VECTORS:
+    if OPERATIONS[name].vectorised:
         assert_vectorised(labels)
     for result, expected in zip(results, three_orders(x.double()), strict=True):
         assert_near(result, expected)

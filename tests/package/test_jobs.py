@@ -34,8 +34,8 @@ def test_a_gain_is_over_the_better_peer():
 
 
 def test_a_job_that_disagrees_fails_and_leaves_the_others(tmp_path, monkeypatch, capsys):
-    labels = jobs._argmax("labels", (1, 5, 6, 7), (20, 21), "bilinear")
-    loss = jobs._cross_entropy("loss", (1, 5, 6, 7), (20, 21), "bilinear")
+    labels = jobs.resize._argmax("labels", (1, 5, 6, 7), (20, 21), "bilinear")
+    loss = jobs.resize._cross_entropy("loss", (1, 5, 6, 7), (20, 21), "bilinear")
     wrong = [
         dataclasses.replace(job, name=f"wrong-{job.name}", ours=lambda *xs, f=job.ours: 2 * f(*xs))
         for job in (labels, loss)

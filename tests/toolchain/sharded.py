@@ -32,8 +32,8 @@ def main(rank, store):
     mesh = init_device_mesh("cpu", (2,))
     torch.manual_seed(0)
     for name, operation in OPERATIONS.items():
-        if name in ("scatter_indices", "gather_indices", "max_unpool2d", "select_and_scatter"):
-            continue  # These calls make plain tensors with torch's ops, which do not mix the two.
+        if not operation.sharded:
+            continue
         x = distinct(operation.shape)
         for placement in (Replicate(), Shard(0)):
             assert check(mesh, operation.call, x, placement) == placement, name

@@ -38,14 +38,14 @@ rule link
 @functools.cache
 def build():
     flags = "-std=c++17 -fno-strict-aliasing -Wall -Wextra -fPIC -fvisibility=hidden"
-    flags += f" -I'{ROOT}/csrc' -include '{HERE}/machine.h'"
+    flags += " -I../../csrc -include ../../tests/support/emulator/machine.h"
     if os.environ.get("POOLGRAD_WERROR") == "1":
         flags += " -Werror"
     sanitized = os.environ.get("POOLGRAD_SANITIZE") == "1"
     sanitizers = " -O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
     flags += sanitizers if sanitized else " -Og"
     sources = sorted([*ROOT.glob("csrc/cuda/**/*.c[up]*"), *HERE.glob("*.cpp")])
-    objects = {f"{p.parent.name}_{p.stem}.o": str(p).replace(" ", "$ ") for p in sources}
+    objects = {f"{p.parent.name}_{p.stem}.o": f"../../{p.relative_to(ROOT)}" for p in sources}
     folder = ROOT / "build" / ("emulator-sanitized" if sanitized else "emulator")
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "lock", "w") as lock:  # Test workers share one build.

@@ -1,15 +1,7 @@
-"""One small call of every operation, for the tests that hold for all of them."""
-
-from typing import NamedTuple
-
 import torch
+from support.operations.operation import IMAGE, LINE, VOLUME, Operation
 
 import poolgrad.functional as P
-
-
-class Operation(NamedTuple):
-    shape: tuple
-    call: object
 
 
 def _indices(x, cells):
@@ -39,8 +31,6 @@ def _cross_entropy(x):
 def _reduce(reduction, **options):
     return lambda x: P.reduce_window(x, reduction, (1, 2, 1, 3), (1, 1, 1, 2), "same", **options)
 
-
-LINE, IMAGE, VOLUME = (2, 2, 7), (2, 2, 4, 5), (2, 1, 3, 4, 3)
 
 OPERATIONS = {
     "max_pool1d": Operation(LINE, lambda x: P.max_pool1d(x, 3, 2, 1, ceil_mode=True)),
@@ -83,8 +73,8 @@ OPERATIONS = {
 }
 
 
-def distinct(shape, device="cpu", dtype=torch.float64):
-    """Values so far apart that no finite difference changes a winner."""
-    count = torch.Size(shape).numel()
-    values = (torch.randperm(count) + 0.37) * (3 / count) - 1.5
-    return values.view(shape).to(device, dtype).requires_grad_()
+# These follow flat indices, or leave the reduction to torch.
+for name in ("scatter_indices", "gather_indices", "max_unpool2d", "reduce_prod", "reduce_callable"):
+    OPERATIONS[name] = OPERATIONS[name]._replace(vectorised=False)
+for name in ("scatter_indices", "gather_indices", "max_unpool2d", "select_and_scatter"):
+    OPERATIONS[name] = OPERATIONS[name]._replace(sharded=False)

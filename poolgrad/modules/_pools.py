@@ -1,4 +1,4 @@
-"""Pooling as modules. Where `torch.nn` has one, ours is its subclass."""
+"""The pools and resizes."""
 
 from torch import nn
 

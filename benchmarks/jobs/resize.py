@@ -1,7 +1,6 @@
-"""The jobs: window work as people write it today with other libraries. A new one is a row."""
+"""Resized class scores."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -9,22 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import poolgrad.functional as P
-
-Function = Callable[..., Tensor]
-
-
-@dataclass(frozen=True)
-class Job:
-    name: str
-    description: str
-    # Float32 tensors are converted to the row's dtype and layout. The first gets a gradient.
-    inputs: Callable[[], list[Tensor]]
-    ours: Function
-    # Gives the peer's own code. It does its imports, so that a missing package fails only its row.
-    peer: Callable[[], Function]
-    # How many times faster, and leaner, than the better of the peer eager and compiled.
-    targets: tuple[float, float] | None = None
-    backward: bool = True
+from jobs.job import Job, by
 
 
 def _scores(*shape: int) -> Callable[[], list[Tensor]]:
@@ -38,7 +22,7 @@ def _scores_and_target(shape: tuple[int, ...], size: tuple[int, ...]) -> Callabl
 def _argmax(name: str, shape: tuple[int, ...], size: tuple[int, ...], mode: str) -> Job:
     return Job(
         name,
-        f"{mode} {_by(shape)} to {_by(size)}, argmax",
+        f"{mode} {by(shape)} to {by(size)}, argmax",
         _scores(*shape),
         partial(P.interpolate_argmax, size=size, mode=mode),
         lambda: lambda x: F.interpolate(x, size, mode=mode).argmax(1),
@@ -50,16 +34,12 @@ def _argmax(name: str, shape: tuple[int, ...], size: tuple[int, ...], mode: str)
 def _cross_entropy(name: str, shape: tuple[int, ...], size: tuple[int, ...], mode: str) -> Job:
     return Job(
         name,
-        f"{mode} {_by(shape)} to {_by(size)}, cross_entropy",
+        f"{mode} {by(shape)} to {by(size)}, cross_entropy",
         _scores_and_target(shape, size),
         partial(P.interpolate_cross_entropy, mode=mode),
         lambda: lambda x, target: F.cross_entropy(F.interpolate(x, size, mode=mode), target),
         targets=(8, 10),
     )
-
-
-def _by(sizes: tuple[int, ...]) -> str:
-    return "x".join(map(str, sizes))
 
 
 JOBS = [

@@ -1,4 +1,4 @@
-"""Losses as modules."""
+"""The loss on resized scores."""
 
 from torch import Tensor, nn
 

@@ -1,0 +1,5 @@
+"""Morphology."""
+
+from jobs.job import Job
+
+JOBS: list[Job] = []

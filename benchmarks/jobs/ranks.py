@@ -1,0 +1,5 @@
+"""Medians and quantiles."""
+
+from jobs.job import Job
+
+JOBS: list[Job] = []

@@ -1,0 +1,5 @@
+"""Regions."""
+
+from jobs.job import Job
+
+JOBS: list[Job] = []

@@ -1,0 +1,5 @@
+"""Masks and segments."""
+
+from jobs.job import Job
+
+JOBS: list[Job] = []

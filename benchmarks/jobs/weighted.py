@@ -1,0 +1,5 @@
+"""Weighted windows and local statistics."""
+
+from jobs.job import Job
+
+JOBS: list[Job] = []

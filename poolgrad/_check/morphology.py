@@ -1,0 +1,5 @@
+"""Morphology."""
+
+from poolgrad._check.family import Family
+
+FAMILIES: list[Family] = []

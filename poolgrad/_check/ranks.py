@@ -1,0 +1,5 @@
+"""Medians and quantiles."""
+
+from poolgrad._check.family import Family
+
+FAMILIES: list[Family] = []

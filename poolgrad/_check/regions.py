@@ -1,0 +1,5 @@
+"""Regions."""
+
+from poolgrad._check.family import Family
+
+FAMILIES: list[Family] = []

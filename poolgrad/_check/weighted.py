@@ -1,0 +1,5 @@
+"""Weighted windows and local statistics."""
+
+from poolgrad._check.family import Family
+
+FAMILIES: list[Family] = []

@@ -1,0 +1,5 @@
+"""Morphology."""
+
+from poolgrad._core._selftest.case import Family
+
+FAMILIES: list[Family] = []

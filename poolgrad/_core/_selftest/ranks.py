@@ -1,0 +1,5 @@
+"""Medians and quantiles."""
+
+from poolgrad._core._selftest.case import Family
+
+FAMILIES: list[Family] = []

@@ -1,0 +1,5 @@
+"""Regions."""
+
+from poolgrad._core._selftest.case import Family
+
+FAMILIES: list[Family] = []

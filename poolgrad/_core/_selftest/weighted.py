@@ -1,0 +1,5 @@
+"""Weighted windows and local statistics."""
+
+from poolgrad._core._selftest.case import Family
+
+FAMILIES: list[Family] = []

@@ -1,0 +1,3 @@
+"""Masks and segments."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Morphology."""
+
+__all__: list[str] = []

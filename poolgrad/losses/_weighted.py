@@ -1,0 +1,3 @@
+"""Weighted windows and local statistics."""
+
+__all__: list[str] = []

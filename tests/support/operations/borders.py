@@ -1,0 +1,2 @@
+OPERATIONS = {}
+KERNELS = ["pad.any", "fold.any", "unpad.any"]

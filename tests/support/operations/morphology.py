@@ -1,0 +1,2 @@
+OPERATIONS = {}
+KERNELS = []
