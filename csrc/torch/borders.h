@@ -30,4 +30,28 @@ inline Border parse_border(const std::string& mode, const Geometry& g) {
   return padded ? border : Border::kNone;
 }
 
+// The geometry whose taps the codes number, as Shapes::geometry is without a border. Padding that
+// holds something keeps its taps.
+inline Geometry coded_geometry(const Shapes& shapes, CodeType type, Border border) {
+  if (border == Border::kNone) return shapes.geometry(type);
+  Geometry g = shapes.geometry();
+  if (g.adaptive()) refuse("a padding_mode needs sliding windows; got adaptive ones");
+  Index bytes = product(g.inner, 8, "a padded slice's size");
+  for (Axis* a : {&g.d, &g.h, &g.w}) {
+    const Index padded = a->input + a->low + a->high;
+    bytes = product(bytes, padded, "a padded slice's size");
+    if ((a->output - 1) * a->stride >= padded) {
+      refuse("with a padding_mode, windows must start in the padded input; got ", a->output,
+             " with stride ", a->stride, " on an axis of ", padded);
+    }
+    if (type == CodeType::kInt32) a->kernel = lesser(a->kernel, ceil_div(padded, a->dilation));
+  }
+  if (type == CodeType::kInt32 &&
+      double(g.d.kernel) * double(g.h.kernel) * double(g.w.kernel) > kMaxTaps) {
+    refuse("a window may have up to ", kMaxTaps, " taps; got ",
+           Sizes{g.d.kernel, g.h.kernel, g.w.kernel});
+  }
+  return g;
+}
+
 }  // namespace poolgrad

@@ -5,8 +5,9 @@
 #include <torch/csrc/stable/library.h>
 
 #include "cpu/reference/reference.h"
-#include "torch/checks.h"
+#include "torch/borders.h"
 #include "torch/devices.h"
+#include "torch/padded.h"
 #include "torch/tensors.h"
 
 namespace poolgrad {
@@ -15,26 +16,39 @@ namespace {
 // One call of an op, described by its first tensor.
 struct Invocation {
   Invocation(const Tensor& tensor, const char* name, Side side, const Sizes& windows,
-             bool channels_last)
+             bool channels_last, const std::string& mode = "")
       : shapes(tensor, name, side, windows, channels_last),
         memory(tensor),
-        dtype(dtype_of(tensor)) {}
+        dtype(dtype_of(tensor)),
+        border(mode.empty() ? Border::kNone : parse_border(mode, shapes.geometry())) {}
 
   Tensor empty(Side side, ScalarType type) const { return memory.empty(shapes, side, type); }
   const void* dense(const Tensor& tensor, Side side) { return memory.dense(tensor, shapes, side); }
-  Call call(Op op, CodeType type) { return {op, shapes.geometry(type), dtype, type, memory}; }
+
+  Call call(Op op, CodeType type) {
+    if (border != Border::kNone && op != Op::kResample && is_flat(type)) {
+      refuse("a padding_mode needs a code of taps; got flat indices");
+    }
+    return {op, coded_geometry(shapes, type, border), dtype, type, memory};
+  }
 
   // A trusted code is one that select or keep_last made. Made-up ones are safe with every kernel,
   // but on the CPU, where it needs no synchronisation, they are also refused.
   const void* dense_code(const Call& call, const Tensor& code, bool trusted) {
     const void* data = dense(code, Side::kOutput);
-    if (!trusted && call.has_tap_codes() && !memory.cuda()) cpu::check_codes(call, data);
+    if (trusted || !call.has_tap_codes() || memory.cuda()) return data;
+    const Geometry& g = call.geometry;
+    cpu::check_codes(call.with(border == Border::kNone ? g : on_padded_input(g)), data);
     return data;
   }
 
-  void run(Call call, const Buffers& buffers) const {
-    drop_unit_axes(call);
-    serve(memory.cuda(), call, buffers);
+  void run(const Call& call, const Buffers& buffers) const {
+    const auto unpadded = [&](Call piece, const Buffers& its) {
+      drop_unit_axes(piece);
+      serve(memory.cuda(), piece, its);
+    };
+    if (border == Border::kNone) return unpadded(call, buffers);
+    PaddedCall(memory.cuda(), call, border, buffers, unpadded).run();
   }
 
   // Kernels work along W, so a column is better seen as a row. Codes and indices stay the same.
@@ -53,6 +67,7 @@ struct Invocation {
   const Shapes shapes;
   Memory memory;
   const Dtype dtype;
+  const Border border;
 };
 
 Tensor run_select(Invocation& op, const Tensor& input, bool minimum, void* code) {
@@ -67,20 +82,21 @@ Tensor run_select(Invocation& op, const Tensor& input, bool minimum, void* code)
 }  // namespace
 
 std::tuple<Tensor, Tensor> select(const Tensor& input, const Sizes& windows, bool channels_last,
-                                  bool minimum) {
-  Invocation op(input, "input", Side::kInput, windows, channels_last);
+                                  bool minimum, const std::string& mode) {
+  Invocation op(input, "input", Side::kInput, windows, channels_last, mode);
   Tensor code = op.empty(Side::kOutput, scalar_type_of(op.shapes.tap_code_type()));
   return {run_select(op, input, minimum, code.data_ptr()), code};
 }
 
-Tensor select_values(const Tensor& input, const Sizes& windows, bool channels_last, bool minimum) {
-  Invocation op(input, "input", Side::kInput, windows, channels_last);
+Tensor select_values(const Tensor& input, const Sizes& windows, bool channels_last, bool minimum,
+                     const std::string& mode) {
+  Invocation op(input, "input", Side::kInput, windows, channels_last, mode);
   return run_select(op, input, minimum, nullptr);
 }
 
 Tensor scatter(const Tensor& values, const Tensor& code, const Sizes& windows, bool channels_last,
-               bool trusted) {
-  Invocation op(values, "values", Side::kOutput, windows, channels_last);
+               bool trusted, const std::string& mode) {
+  Invocation op(values, "values", Side::kOutput, windows, channels_last, mode);
   const CodeType code_type = check_code(code, values, op.shapes, trusted);
   Tensor result = op.empty(Side::kInput, values.scalar_type());
   if (values.numel() == 0) return torch::stable::zero_(result);
@@ -92,8 +108,8 @@ Tensor scatter(const Tensor& values, const Tensor& code, const Sizes& windows, b
 }
 
 Tensor gather(const Tensor& input, const Tensor& code, const Sizes& windows, bool channels_last,
-              bool trusted) {
-  Invocation op(input, "input", Side::kInput, windows, channels_last);
+              bool trusted, const std::string& mode) {
+  Invocation op(input, "input", Side::kInput, windows, channels_last, mode);
   const CodeType code_type = check_code(code, input, op.shapes, trusted);
   Tensor result = op.empty(Side::kOutput, input.scalar_type());
   if (result.numel() == 0) return result;
@@ -103,8 +119,9 @@ Tensor gather(const Tensor& input, const Tensor& code, const Sizes& windows, boo
   return result;
 }
 
-Tensor locate(const Tensor& code, const Sizes& windows, bool channels_last, bool trusted) {
-  Invocation op(code, "code", Side::kOutput, windows, channels_last);
+Tensor locate(const Tensor& code, const Sizes& windows, bool channels_last, bool trusted,
+              const std::string& mode) {
+  Invocation op(code, "code", Side::kOutput, windows, channels_last, mode);
   const CodeType code_type = check_code(code, code, op.shapes, trusted);
   if (is_flat(code_type)) {
     refuse("code must be ", toString(scalar_type_of(op.shapes.tap_code_type())),
@@ -132,11 +149,14 @@ Tensor keep_last(const Tensor& indices, const Sizes& windows, bool channels_last
 
 Tensor resample(const Tensor& input, const Sizes& windows, bool channels_last,
                 const std::string& filter, const std::vector<double>& scales, bool align_corners,
-                bool transposed) {
+                bool transposed, const std::string& mode) {
   const Side from = transposed ? Side::kOutput : Side::kInput;
-  Invocation op(input, "input", from, windows, channels_last);
+  Invocation op(input, "input", from, windows, channels_last, mode);
   const Resampling resampling =
       parse_resampling(op.shapes, op.dtype, filter, scales, align_corners, transposed);
+  if (op.border != Border::kNone && !is_pool(resampling.filter)) {
+    refuse("a padding_mode needs the filter sum, mean or mean_padded; got '", filter, "'");
+  }
   Tensor result = op.empty(transposed ? Side::kInput : Side::kOutput, input.scalar_type());
   if (input.numel() == 0 || result.numel() == 0) return torch::stable::zero_(result);
   Call call = op.call(Op::kResample, CodeType::kFlat);
@@ -148,21 +168,24 @@ Tensor resample(const Tensor& input, const Sizes& windows, bool channels_last,
 
 STABLE_TORCH_LIBRARY(poolgrad, m) {
   m.def(
-      "select(Tensor input, SymInt[] windows, bool channels_last, bool minimum) "
-      "-> (Tensor, Tensor)");
+      "select(Tensor input, SymInt[] windows, bool channels_last, bool minimum, str "
+      "padding_mode='') -> (Tensor, Tensor)");
   m.def(
-      "select_values(Tensor input, SymInt[] windows, bool channels_last, bool minimum) -> Tensor");
+      "select_values(Tensor input, SymInt[] windows, bool channels_last, bool minimum, str "
+      "padding_mode='') -> Tensor");
   m.def(
-      "scatter(Tensor values, Tensor code, SymInt[] windows, bool channels_last, bool trusted) "
-      "-> Tensor");
+      "scatter(Tensor values, Tensor code, SymInt[] windows, bool channels_last, bool trusted, str "
+      "padding_mode='') -> Tensor");
   m.def(
-      "gather(Tensor input, Tensor code, SymInt[] windows, bool channels_last, bool trusted) "
-      "-> Tensor");
-  m.def("locate(Tensor code, SymInt[] windows, bool channels_last, bool trusted) -> Tensor");
+      "gather(Tensor input, Tensor code, SymInt[] windows, bool channels_last, bool trusted, str "
+      "padding_mode='') -> Tensor");
+  m.def(
+      "locate(Tensor code, SymInt[] windows, bool channels_last, bool trusted, str "
+      "padding_mode='') -> Tensor");
   m.def("keep_last(Tensor indices, SymInt[] windows, bool channels_last) -> Tensor");
   m.def(
       "resample(Tensor input, SymInt[] windows, bool channels_last, str filter, float[] scales, "
-      "bool align_corners, bool transposed) -> Tensor");
+      "bool align_corners, bool transposed, str padding_mode='') -> Tensor");
 }
 
 // These serve CUDA tensors too, which reach them through _ops.py.

@@ -34,15 +34,15 @@ class Select(Function):
 
     @staticmethod
     def forward(
-        ctx: Any, input: Tensor, windows: list[int], channels_last: bool, minimum: bool
+        ctx: Any, input: Tensor, windows: list[int], channels_last: bool, minimum: bool, *mode: str
     ) -> tuple[Tensor, Tensor]:
-        values, code = below_autograd(_ops.select, input, windows, channels_last, minimum)
-        _keep(ctx, code, windows, channels_last, True)
+        values, code = below_autograd(_ops.select, input, windows, channels_last, minimum, *mode)
+        _keep(ctx, code, windows, channels_last, True, *mode)
         return values, code
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, _: None) -> Any:
-        return _adjoint(ctx, scatter, grad), None, None, None
+        return _adjoint(ctx, scatter, grad), *[None] * 4
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
@@ -61,8 +61,8 @@ class SelectValues(Function):
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
         code = select(ctx.saved_tensors[0].detach(), *ctx.settings)[1]
-        windows, channels_last = ctx.settings[:2]
-        return gather(tangent, code, windows, channels_last, True)
+        windows, channels_last, _, *mode = ctx.settings
+        return gather(tangent, code, windows, channels_last, True, *mode)
 
 
 class Scatter(Function):
@@ -75,7 +75,7 @@ class Scatter(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> Any:
-        return _adjoint(ctx, gather, grad), None, None, None, None
+        return _adjoint(ctx, gather, grad), *[None] * 5
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
@@ -92,7 +92,7 @@ class Gather(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> Any:
-        return _adjoint(ctx, scatter, grad), None, None, None, None
+        return _adjoint(ctx, scatter, grad), *[None] * 5
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
@@ -104,18 +104,20 @@ class Resample(Function):
 
     @staticmethod
     def forward(ctx: Any, input: Tensor, *settings: Any) -> Any:
-        *ctx.bands, ctx.transposed = settings
+        ctx.bands, ctx.transposed, ctx.mode = settings[:5], settings[5], settings[6:]
         ctx.set_materialize_grads(False)
         return below_autograd(_ops.resample, input, *settings)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> Any:
-        adjoint = None if grad is None else resample(grad, *ctx.bands, not ctx.transposed)
-        return adjoint, *[None] * 6
+        adjoint = (
+            None if grad is None else resample(grad, *ctx.bands, not ctx.transposed, *ctx.mode)
+        )
+        return adjoint, *[None] * 7
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
-        return resample(tangent, *ctx.bands, ctx.transposed)
+        return resample(tangent, *ctx.bands, ctx.transposed, *ctx.mode)
 
 
 def _record_values(input: Tensor, *settings: Any) -> Tensor:
@@ -125,10 +127,10 @@ def _record_values(input: Tensor, *settings: Any) -> Tensor:
 
 
 def _select_and_locate(
-    input: Tensor, windows: list[int], channels_last: bool, minimum: bool
+    input: Tensor, windows: list[int], channels_last: bool, minimum: bool, *mode: str
 ) -> tuple[Tensor, Tensor]:
-    values, code = select(input, windows, channels_last, minimum)
-    return values, locate(code, windows, channels_last, True)
+    values, code = select(input, windows, channels_last, minimum, *mode)
+    return values, locate(code, windows, channels_last, True, *mode)
 
 
 _with_code, _without_code = as_kernel(Select), as_kernel(SelectValues)

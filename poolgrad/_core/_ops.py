@@ -5,6 +5,7 @@ stride, dilation, low and high padding. `channels_last` is the layout of the res
 that the kernels read. It is an argument because strides do not survive every transform.
 `trusted` says that a code comes from `select` or `keep_last`: it is then not checked, and flat
 indices are taken not to repeat. With windows of one tap, `keep_last` gives int32 where that fits.
+A last argument, `padding_mode`, says what the padding holds. Torch drops it where it is "".
 """
 
 import functools
@@ -38,12 +39,12 @@ def empty(
     return torch.empty_permuted(shape, order, dtype=dtype or like.dtype, device=like.device)
 
 
-def _fake_select_values(input: Tensor, windows: list[int], channels_last: bool, _: bool) -> Tensor:
+def _fake_select_values(input: Tensor, windows: list[int], channels_last: bool, *_: Any) -> Tensor:
     return empty(input, _geometry.output_sizes(windows), channels_last)
 
 
 def _fake_select(
-    input: Tensor, windows: list[int], channels_last: bool, _: bool
+    input: Tensor, windows: list[int], channels_last: bool, *_: Any
 ) -> tuple[Tensor, Tensor]:
     dtype = torch.uint8 if 0 < math.prod(_geometry.kernel_sizes(windows)) <= 255 else torch.int32
     sizes = _geometry.output_sizes(windows)
@@ -58,20 +59,20 @@ def check_devices(tensor: Tensor, **others: Tensor) -> None:
 
 
 def _fake_scatter(
-    values: Tensor, code: Tensor, windows: list[int], channels_last: bool, _: bool
+    values: Tensor, code: Tensor, windows: list[int], channels_last: bool, *_: Any
 ) -> Tensor:
     check_devices(values, code=code)
     return empty(values, _geometry.input_sizes(windows), channels_last)
 
 
 def _fake_gather(
-    input: Tensor, code: Tensor, windows: list[int], channels_last: bool, _: bool
+    input: Tensor, code: Tensor, windows: list[int], channels_last: bool, *_: Any
 ) -> Tensor:
     check_devices(input, code=code)
     return empty(input, _geometry.output_sizes(windows), channels_last)
 
 
-def _fake_locate(code: Tensor, windows: list[int], channels_last: bool, _: bool) -> Tensor:
+def _fake_locate(code: Tensor, windows: list[int], channels_last: bool, *_: Any) -> Tensor:
     return empty(code, _geometry.output_sizes(windows), channels_last, torch.int64)
 
 
@@ -83,7 +84,7 @@ def _fake_keep_last(indices: Tensor, windows: list[int], channels_last: bool) ->
 
 
 def _fake_resample(input: Tensor, windows: list[int], channels_last: bool, *bands: Any) -> Tensor:
-    transposed = bands[-1]
+    transposed = bands[3]
     sizes = _geometry.input_sizes(windows) if transposed else _geometry.output_sizes(windows)
     return empty(input, sizes, channels_last)
 

@@ -300,6 +300,10 @@ const Rows kRows({
     {"resample.planes"},
     {"resample.any"},
     {"resample.reference"},
+
+    {"pad.reference"},
+    {"fold.reference"},
+    {"unpad.reference"},
 });
 
 }  // namespace

@@ -65,6 +65,10 @@ const Rows kRows({
     {"resample.fixed"},
     {"resample.disjoint", has_windows_for_threads},
     {"resample.any"},
+
+    {"pad.any"},
+    {"fold.any"},
+    {"unpad.any"},
 });
 
 }  // namespace

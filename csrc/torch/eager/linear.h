@@ -16,6 +16,7 @@ struct Linear {
   Kind kind;
   Sizes windows;
   bool channels_last;
+  std::string mode;  // of the padding
   // For scatter and gather.
   at::Tensor code = {};
   bool trusted = false;
@@ -35,16 +36,18 @@ struct Linear {
   at::Tensor spread(const F& f) const {
     if (kind == kResample) {
       return f("poolgrad::resample", ops->resample, windows, channels_last, filter, scales,
-               align_corners, transposed);
+               align_corners, transposed, mode);
     }
     return f(kind == kScatter ? "poolgrad::scatter" : "poolgrad::gather",
-             kind == kScatter ? ops->scatter : ops->gather, code, windows, channels_last, trusted);
+             kind == kScatter ? ops->scatter : ops->gather, code, windows, channels_last, trusted,
+             mode);
   }
 
   // Compiled autograd can read only what a context holds as IValues.
   void save(torch::autograd::AutogradContext& ctx) && {
     windows.insert(windows.end(), {kind, channels_last, trusted, align_corners, transposed});
     ctx.saved_data.emplace("numbers", windows);
+    if (!mode.empty()) ctx.saved_data.emplace("mode", std::move(mode));
     if (kind != kResample) return ctx.save_for_backward({std::move(code)});
     ctx.saved_data.emplace("filter", std::move(filter));
     ctx.saved_data.emplace("scales", scales);
@@ -53,7 +56,10 @@ struct Linear {
   static Linear load(const torch::autograd::AutogradContext& ctx) {
     Sizes numbers = ctx.saved_data.at("numbers").toIntVector();
     const auto tail = numbers.end() - 5;
-    Linear map{Kind(tail[0]), {numbers.begin(), tail}, tail[1] != 0};
+    Linear map{Kind(tail[0]), {numbers.begin(), tail}, tail[1] != 0, {}};
+    if (const auto mode = ctx.saved_data.find("mode"); mode != ctx.saved_data.end()) {
+      map.mode = mode->second.toStringRef();
+    }
     if (map.kind != kResample) {
       map.code = ctx.get_saved_variables()[0], map.trusted = tail[2];
     } else {

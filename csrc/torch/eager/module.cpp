@@ -36,32 +36,36 @@ namespace poolgrad::eager {
 namespace {
 
 std::tuple<at::Tensor, at::Tensor> select(const Plain& input, const Sizes& windows,
-                                          bool channels_last, bool minimum) {
+                                          bool channels_last, bool minimum,
+                                          const std::string& mode) {
   auto [values, code] =
-      natively("poolgrad::select", ops->select, input, windows, channels_last, minimum);
-  return {record(input, std::move(values), {Linear::kGather, windows, channels_last, code, true}),
-          code};
+      natively("poolgrad::select", ops->select, input, windows, channels_last, minimum, mode);
+  return {
+      record(input, std::move(values), {Linear::kGather, windows, channels_last, mode, code, true}),
+      code};
 }
 
 at::Tensor select_values(const at::Tensor& input, const Sizes& windows, bool channels_last,
-                         bool minimum) {
-  if (is_recorded(input)) return std::get<0>(select({input}, windows, channels_last, minimum));
+                         bool minimum, const std::string& mode) {
+  if (is_recorded(input))
+    return std::get<0>(select({input}, windows, channels_last, minimum, mode));
   return natively("poolgrad::select_values", ops->select_values, input, windows, channels_last,
-                  minimum);
+                  minimum, mode);
 }
 
 template <Linear::Kind kKind>
 at::Tensor follow(const Plain& input, const Plain& code, const Sizes& windows, bool channels_last,
-                  bool trusted) {
-  return apply({kKind, windows, channels_last, code, trusted}, input);
+                  bool trusted, const std::string& mode) {
+  return apply({kKind, windows, channels_last, mode, code, trusted}, input);
 }
 
 at::Tensor resample(const at::Tensor& input, const Sizes& windows, bool channels_last,
                     const std::string& filter, const std::vector<double>& scales,
-                    bool align_corners, bool transposed) {
+                    bool align_corners, bool transposed, const std::string& mode) {
   return apply({Linear::kResample,
                 windows,
                 channels_last,
+                mode,
                 {},
                 false,
                 filter,
@@ -71,14 +75,15 @@ at::Tensor resample(const at::Tensor& input, const Sizes& windows, bool channels
                input);
 }
 
-at::Tensor locate(const Plain& code, const Sizes& windows, bool channels_last, bool trusted) {
-  return natively("poolgrad::locate", ops->locate, code, windows, channels_last, trusted);
+at::Tensor locate(const Plain& code, const Sizes& windows, bool channels_last, bool trusted,
+                  const std::string& mode) {
+  return natively("poolgrad::locate", ops->locate, code, windows, channels_last, trusted, mode);
 }
 
 Results select_with_indices(const at::Tensor& input, const Sizes& windows, bool channels_last,
-                            bool minimum) {
-  const auto [values, code] = select({input}, windows, channels_last, minimum);
-  return {values, locate({code}, windows, channels_last, true)};
+                            bool minimum, const std::string& mode) {
+  const auto [values, code] = select({input}, windows, channels_last, minimum, mode);
+  return {values, locate({code}, windows, channels_last, true, mode)};
 }
 
 at::Tensor keep_last(const Plain& indices, const Sizes& windows, bool channels_last) {
@@ -98,17 +103,19 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   if (!ops) throw pybind11::error_already_set();
 
   // Each op gives None for arguments that it does not take.
-  const auto offer = [&](const char* name, auto op) {
-    m.def(name, torch::wrap_pybind_function_no_gil(std::move(op)));
+  const auto offer = [&](const char* name, auto op, const auto&... arguments) {
+    m.def(name, torch::wrap_pybind_function_no_gil(std::move(op)), arguments...);
     m.def(name, [](const pybind11::args&) {});
   };
-  offer("select", select);
-  offer("select_values", cacheable(select_values));
-  offer("select_with_indices", cacheable(select_with_indices));
-  offer("scatter", follow<Linear::kScatter>);
-  offer("gather", follow<Linear::kGather>);
-  offer("resample", cacheable(resample));
-  offer("locate", locate);
+  const py::arg _;
+  const py::arg_v mode("padding_mode", "");
+  offer("select", select, _, _, _, _, mode);
+  offer("select_values", cacheable(select_values), _, _, _, _, mode);
+  offer("select_with_indices", cacheable(select_with_indices), _, _, _, _, mode);
+  offer("scatter", follow<Linear::kScatter>, _, _, _, _, _, mode);
+  offer("gather", follow<Linear::kGather>, _, _, _, _, _, mode);
+  offer("resample", cacheable(resample), _, _, _, _, _, _, _, mode);
+  offer("locate", locate, _, _, _, _, mode);
   offer("keep_last", keep_last);
 
   m.def("plan_cache", [](py::function function) {

@@ -100,7 +100,7 @@ class InPlace {
 // Each has room for the longest setting that an op accepts.
 inline bool in_place(bool flag) { return flag; }
 inline auto in_place(const Sizes& windows) { return InPlace<Sizes, 21>(windows); }
-inline auto in_place(const std::string& filter) { return InPlace<std::string, 32>(filter); }
+inline auto in_place(const std::string& name) { return InPlace<std::string, 32>(name); }
 inline auto in_place(const std::vector<double>& scales) {
   return InPlace<std::vector<double>, 3>(scales);
 }
@@ -146,7 +146,7 @@ class Plan {
   Results operator()(const at::Tensor& input) const { return run_(closure_, input); }
 
  private:
-  alignas(8) std::byte closure_[288] = {};
+  alignas(8) std::byte closure_[328] = {};
   Results (*run_)(const void*, const at::Tensor&) = nullptr;
 };
 
