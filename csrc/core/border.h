@@ -26,20 +26,25 @@ POOLGRAD_SHARED RangeOf<I> counted(Border border, const AxisOf<I>& axis) {
   return {-axis.low, axis.input + axis.high};
 }
 
+// The positions in the low padding, or else in the high one, that repeat input i.
+template <typename I>
+POOLGRAD_SHARED RangeOf<I> copies_of(Border border, const AxisOf<I>& axis, I i, bool low) {
+  const RangeOf<I> side =
+      low ? RangeOf<I>{-axis.low, 0} : RangeOf<I>{axis.input, axis.input + axis.high};
+  const I edge = low ? 0 : axis.input - 1;
+  if (border == Border::kReplicate && i == edge) return side;
+  const I p = border == Border::kReflect ? 2 * edge - i : low ? i - axis.input : i + axis.input;
+  const bool repeats = border == Border::kReflect || border == Border::kCircular;
+  return {p, p + (repeats && side.contains(p))};
+}
+
 // Calls f(position) for input i itself, and then for each position of the padding that repeats it.
 template <typename I, typename F>
 POOLGRAD_SHARED void for_each_copy(Border border, const AxisOf<I>& axis, I i, const F& f) {
-  const I last = axis.input - 1;
-  f(i);
-  if (border == Border::kReflect) {
-    if (i > 0 && i <= axis.low) f(-i);
-    if (i < last && last - i <= axis.high) f(2 * last - i);
-  } else if (border == Border::kReplicate) {
-    for (I p = -axis.low; i == 0 && p < 0; ++p) f(p);
-    for (I p = axis.input; i == last && p <= last + axis.high; ++p) f(p);
-  } else if (border == Border::kCircular) {
-    if (axis.input - i <= axis.low) f(i - axis.input);
-    if (i < axis.high) f(i + axis.input);
+  const RangeOf<I> low = copies_of(border, axis, i, true), high = copies_of(border, axis, i, false);
+  // With one call of f, three nested axes are still little code.
+  for (I n = -1; n < low.size() + high.size(); ++n) {
+    f(n < 0 ? i : n < low.size() ? low.begin + n : high.begin + n - low.size());
   }
 }
 
