@@ -44,6 +44,12 @@ FAMILIES = [
     Family("max 1-D 4/4", (128, 4000), *_both("max_pool1d", 4)),
     Family("max 3-D 2/2", (32, 32, 32, 32), *_both("max_pool3d", 2)),
     Family("max dilated", (64, 56, 56), *_both("max_pool2d", 3, 2, 0, 2)),
+    Family(
+        "max reflected",
+        (64, 56, 56),
+        lambda x: P.max_pool2d(x, 3, 2, 1, padding_mode="reflect"),
+        lambda x: F.max_pool2d(F.pad(x, [1] * 4, mode="reflect"), 3, 2),
+    ),
     Family("max global", (256, 28, 28), *_both("adaptive_max_pool2d", 1)),
     Family("average 2x2/2", (128, 56, 56), *_both("avg_pool2d", 2)),
     Family("average 3x3/1", (64, 56, 56), *_both("avg_pool2d", 3, 1, 1, count_include_pad=False)),

@@ -40,8 +40,8 @@ def sliding(caller: str, window: Window, shape: Sequence[int], mode: str) -> lis
                 f"{axis - rank}; got {padding} for input of shape {tuple(shape)}"
             )
         if window.ceil_mode:  # A last window may start in padding that holds something.
-            padded = size + padding[0] + padding[1]
-            windows[7 * axis + 1] = _geometry.output_size(unpadded(window), axis, padded)
+            whole = size + padding[0] + padding[1]
+            windows[7 * axis + 1] = _geometry.output_size(unpadded(window), axis, whole)
     return windows
 
 
@@ -71,8 +71,15 @@ def pad(input: Tensor, window: Window, mode: str, value: float = 0.0) -> Tensor:
     return input
 
 
+def padded(input: Tensor, window: Window, mode: str) -> tuple[Tensor, Window]:
+    """What torch's ops are to pool."""
+    return (input, window) if mode == "" else (pad(input, window, mode), unpadded(window))
+
+
 def unpadded_indices(indices: Tensor, input: Tensor, window: Window, mode: str) -> Tensor:
     """Flat indices into what `pad` gave, as indices into the input; -1 for a padded zero."""
+    if mode == "":
+        return indices
     rank = len(window.kernel)
     cells = torch.arange(input.flatten(-rank).size(-1), device=input.device)
     return pad(cells.view(input.shape[-rank:]), window, mode, -1.0).flatten()[indices]

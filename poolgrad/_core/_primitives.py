@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poolgrad._core import _arguments, _autograd, _geometry, _inputs, _portable, _traced
+from poolgrad._core import _arguments, _autograd, _borders, _geometry, _inputs, _portable, _traced
 from poolgrad._core._geometry import Window
 
 
@@ -25,16 +25,34 @@ def parse_pool(shape: Sequence[int], caller: str, rank: int, *arguments: Any) ->
     return window
 
 
-def _check_fit(caller: str, input: Tensor, window: Window) -> None:
+def _check_fit(caller: str, input: Tensor, window: Window, mode: str) -> None:
     if not torch.jit.is_tracing():  # A trace's sizes are tensors, and torch's ops check them.
-        _geometry.sliding(caller, window, input.shape)
+        _borders.sliding(caller, window, input.shape, mode)
+
+
+def _padded(input: Tensor, window: Window, mode: str) -> tuple[Tensor, Window]:
+    if not mode:
+        return input, window
+    return _borders.pad(input, _traced.live_window(window), mode), _borders.unpadded(window)
+
+
+def _repeats_only_its_taps(window: Window) -> bool:
+    """Whether each window holds the border cells that it would replicate, and in their order."""
+    sides = zip(window.kernel, window.low, window.high, strict=True)
+    inside = all(low < kernel and high < kernel for kernel, low, high in sides)
+    return inside and not window.ceil_mode and all(step == 1 for step in window.dilation)
 
 
 def select_natively(
-    input: Tensor, windows: list[int], channels_last: bool, minimum: bool, with_indices: bool
+    input: Tensor,
+    windows: list[int],
+    channels_last: bool,
+    minimum: bool,
+    with_indices: bool,
+    mode: str = "",
 ) -> Tensor | tuple[Tensor, Tensor]:
     op = _autograd.select_with_indices if with_indices else _autograd.select_values
-    return op(input, windows, channels_last, minimum)
+    return op(input, windows, channels_last, minimum, mode)
 
 
 def select(
@@ -43,16 +61,21 @@ def select(
     window: Window,
     minimum: bool,
     with_indices: bool = False,
+    mode: str = "",
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Each window's extreme, and its flat index if asked."""
+    """Each window's extreme, and its flat index if asked. `mode` says what the padding holds."""
     if _inputs.has_kernels(input):
         _inputs.check_dtype(caller, "input", input.dtype)
-        windows = _geometry.sliding(caller, window, input.shape)
+        mode = "" if mode == "replicate" and _repeats_only_its_taps(window) else mode
+        windows = _borders.sliding(caller, window, input.shape, mode)
         layout = is_channels_last(input, len(window.kernel))
-        return select_natively(input, windows, layout, minimum, with_indices)
-    _check_fit(caller, input, window)
+        return select_natively(input, windows, layout, minimum, with_indices, mode)
+    _check_fit(caller, input, window, mode)
     form = _portable.select_with_indices if with_indices else _portable.select
-    return _traced.call(form, input, window, minimum, _inputs.exporting_to_onnx())
+    result = _traced.call(form, *_padded(input, window, mode), minimum, _inputs.exporting_to_onnx())
+    if not with_indices:
+        return result
+    return result[0], _borders.unpadded_indices(result[1], input, _traced.live_window(window), mode)
 
 
 def select_with_adjoint(
@@ -75,10 +98,13 @@ def resample(
     filter: str,
     scales: Sequence[float] | None = None,
     align_corners: bool = False,
+    mode: str = "",
 ) -> Tensor:
     """The native op alone: each filter has its own counterpart in torch."""
     scales = [0.0] * len(_geometry.input_sizes(windows)) if scales is None else scales
-    return _autograd.resample(input, windows, channels_last, filter, scales, align_corners, False)
+    return _autograd.resample(
+        input, windows, channels_last, filter, scales, align_corners, False, mode
+    )
 
 
 def average(
@@ -87,18 +113,22 @@ def average(
     window: Window,
     count_padding: bool,
     divisor: int | None,
+    mode: str = "",
 ) -> Tensor:
     """Each window's sum, over the divisor if there is one and else over its count of taps."""
     if not _inputs.has_kernels(input):
-        _check_fit(caller, input, window)
-        return _traced.call(_portable.average, input, window, count_padding, divisor)
+        _check_fit(caller, input, window, mode)
+        return _traced.call(
+            _portable.average, *_padded(input, window, mode), count_padding, divisor
+        )
     _inputs.check_dtype(caller, "input", input.dtype)
-    windows = _geometry.sliding(caller, window, input.shape)
+    windows = _borders.sliding(caller, window, input.shape, mode)
     layout = is_channels_last(input, len(window.kernel))
-    if divisor is None:
-        return resample(input, windows, layout, "mean_padded" if count_padding else "mean")
-    divisors = [1.0] * (len(window.kernel) - 1) + [float(divisor)]
-    return resample(input, windows, layout, "sum", divisors)
+    filter, divisors = "mean_padded" if count_padding or mode else "mean", None
+    if divisor is not None:
+        filter, divisors = "sum", [1.0] * (len(window.kernel) - 1) + [float(divisor)]
+    # Zeros add nothing to a sum.
+    return resample(input, windows, layout, filter, divisors, mode="" if mode == "zeros" else mode)
 
 
 def scatter(values: Tensor, indices: Tensor, size: list[int], last_wins: bool = False) -> Tensor:

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from poolgrad import functional
-from poolgrad._core import _geometry, _portable
+from poolgrad._core import _borders, _geometry, _portable
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._geometry import Window
 from poolgrad._model import _origin
@@ -132,6 +132,28 @@ class Sliding(Layer):
         return self
 
 
+class Bordered(Sliding):
+    """One whose padding may hold something."""
+
+    # Such defaults serve modules that were made without the attribute, by torch or by an earlier
+    # release. They have no annotation, which TorchScript would try to compile.
+    padding_mode = cast(Any, None)
+
+    def _mode(self) -> str | None:
+        """Code that sets every layer's `padding_mode` leaves torch's pools as they are."""
+        return self.padding_mode if self._converted_from is None else None
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        self._window = (tuple(self._parse()), _borders.parse(type(self).__name__, self._mode()))
+        return self
+
+    def _padded(self, input: Tensor) -> tuple[Tensor, Window]:
+        return _borders.padded(input, Window(*self._window[0]), self._window[1])
+
+    def _describe(self, *names: str) -> str:
+        return _describe(self, *names, *(() if self._mode() is None else ("padding_mode",)))
+
+
 class LikeTorch(Layer):
     """A module with only torch's arguments, which can lend TorchScript torch's `forward`."""
 
@@ -146,7 +168,7 @@ class LikeTorch(Layer):
                 break
 
 
-class Extreme(Sliding):
+class Extreme(Bordered):
     __constants__ = ["return_indices", "_minimum"]
     _minimum = False
 
@@ -158,6 +180,8 @@ class Extreme(Sliding):
         dilation: Ints = 1,
         return_indices: bool = False,
         ceil_mode: bool = False,
+        *,
+        padding_mode: str | None = None,
     ) -> None:
         nn.Module.__init__(self)
         self.kernel_size = kernel_size
@@ -166,26 +190,28 @@ class Extreme(Sliding):
         self.dilation = dilation
         self.return_indices = return_indices
         self.ceil_mode = ceil_mode
+        self.padding_mode = padding_mode
 
     def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
         if not torch.jit.is_scripting():
             arguments = (self.kernel_size, self.stride, self.padding, self.dilation)
-            result = self._run((input,), *arguments, self.ceil_mode, self.return_indices)
-        elif self.return_indices:
-            result = _portable.select_with_indices(
-                input, Window(*self._window), self._minimum, False
+            result = self._run(
+                (input,), *arguments, self.ceil_mode, self.return_indices, padding_mode=self._mode()
             )
+        elif self.return_indices:
+            padded, window = self._padded(input)
+            values, indices = _portable.select_with_indices(padded, window, self._minimum, False)
+            own, mode = self._window
+            result = values, _borders.unpadded_indices(indices, input, Window(*own), mode)
         else:
-            result = _portable.select(input, Window(*self._window), self._minimum, False)
+            result = _portable.select(*self._padded(input), self._minimum, False)
         return result
 
     def extra_repr(self) -> str:
-        return _describe(self, "kernel_size", "stride", "padding", "dilation", "ceil_mode")
+        return self._describe("kernel_size", "stride", "padding", "dilation", "ceil_mode")
 
 
-class Sum(Sliding):
-    # Such defaults serve converted modules, which torch has made without the attribute. They have
-    # no annotation, which TorchScript would try to compile.
+class Sum(Bordered):
     dilation = cast(Any, 1)
 
     def __init__(
@@ -196,6 +222,7 @@ class Sum(Sliding):
         ceil_mode: bool = False,
         *,
         dilation: Ints = 1,
+        padding_mode: str | None = None,
     ) -> None:
         nn.Module.__init__(self)
         self.kernel_size = kernel_size
@@ -203,17 +230,20 @@ class Sum(Sliding):
         self.padding = padding
         self.ceil_mode = ceil_mode
         self.dilation = dilation
+        self.padding_mode = padding_mode
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
-            return _portable.average(input, Window(*self._window), False, 1)
+            return _portable.average(*self._padded(input), False, 1)
         else:
             arguments = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
-            return self._run((input,), *arguments, dilation=self.dilation)
+            return self._run(
+                (input,), *arguments, dilation=self.dilation, padding_mode=self._mode()
+            )
 
     def extra_repr(self) -> str:
         dilation = () if self.dilation == 1 else ("dilation",)
-        return _describe(self, "kernel_size", "stride", "padding", *dilation)
+        return self._describe("kernel_size", "stride", "padding", *dilation)
 
 
 class Average(Sum):
@@ -230,24 +260,32 @@ class Average(Sum):
         divisor_override: int | None = None,
         *,
         dilation: Ints = 1,
+        padding_mode: str | None = None,
     ) -> None:
-        super().__init__(kernel_size, stride, padding, ceil_mode, dilation=dilation)
+        super().__init__(
+            kernel_size, stride, padding, ceil_mode, dilation=dilation, padding_mode=padding_mode
+        )
         self.count_include_pad = count_include_pad
         self.divisor_override = divisor_override
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
-            window = Window(*self._window)
+            input, window = self._padded(input)
             return _portable.average(input, window, self.count_include_pad, self.divisor_override)
         else:
             arguments = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
             divisor = () if self.divisor_override is None else (self.divisor_override,)
             return self._run(
-                (input,), *arguments, self.count_include_pad, *divisor, dilation=self.dilation
+                (input,),
+                *arguments,
+                self.count_include_pad,
+                *divisor,
+                dilation=self.dilation,
+                padding_mode=self._mode(),
             )
 
 
-class Norm(Sliding):
+class Norm(Bordered):
     __constants__ = ["norm_type"]
     padding = cast(Any, 0)
 
@@ -259,9 +297,11 @@ class Norm(Sliding):
         ceil_mode: bool = False,
         *,
         padding: Padding = 0,
+        padding_mode: str | None = None,
     ) -> None:
         super().__init__(norm_type, kernel_size, stride, ceil_mode)
         self.padding = padding
+        self.padding_mode = padding_mode
 
     def __prepare_scriptable__(self) -> nn.Module:
         if isinstance(self.norm_type, Tensor) and self._converted_from is None:
@@ -273,7 +313,8 @@ class Norm(Sliding):
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
-            window, p = Window(*self._window), float(self.norm_type)
+            input, window = self._padded(input)
+            p = float(self.norm_type)
             if math.isinf(p):
                 return _portable.select(input.abs(), window, p < 0, False)
             means = _portable.average(_portable.powers(input, p), window, True, None)
@@ -283,11 +324,11 @@ class Norm(Sliding):
             if self._converted_from is not None:  # Torch's module, too, gives a tensor no gradient.
                 norm_type = float(norm_type)
             arguments = (norm_type, self.kernel_size, self.stride, self.ceil_mode)
-            return self._run((input,), *arguments, padding=self.padding)
+            return self._run((input,), *arguments, padding=self.padding, padding_mode=self._mode())
 
     def extra_repr(self) -> str:
         padding = () if self.padding == 0 else ("padding",)
-        return _describe(self, "norm_type", "kernel_size", "stride", "ceil_mode", *padding)
+        return self._describe("norm_type", "kernel_size", "stride", "ceil_mode", *padding)
 
 
 class Blur(Sliding):
@@ -305,7 +346,7 @@ class Blur(Sliding):
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
-            return _portable.blur(input, Window(*self._window), self.padding_mode)
+            return _portable.blur(input, Window(*self._window), self.padding_mode.lower())
         else:
             return self._run((input,), self.kernel_size, self.stride, self.padding_mode)
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poolgrad._core import _arguments, _inputs, _notes, _portable, _primitives, _traced
+from poolgrad._core import _arguments, _borders, _inputs, _notes, _portable, _primitives, _traced
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._direct import plan_cached
 from poolgrad._core._geometry import Window
@@ -27,7 +27,8 @@ def _average(function: Callable[..., Tensor], rank: int, input: Tensor, **settin
     input = _inputs.autocast_to_float32(input) if rank == 3 else input
     divisor = _divisor(caller, settings)
     window = _primitives.parse_pool(input.shape, caller, rank, *arguments)
-    return _primitives.average(caller, input, window, *divisor)
+    mode = _borders.parse(caller, settings["padding_mode"])
+    return _primitives.average(caller, input, window, *divisor, mode)
 
 
 def _divisor(caller: str, settings: dict[str, Any]) -> tuple[bool, int | None]:
@@ -49,6 +50,7 @@ def _norm(function: Callable[..., Tensor], rank: int, input: Tensor, **settings:
         return _inputs.record_call(function, input, **settings)
     caller, p = function.__name__, settings["norm_type"]
     window = _primitives.parse_pool(input.shape, caller, rank, *_window_arguments(settings))
+    mode = _borders.parse(caller, settings["padding_mode"])
     if not isinstance(p, Tensor):
         p = _norm_type(caller, p)
     elif not _inputs.is_local(p):
@@ -61,11 +63,13 @@ def _norm(function: Callable[..., Tensor], rank: int, input: Tensor, **settings:
     _inputs.check_dtype(caller, "input", input.dtype, floating=True)
     input = _inputs.autocast_to_float32(input) if rank == 3 else input
     if not isinstance(p, Tensor) and abs(p) == math.inf:
-        return _primitives.select(caller, input.abs(), window, p < 0)  # type: ignore[return-value]
+        return _primitives.select(caller, input.abs(), window, p < 0, mode=mode)  # type: ignore[return-value]
     input = _inputs.autocast_to_float32(input, "cuda")  # as for torch's `pow`
+    if mode == "zeros" and (isinstance(p, Tensor) or p < 0):  # The power of a zero may not be zero.
+        input, window = _borders.padded(input, window, mode)
     if isinstance(p, Tensor):
-        return _norm_by_tensor(caller, input, window, p)
-    means = _primitives.average(caller, _portable.powers(input, p), window, True, None)
+        return _norm_by_tensor(caller, input, window, p, mode)
+    means = _primitives.average(caller, _portable.powers(input, p), window, True, None, mode)
     return _portable.norms(means, _traced.live_window(window), p).to(input.dtype)
 
 
@@ -78,13 +82,15 @@ def _norm_type(caller: str, value: Any) -> float:
     return p
 
 
-def _norm_by_tensor(caller: str, input: Tensor, window: Window, p: Tensor) -> Tensor:
+def _norm_by_tensor(caller: str, input: Tensor, window: Window, p: Tensor, mode: str) -> Tensor:
     """The values of `p` are not checked, which would wait for its device."""
     # As in torch's `pow`, a tensor without axes has no say in the dtype.
     dtype = torch.promote_types(input.dtype, p.dtype) if p.dim() else input.dtype
     wide = _portable.widened(input.to(dtype))
     p = p.to(wide.device, wide.dtype)
-    means = _primitives.average(caller, _portable.power_by_tensor(wide, p), window, True, None)
+    means = _primitives.average(
+        caller, _portable.power_by_tensor(wide, p), window, True, None, mode
+    )
     sums = means * math.prod(_traced.live_window(window).kernel)
     return _portable.power_by_tensor(sums, 1 / p).to(dtype)
 
@@ -98,10 +104,11 @@ def avg_pool1d(
     count_include_pad: bool = True,
     *,
     dilation: Ints = 1,
+    padding_mode: str | None = None,
 ) -> Tensor:
     """The mean of each window of an `(N, C, L)` or unbatched input, as in torch.
 
-    `padding` and `dilation` are as in `max_pool2d`. Autograd saves no tensor.
+    `padding`, `dilation` and `padding_mode` are as in `max_pool2d`. Autograd saves no tensor.
     """
     return _average(
         avg_pool1d,
@@ -113,6 +120,7 @@ def avg_pool1d(
         ceil_mode=ceil_mode,
         count_include_pad=count_include_pad,
         dilation=dilation,
+        padding_mode=padding_mode,
     )
 
 
@@ -126,10 +134,11 @@ def avg_pool2d(
     divisor_override: int | None = None,
     *,
     dilation: Ints = 1,
+    padding_mode: str | None = None,
 ) -> Tensor:
     """The mean of each window of an `(N, C, H, W)` or unbatched input, as in torch.
 
-    `padding` and `dilation` are as in `max_pool2d`. Autograd saves no tensor.
+    `padding`, `dilation` and `padding_mode` are as in `max_pool2d`. Autograd saves no tensor.
     """
     return _average(
         avg_pool2d,
@@ -142,6 +151,7 @@ def avg_pool2d(
         count_include_pad=count_include_pad,
         divisor_override=divisor_override,
         dilation=dilation,
+        padding_mode=padding_mode,
     )
 
 
@@ -155,10 +165,11 @@ def avg_pool3d(
     divisor_override: int | None = None,
     *,
     dilation: Ints = 1,
+    padding_mode: str | None = None,
 ) -> Tensor:
     """The mean of each window of an `(N, C, D, H, W)` or unbatched input, as in torch.
 
-    `padding` and `dilation` are as in `max_pool2d`. Autograd saves no tensor.
+    `padding`, `dilation` and `padding_mode` are as in `max_pool2d`. Autograd saves no tensor.
     """
     return _average(
         avg_pool3d,
@@ -171,6 +182,7 @@ def avg_pool3d(
         count_include_pad=count_include_pad,
         divisor_override=divisor_override,
         dilation=dilation,
+        padding_mode=padding_mode,
     )
 
 
@@ -182,6 +194,7 @@ def sum_pool1d(
     ceil_mode: bool = False,
     *,
     dilation: Ints = 1,
+    padding_mode: str | None = None,
 ) -> Tensor:
     """The sum of each window; otherwise as `avg_pool1d`."""
     return _average(
@@ -193,6 +206,7 @@ def sum_pool1d(
         padding=padding,
         ceil_mode=ceil_mode,
         dilation=dilation,
+        padding_mode=padding_mode,
     )
 
 
@@ -204,6 +218,7 @@ def sum_pool2d(
     ceil_mode: bool = False,
     *,
     dilation: Ints = 1,
+    padding_mode: str | None = None,
 ) -> Tensor:
     """The sum of each window; otherwise as `avg_pool2d`."""
     return _average(
@@ -215,6 +230,7 @@ def sum_pool2d(
         padding=padding,
         ceil_mode=ceil_mode,
         dilation=dilation,
+        padding_mode=padding_mode,
     )
 
 
@@ -226,6 +242,7 @@ def sum_pool3d(
     ceil_mode: bool = False,
     *,
     dilation: Ints = 1,
+    padding_mode: str | None = None,
 ) -> Tensor:
     """The sum of each window; otherwise as `avg_pool3d`."""
     return _average(
@@ -237,6 +254,7 @@ def sum_pool3d(
         padding=padding,
         ceil_mode=ceil_mode,
         dilation=dilation,
+        padding_mode=padding_mode,
     )
 
 
@@ -248,6 +266,7 @@ def lp_pool1d(
     ceil_mode: bool = False,
     *,
     padding: Padding = 0,
+    padding_mode: str | None = None,
 ) -> Tensor:
     """`sum(x ** p) ** (1 / p)` over each window of an `(N, C, L)` input, as in torch.
 
@@ -263,6 +282,7 @@ def lp_pool1d(
         stride=stride,
         ceil_mode=ceil_mode,
         padding=padding,
+        padding_mode=padding_mode,
     )
 
 
@@ -274,6 +294,7 @@ def lp_pool2d(
     ceil_mode: bool = False,
     *,
     padding: Padding = 0,
+    padding_mode: str | None = None,
 ) -> Tensor:
     """`sum(x ** p) ** (1 / p)` over each window of an `(N, C, H, W)` input, as in torch.
 
@@ -289,6 +310,7 @@ def lp_pool2d(
         stride=stride,
         ceil_mode=ceil_mode,
         padding=padding,
+        padding_mode=padding_mode,
     )
 
 
@@ -300,6 +322,7 @@ def lp_pool3d(
     ceil_mode: bool = False,
     *,
     padding: Padding = 0,
+    padding_mode: str | None = None,
 ) -> Tensor:
     """`sum(x ** p) ** (1 / p)` over each window of an `(N, C, D, H, W)` input, as in torch.
 
@@ -315,4 +338,5 @@ def lp_pool3d(
         stride=stride,
         ceil_mode=ceil_mode,
         padding=padding,
+        padding_mode=padding_mode,
     )

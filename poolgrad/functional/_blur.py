@@ -19,7 +19,7 @@ def parse_blur(
     caller: str, rank: int, kernel_size: Any, stride: Any, padding_mode: Any
 ) -> tuple[Window, str]:
     """The windows, with timm's padding, and the name of the border."""
-    if not isinstance(padding_mode, str) or padding_mode not in _BORDERS:
+    if not isinstance(padding_mode, str) or padding_mode.lower() not in _BORDERS:
         raise ValueError(
             f"{caller}: padding_mode must be 'reflect', 'replicate' or 'zeros'; "
             f"got {padding_mode!r}"
@@ -28,7 +28,7 @@ def parse_blur(
     steps = _arguments.positives(caller, "stride", stride, rank, ValueError)
     if max(kernel) > _MAX_KERNEL:
         raise ValueError(f"{caller}: kernel_size must be at most {_MAX_KERNEL}; got {kernel_size}")
-    return _geometry.blur_window(kernel, steps), _BORDERS[padding_mode]
+    return _geometry.blur_window(kernel, steps), _BORDERS[padding_mode.lower()]
 
 
 def _fit(caller: str, window: Window, border: str, shape: Sequence[int]) -> list[int]:

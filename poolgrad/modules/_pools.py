@@ -43,19 +43,19 @@ __all__ = [
 
 
 class MaxPool1d(_layers.Extreme, nn.MaxPool1d):
-    """`torch.nn.MaxPool1d`, with the padding modes of `functional.max_pool1d`."""
+    """`torch.nn.MaxPool1d`, with the padding of `functional.max_pool1d`."""
 
     _function, _rank = staticmethod(functional.max_pool1d), 1
 
 
 class MaxPool2d(_layers.Extreme, nn.MaxPool2d):
-    """`torch.nn.MaxPool2d`, with the padding modes of `functional.max_pool2d`."""
+    """`torch.nn.MaxPool2d`, with the padding of `functional.max_pool2d`."""
 
     _function, _rank = staticmethod(functional.max_pool2d), 2
 
 
 class MaxPool3d(_layers.Extreme, nn.MaxPool3d):
-    """`torch.nn.MaxPool3d`, with the padding modes of `functional.max_pool3d`."""
+    """`torch.nn.MaxPool3d`, with the padding of `functional.max_pool3d`."""
 
     _function, _rank = staticmethod(functional.max_pool3d), 3
 
@@ -82,7 +82,7 @@ class MinPool3d(_layers.Extreme):
 
 
 class AvgPool1d(_layers.Average, nn.AvgPool1d):
-    """`torch.nn.AvgPool1d`, with the padding modes and dilation of `functional.avg_pool1d`."""
+    """`torch.nn.AvgPool1d`, with the padding and dilation of `functional.avg_pool1d`."""
 
     _function, _rank = staticmethod(functional.avg_pool1d), 1
 
@@ -95,20 +95,27 @@ class AvgPool1d(_layers.Average, nn.AvgPool1d):
         count_include_pad: bool = True,
         *,
         dilation: Ints = 1,
+        padding_mode: str | None = None,
     ) -> None:
         super().__init__(
-            kernel_size, stride, padding, ceil_mode, count_include_pad, dilation=dilation
+            kernel_size,
+            stride,
+            padding,
+            ceil_mode,
+            count_include_pad,
+            dilation=dilation,
+            padding_mode=padding_mode,
         )
 
 
 class AvgPool2d(_layers.Average, nn.AvgPool2d):
-    """`torch.nn.AvgPool2d`, with the padding modes and dilation of `functional.avg_pool2d`."""
+    """`torch.nn.AvgPool2d`, with the padding and dilation of `functional.avg_pool2d`."""
 
     _function, _rank = staticmethod(functional.avg_pool2d), 2
 
 
 class AvgPool3d(_layers.Average, nn.AvgPool3d):
-    """`torch.nn.AvgPool3d`, with the padding modes and dilation of `functional.avg_pool3d`."""
+    """`torch.nn.AvgPool3d`, with the padding and dilation of `functional.avg_pool3d`."""
 
     _function, _rank = staticmethod(functional.avg_pool3d), 3
 
@@ -132,19 +139,19 @@ class SumPool3d(_layers.Sum):
 
 
 class LPPool1d(_layers.Norm, nn.LPPool1d):
-    """`torch.nn.LPPool1d`, with the padding modes of `functional.lp_pool1d`."""
+    """`torch.nn.LPPool1d`, with the padding of `functional.lp_pool1d`."""
 
     _function, _rank = staticmethod(functional.lp_pool1d), 1
 
 
 class LPPool2d(_layers.Norm, nn.LPPool2d):
-    """`torch.nn.LPPool2d`, with the padding modes of `functional.lp_pool2d`."""
+    """`torch.nn.LPPool2d`, with the padding of `functional.lp_pool2d`."""
 
     _function, _rank = staticmethod(functional.lp_pool2d), 2
 
 
 class LPPool3d(_layers.Norm, nn.LPPool3d):
-    """`torch.nn.LPPool3d`, with the padding modes of `functional.lp_pool3d`."""
+    """`torch.nn.LPPool3d`, with the padding of `functional.lp_pool3d`."""
 
     _function, _rank = staticmethod(functional.lp_pool3d), 3
 

@@ -52,6 +52,16 @@ def _filter(name: str) -> Calls:
     return functools.partial(_resample, name)
 
 
+def _padded(mode: str, draw: Draw, windows: list[int], last: bool) -> Results:
+    inputs, outputs = draw(_geometry.input_sizes(windows)), draw(_geometry.output_sizes(windows))
+    values, code = run_kernel("select", inputs, windows, last, False, mode)
+    return {
+        "forward": values,
+        "indices": run_kernel("locate", code, windows, last, True, mode),
+        "scatter": run_kernel("scatter", outputs, code, windows, last, True, mode),
+    }
+
+
 def _any_indices(draw: Draw, windows: list[int]) -> Tensor:
     cells = math.prod(_geometry.input_sizes(windows))
     return draw(_geometry.output_sizes(windows), -1, cells, dtype=torch.int64)
@@ -87,6 +97,7 @@ FAMILIES: list[Family] = [
     ("2x2x2 max pool", _extremes, sliding([4, 4, 16], 2, 2, 0), TUNED),
     ("3x3x3 max pool", _extremes, sliding([4, 6, 16], 3, 2, 1), TUNED),
     ("dilated max pool", _extremes, sliding([9, 11], 3, 2, 1, 2), (*TUNED, torch.float64)),
+    ("reflected max pool", functools.partial(_padded, "reflect"), sliding([6, 7], 3, 1, 1), TUNED),
     ("global max pool of 7x7", _extremes, resized(7, 1), TUNED),
     ("global max pool of 28x28", _extremes, resized(28, 1), TUNED),
     ("2x2 average", _filter("mean_padded"), sliding([8, 16], 2, 2, 0), TUNED),
