@@ -46,7 +46,7 @@ PYBIND11_MODULE(_C, m) {
   m.attr("openmp") = false;
 #endif
 
-  static const Ops ops{poolgrad::select, select_values, scatter,  gather,
-                       locate,           keep_last,     resample, is_approved};
+  static const Ops ops{poolgrad::select, select_values, scatter,    gather,     locate,
+                       keep_last,        resample,      fractional, is_approved};
   m.attr("ops") = pybind11::capsule(&ops, kOpsCapsule);
 }

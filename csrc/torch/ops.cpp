@@ -4,6 +4,7 @@
 
 #include <torch/csrc/stable/library.h>
 
+#include "core/fractional.h"
 #include "cpu/reference/reference.h"
 #include "torch/borders.h"
 #include "torch/devices.h"
@@ -166,6 +167,35 @@ Tensor resample(const Tensor& input, const Sizes& windows, bool channels_last,
   return result;
 }
 
+// The flat index of each fractional window's maximum.
+Tensor fractional(const Tensor& input, const Tensor& samples, const Sizes& windows,
+                  bool channels_last) {
+  Invocation op(input, "input", Side::kInput, windows, channels_last);
+  const Geometry& g = op.shapes.geometry();
+  const int rank = op.shapes.rank();
+  if (op.dtype > Dtype::kFloat64 || dtype_of(samples) > Dtype::kFloat64) {
+    refuse("input and samples must be floating-point; got ", toString(input.scalar_type()), " and ",
+           toString(samples.scalar_type()));
+  }
+  if (g.adaptive() || g.d.kernel > g.d.input || g.h.kernel > g.h.input || g.w.kernel > g.w.input) {
+    refuse("a fractional window must be from 1 to the input's size; got windows ", windows);
+  }
+  Sizes shape = input.sizes().vec();
+  shape.resize(shape.size() - rank), shape.push_back(rank);
+  if (!samples.sizes().equals(shape))
+    refuse("samples must have shape ", shape, "; got ", samples.sizes().vec());
+  check_device(samples, "samples", input);
+  Tensor indices = op.empty(Side::kOutput, ScalarType::Long);
+  if (indices.numel() == 0) return indices;
+  const Shapes rows(samples, "samples", Side::kInput, {rank, 1, 1, 1, 1, 0, 0}, false);
+  const Fractional places(g, rank, op.memory.dense(samples, rows, Side::kInput), dtype_of(samples));
+  Call call = op.call(Op::kOther, CodeType::kFlat);
+  call.name = "fractional", call.own_settings = &places;
+  serve(op.memory.cuda(), call,
+        {op.dense(input, Side::kInput), nullptr, indices.data_ptr(), nullptr});
+  return indices;
+}
+
 STABLE_TORCH_LIBRARY(poolgrad, m) {
   m.def(
       "select(Tensor input, SymInt[] windows, bool channels_last, bool minimum, str "
@@ -182,6 +212,7 @@ STABLE_TORCH_LIBRARY(poolgrad, m) {
   m.def(
       "locate(Tensor code, SymInt[] windows, bool channels_last, bool trusted, str "
       "padding_mode='') -> Tensor");
+  m.def("fractional(Tensor input, Tensor samples, SymInt[] windows, bool channels_last) -> Tensor");
   m.def("keep_last(Tensor indices, SymInt[] windows, bool channels_last) -> Tensor");
   m.def(
       "resample(Tensor input, SymInt[] windows, bool channels_last, str filter, float[] scales, "
@@ -195,6 +226,7 @@ STABLE_TORCH_LIBRARY_IMPL(poolgrad, CPU, m) {
   m.impl("scatter", TORCH_BOX(&scatter));
   m.impl("gather", TORCH_BOX(&gather));
   m.impl("locate", TORCH_BOX(&locate));
+  m.impl("fractional", TORCH_BOX(&fractional));
   m.impl("keep_last", TORCH_BOX(&keep_last));
   m.impl("resample", TORCH_BOX(&resample));
 }

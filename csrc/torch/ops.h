@@ -23,6 +23,8 @@ Tensor gather(const Tensor& input, const Tensor& code, const Sizes& windows, boo
 Tensor locate(const Tensor& code, const Sizes& windows, bool channels_last, bool trusted,
               const std::string& mode);
 Tensor keep_last(const Tensor& indices, const Sizes& windows, bool channels_last);
+Tensor fractional(const Tensor& input, const Tensor& samples, const Sizes& windows,
+                  bool channels_last);
 Tensor resample(const Tensor& input, const Sizes& windows, bool channels_last,
                 const std::string& filter, const std::vector<double>& scales, bool align_corners,
                 bool transposed, const std::string& mode);
@@ -36,6 +38,7 @@ struct Ops {
   decltype(&poolgrad::locate) locate;
   decltype(&poolgrad::keep_last) keep_last;
   decltype(&poolgrad::resample) resample;
+  decltype(&poolgrad::fractional) fractional;
   bool (*is_approved)(int8_t gpu);
 };
 constexpr const char* kOpsCapsule = "poolgrad._C.ops";

@@ -24,6 +24,7 @@ scatter: Callable[..., Tensor] = torch.ops.poolgrad.scatter.default
 gather: Callable[..., Tensor] = torch.ops.poolgrad.gather.default
 locate: Callable[..., Tensor] = torch.ops.poolgrad.locate.default
 keep_last: Callable[..., Tensor] = torch.ops.poolgrad.keep_last.default
+fractional: Callable[..., Tensor] = torch.ops.poolgrad.fractional.default
 resample: Callable[..., Tensor] = torch.ops.poolgrad.resample.default
 
 library = torch.library.Library("poolgrad", "IMPL")
@@ -83,6 +84,13 @@ def _fake_keep_last(indices: Tensor, windows: list[int], channels_last: bool) ->
     return empty(indices, _geometry.output_sizes(windows), channels_last, dtype)
 
 
+def _fake_fractional(
+    input: Tensor, samples: Tensor, windows: list[int], channels_last: bool
+) -> Tensor:
+    check_devices(input, samples=samples)
+    return empty(input, _geometry.output_sizes(windows), channels_last, torch.int64)
+
+
 def _fake_resample(input: Tensor, windows: list[int], channels_last: bool, *bands: Any) -> Tensor:
     transposed = bands[3]
     sizes = _geometry.input_sizes(windows) if transposed else _geometry.output_sizes(windows)
@@ -135,4 +143,5 @@ register(scatter, _fake_scatter)
 register(gather, _fake_gather)
 register(locate, _fake_locate)
 register(keep_last, _fake_keep_last)
+register(fractional, _fake_fractional)
 register(resample, _fake_resample)

@@ -1,18 +1,23 @@
 """Fractional max pooling: windows at pseudo-random places, which differ from plane to plane."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from poolgrad._core import _arguments, _geometry, _inputs, _notes, _portable, _primitives, _traced
+from poolgrad._core import (
+    _arguments,
+    _autograd,
+    _geometry,
+    _inputs,
+    _ops,
+    _portable,
+    _primitives,
+    _traced,
+)
 from poolgrad._core._arguments import Ints
-from poolgrad._core._geometry import Window
-
-# With this many places for each tap that is read, a max pool of stride 1 is the slower way.
-_SPARSE = 4
+from poolgrad._core._direct import plan_cached, unless_plain
 
 
 def _scaled(size: Any, ratio: Any) -> Any:
@@ -51,53 +56,26 @@ def _samples(caller: str, rank: int, input: Tensor, given: Tensor | None) -> Ten
     return given.detach()[: shape[0]] if batched else given.detach()[0]
 
 
-def _starts(sample: Tensor, last: int, count: int, on_cuda: bool) -> Tensor:
-    """Where an axis's windows start, from 0 to `last`. The arithmetic rounds as torch's does."""
-    sample = _portable.widened(sample) if on_cuda else sample
-    spacing = sample.new_full((), last) / sample.new_full((), _geometry.greater(count - 1, 1))
-    starts = ((torch.arange(count, device=sample.device) + sample) * spacing).long()
-    starts = (starts - starts[..., :1]).clamp(0, last)
-    starts[..., -1:].fill_(last)
-    return starts
+def _pool_at(
+    input: Tensor, samples: Tensor, windows: list[int], channels_last: bool, with_indices: bool
+) -> Any:
+    # Torch places the windows of halves in float32 on a GPU, and in halves on the CPU.
+    samples = _portable.widened(samples) if samples.is_cuda else samples
+    indices = _ops.fractional(input.detach(), samples, windows, channels_last)
+    values = _autograd.gather(input, indices, windows, channels_last, False)
+    return (values, indices) if with_indices else values
 
 
-def _starts_by_axis(samples: Tensor, places: list[int], counts: list[int]) -> list[Tensor]:
-    rank, on_cuda = len(places), samples.is_cuda
-    order = [1, 0] if rank == 2 else range(rank)  # In 2-D, torch's first sample is the width's.
-    if all(_arguments.surely(n == each[0]) for each in (places, counts) for n in each[1:]):
-        # Each op costs a small input more than its pooling does, so like axes share them.
-        starts = _starts(samples.unsqueeze(-1), places[0] - 1, counts[0], on_cuda).unbind(-2)
-        return [starts[a] for a in order]
-    axes = zip(order, places, counts, strict=True)
-    return [_starts(samples[..., a : a + 1], n - 1, count, on_cuda) for a, n, count in axes]
+def _pool_at_random(input: Tensor, windows: list[int], *settings: bool) -> Any:
+    rank = len(_geometry.input_sizes(windows))
+    samples = torch.rand(*input.shape[:-rank], rank, dtype=input.dtype, device=input.device)
+    return _pool_at(input, samples, windows, *settings)
 
 
-def _flat_indices(positions: list[Tensor], sizes: Sequence[int]) -> Tensor:
-    """Every combination of one position per axis, as an index into planes of these sizes."""
-    flat = positions[0]
-    for axis in range(1, len(positions)):
-        flat = (flat * sizes[axis]).unsqueeze(-1) + positions[axis][
-            (..., *[None] * axis, slice(None))
-        ]
-    return flat
+_at_random = unless_plain("fractional_at_random", _pool_at_random)
 
 
-def _winners(caller: str, input: Tensor, window: Window, starts: list[Tensor]) -> Tensor:
-    """The flat index of each window's maximum, from a copy of the windows side by side."""
-    rank = len(starts)
-    positions = [
-        (start.unsqueeze(-1) + torch.arange(kernel, device=start.device)).flatten(-2)
-        for start, kernel in zip(starts, window.kernel, strict=True)
-    ]
-    taps = _flat_indices(positions, input.shape[-rank:])
-    windows = _primitives.gather(input.detach(), taps, rank)
-    abutting = window._replace(stride=window.kernel)
-    return _primitives.gather(
-        taps, _primitives.select(caller, windows, abutting, False, True)[1], rank
-    )
-
-
-@_notes.noted
+@plan_cached
 def _pool(function: Callable[..., Any], rank: int, input: Tensor, *arguments: Any) -> Any:
     if not _inputs.is_local(input):
         return _inputs.record_call(function, input, *arguments)
@@ -118,20 +96,13 @@ def _pool(function: Callable[..., Any], rank: int, input: Tensor, *arguments: An
             f"output_size {tuple(sizes)}, kernel_size {tuple(window.kernel)} and input of shape "
             f"{tuple(input.shape)}"
         )
-    samples = _samples(caller, rank, input, samples)
-    input = _inputs.autocast_to_float32(input)
-
-    starts = _starts_by_axis(samples, places, sizes)
-    taps = math.prod(sizes) * math.prod(window.kernel)
-    if _arguments.surely(taps > 0) and _arguments.surely(_SPARSE * taps <= math.prod(places)):
-        indices = _winners(caller, input, window, starts)
-        values = _primitives.gather(input, indices, rank)
-        return (values, indices) if return_indices else values
-    chosen = _flat_indices(starts, places)
-    everywhere = _primitives.select(caller, input, window, False, return_indices)
-    if isinstance(everywhere, Tensor):
-        return _primitives.gather(everywhere, chosen, rank)
-    return tuple(_primitives.gather(tensor, chosen, rank) for tensor in everywhere)
+    axes = zip(input.shape[-rank:], sizes, window.kernel, strict=True)
+    windows = [n for axis in axes for n in (*axis, 1, 1, 0, 0)]
+    settings = (windows, _primitives.is_channels_last(input, rank), bool(return_indices))
+    cast = _inputs.autocast_to_float32(input)
+    if samples is None and cast is input:
+        return _at_random(input, *settings)
+    return _pool_at(cast, _samples(caller, rank, input, samples), *settings)
 
 
 def fractional_max_pool2d(

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch._subclasses import FakeTensorMode
 
 import poolgrad.functional as P
-from poolgrad._core import _devices, _primitives
+from poolgrad._core import _autograd, _devices, _primitives
 from poolgrad._core._strides import with_torch_strides
 from poolgrad.functional import _fractional, _interpolate
 
@@ -37,7 +37,10 @@ def test_fractional_windows_are_placed_in_float32(dtype):
     expected = ((np.arange(count, dtype=np.float32) + u) * alpha).astype(int)
     expected -= (u * alpha).astype(int)
     expected[:, -1] = last
-    assert _fractional._starts(samples, last, count, True).tolist() == expected.tolist()
+    x = torch.zeros(50, 224, dtype=dtype)  # Each window's first tap wins.
+    with mock.patch.object(torch.Tensor, "is_cuda", True), mock.patch.object(_autograd, "gather"):
+        starts = _fractional._pool_at(x, samples, [224, count, 2, 1, 1, 0, 0], False, True)[1]
+    assert starts.tolist() == expected.tolist()
 
 
 def test_a_cuda_tensor_gets_the_cuda_rules(fake_cuda):

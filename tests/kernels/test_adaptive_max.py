@@ -138,8 +138,32 @@ def test_fractional_draws_the_samples_that_torch_draws(real_device, rank):
     results = []
     for function in (ours, torchs):
         torch.manual_seed(1)
-        results.append(function("fractional_max_pool", rank)(x, 2, output_ratio=[0.6] * rank))
+        pool = function("fractional_max_pool", rank)  # A second call is planned, and draws anew.
+        results.append(torch.stack([pool(x, 2, output_ratio=[0.6] * rank) for _ in range(3)]))
     assert torch.equal(*results)
+    assert not torch.equal(*results[0][1:])
+
+
+@pytest.mark.parametrize("sample", [math.nan, math.inf, -1e30, -0.5, 7.0])
+def test_a_wild_sample_keeps_its_windows_inside(device, sample):
+    x = torch.arange(2 * 90.0, device=device).view(1, 2, 9, 10)
+    y, indices = P.fractional_max_pool2d(x, 2, 5, None, True, x.new_full((1, 2, 2), sample))
+    assert ((indices // 10 >= 1) & (indices % 10 >= 1) & (indices < 90)).all()
+    assert torch.equal(y[0, 1], indices[0, 1] + 90.0)
+
+
+@pytest.mark.parametrize(
+    ("samples", "kernel", "message"),
+    [
+        (torch.zeros(3, 2), 2, r"samples must have shape \(3, 1\); got \(3, 2\)"),
+        (torch.zeros(3, 1).long(), 2, "must be floating-point; got Float and Long"),
+        (torch.zeros(3, 1), 6, "from 1 to the input's size"),
+        (torch.zeros(3, 1), 0, "from 1 to the input's size"),
+    ],
+)
+def test_the_raw_fractional_op_refuses(samples, kernel, message):
+    with pytest.raises(RuntimeError, match=message):
+        torch.ops.poolgrad.fractional(torch.zeros(3, 5), samples, [5, 2, kernel, 1, 1, 0, 0], False)
 
 
 def test_fractional_takes_float32_samples_under_autocast():

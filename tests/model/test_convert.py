@@ -198,7 +198,7 @@ def test_compare_reports_each_layer_and_changes_nothing():
 
 
 def test_compare_shows_a_difference(monkeypatch):
-    wrong = staticmethod(lambda x, *_: F.max_pool2d(x, 2) + 0.5)
+    wrong = staticmethod(lambda x, *_, **__: F.max_pool2d(x, 2) + 0.5)
     monkeypatch.setattr(poolgrad.MaxPool2d, "_stand_in", wrong)
     report = poolgrad.compare(nn.MaxPool2d(2), X, seconds=0)
     assert report.step.difference == report.layers[0].difference == pytest.approx(0.5)

@@ -301,6 +301,8 @@ const Rows kRows({
     {"resample.any"},
     {"resample.reference"},
 
+    {"fractional.reference"},
+
     {"pad.reference"},
     {"fold.reference"},
     {"unpad.reference"},

@@ -66,6 +66,8 @@ const Rows kRows({
     {"resample.disjoint", has_windows_for_threads},
     {"resample.any"},
 
+    {"fractional.any"},
+
     {"pad.any"},
     {"fold.any"},
     {"unpad.any"},

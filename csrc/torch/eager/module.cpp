@@ -1,5 +1,6 @@
 // The short way from Python to the native ops and their gradients. Unlike poolgrad._C, this library
 // uses torch's C++ classes, and so loads only under the torch that it was built with.
+#include <ATen/ops/rand.h>
 #include <torch/csrc/Exceptions.h>
 
 #include "torch/eager/linear.h"
@@ -90,6 +91,20 @@ at::Tensor keep_last(const Plain& indices, const Sizes& windows, bool channels_l
   return natively("poolgrad::keep_last", ops->keep_last, indices, windows, channels_last);
 }
 
+// Fractional pooling on samples that it draws, as `_pool_at_random` in _fractional.py.
+Results fractional_at_random(const at::Tensor& input, const Sizes& windows, bool channels_last,
+                             bool with_indices) {
+  const int64_t rank = windows.size() / 7;
+  Sizes shape = input.sizes().slice(0, input.dim() - rank).vec();
+  shape.push_back(rank);
+  at::Tensor samples = at::rand(shape, input.options());
+  if (samples.is_cuda() && samples.element_size() == 2) samples = samples.to(at::kFloat);
+  const at::Tensor indices =
+      natively("poolgrad::fractional", ops->fractional, input, samples, windows, channels_last);
+  return {apply({Linear::kGather, windows, channels_last, "", indices}, input),
+          with_indices ? indices : at::Tensor()};
+}
+
 // Offers an op on one tensor to the plan cache.
 template <typename Result, typename... Settings>
 auto cacheable(Result (*op)(const at::Tensor&, Settings...)) {
@@ -117,6 +132,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   offer("resample", cacheable(resample), _, _, _, _, _, _, _, mode);
   offer("locate", locate, _, _, _, _, mode);
   offer("keep_last", keep_last);
+  offer("fractional_at_random", cacheable(fractional_at_random));
 
   m.def("plan_cache", [](py::function function) {
     const auto call = [cache = std::make_shared<PlanCache>(std::move(function))](

@@ -62,6 +62,12 @@ def _padded(mode: str, draw: Draw, windows: list[int], last: bool) -> Results:
     }
 
 
+def _fractional(draw: Draw, windows: list[int], last: bool) -> Results:
+    samples = draw((), 0, 2, shape=(*LEADING, 2), dtype=torch.float32)
+    x = draw(_geometry.input_sizes(windows))
+    return {"indices": run_kernel("fractional", x, samples, windows, last)}
+
+
 def _any_indices(draw: Draw, windows: list[int]) -> Tensor:
     cells = math.prod(_geometry.input_sizes(windows))
     return draw(_geometry.output_sizes(windows), -1, cells, dtype=torch.int64)
@@ -98,6 +104,7 @@ FAMILIES: list[Family] = [
     ("3x3x3 max pool", _extremes, sliding([4, 6, 16], 3, 2, 1), TUNED),
     ("dilated max pool", _extremes, sliding([9, 11], 3, 2, 1, 2), (*TUNED, torch.float64)),
     ("reflected max pool", functools.partial(_padded, "reflect"), sliding([6, 7], 3, 1, 1), TUNED),
+    ("fractional max pool", _fractional, _geometry.between([9, 10], [6, 5], 2), TUNED),
     ("global max pool of 7x7", _extremes, resized(7, 1), TUNED),
     ("global max pool of 28x28", _extremes, resized(28, 1), TUNED),
     ("2x2 average", _filter("mean_padded"), sliding([8, 16], 2, 2, 0), TUNED),

@@ -74,7 +74,15 @@ OPERATIONS = {
 
 
 # These follow flat indices, or leave the reduction to torch.
-for name in ("scatter_indices", "gather_indices", "max_unpool2d", "reduce_prod", "reduce_callable"):
+for name in (
+    "scatter_indices",
+    "gather_indices",
+    "max_unpool2d",
+    "fractional_max_pool2d",
+    "fractional_max_pool3d",
+    "reduce_prod",
+    "reduce_callable",
+):
     OPERATIONS[name] = OPERATIONS[name]._replace(vectorised=False)
 for name in ("scatter_indices", "gather_indices", "max_unpool2d", "select_and_scatter"):
     OPERATIONS[name] = OPERATIONS[name]._replace(sharded=False)
