@@ -25,32 +25,63 @@ inline std::vector<OffsetGroup<ReaderRun>> tabulate_readers(const Readers& ws, R
   });
 }
 
+// The sums of a group's vectors.
+template <typename T, typename Code, typename Offsets>
+struct GroupSums {
+  Floats sums[kGroup] = {};
+
+  // Adds the values whose code is `mine`.
+  POOLGRAD_INLINE void add(const T* values, const Code* code, Offsets from, int32_t mine) {
+    for (int i = 0; i < kGroup; ++i) {
+      const Index at = from[i] - from[0];
+      sums[i] = add_where(load_ints(code + at) == splat(mine), sums[i], load(values + at));
+    }
+  }
+
+  POOLGRAD_INLINE void store_to(T* result, Offsets to) {
+    for (int i = 0; i < kGroup; ++i) store(result + to[i], sums[i]);
+  }
+};
+
+// Adjacent bfloat16 is compared and masked in 16-bit lanes, two vectors at a time, and summed as
+// its even and odd channels, which takes no shuffle. Float16 gains nothing this way.
+template <>
+struct GroupSums<BFloat16, uint8_t, Adjacent> {
+  Floats sums[kGroup / 2][2] = {};
+
+  POOLGRAD_INLINE void add(const BFloat16* values, const uint8_t* code, Adjacent, int32_t mine) {
+    for (int i = 0; i < kGroup / 2; ++i) {
+      const Shorts chosen = load_shorts(code + 2 * i * kLanes) == static_cast<int16_t>(mine);
+      const Pair both = split_bfloat16(Words(chosen & read<Shorts>(values + 2 * i * kLanes)));
+      sums[i][0] += both.first, sums[i][1] += both.second;
+    }
+  }
+
+  POOLGRAD_INLINE void store_to(BFloat16* result, Adjacent to) {
+    for (int i = 0; i < kGroup / 2; ++i) store_interleaved<Floats>(result + to[2 * i], sums[i]);
+  }
+};
+
 template <typename T, typename Code>
 __attribute__((noinline)) void scatter_row(const std::vector<Reader>& row_readers,
                                            const std::vector<OffsetGroup<ReaderRun>>& table,
                                            const T* values, const Code* code, T* result) {
   const Reader *const rows = row_readers.data(), *const end = rows + row_readers.size();
   for_each_group(table, kLanes, [&](ReaderRun run, auto from, auto to) POOLGRAD_INLINE_LAMBDA {
-    Floats sums[kGroup] = {};
+    GroupSums<T, Code, decltype(from)> sums;
     // The last row is the one that no row before has read.
     prefetch_group(values + end[-1].offset, from);
     prefetch_ahead(code + end[-1].offset + from[0], 1);
     for (const Reader* row = rows; row != end; ++row) {
-      const Ints row_code = splat(row->code);
       const T* const row_values = values + from[0] + row->offset;
       const Code* const row_codes = code + from[0] + row->offset;
       for (const Reader* column = run.begin; column != run.end; ++column) {
-        const Ints mine = row_code + splat(column->code);
-        const T* const value = row_values + column->offset;
-        const Code* const chosen = row_codes + column->offset;
-        for (int i = 0; i < kGroup; ++i) {
-          const Index at = from[i] - from[0];
-          sums[i] = add_where(load_ints(chosen + at) == mine, sums[i], load(value + at));
-        }
+        sums.add(row_values + column->offset, row_codes + column->offset, from,
+                 row->code + column->code);
       }
     }
     prefetch_group(result, to);
-    for (int i = 0; i < kGroup; ++i) store(result + to[i], sums[i]);
+    sums.store_to(result, to);
   });
 }
 

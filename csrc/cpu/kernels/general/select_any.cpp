@@ -8,84 +8,144 @@
 namespace poolgrad::cpu {
 namespace {
 
-// Few enough for their best taps to stay in registers. The compiler makes the vectors.
+// The planes of a group, and the most lanes of a vector.
 constexpr int kPlanes = 16;
 
-// One window of kPlanes planes, which lie `spacing` apart in x.
-template <typename Policy, typename T, typename Spacing>
-POOLGRAD_INLINE void select_window(const Geometry& g, const T* x, Spacing spacing, Point o,
-                                   T (&values)[kPlanes], int32_t (&codes)[kPlanes]) {
-  using Lane = std::conditional_t<sizeof(T) == 8, T, int32_t>;
-  using Number = std::conditional_t<sizeof(T) == 8, int64_t, int32_t>;
-  const Range ds = g.d.taps(o.d), hs = g.h.taps(o.h), ws = g.w.taps(o.w);
-  const Point origin = g.position(o, {0, 0, 0});
-  Lane best[kPlanes];
-  Number chosen[kPlanes];
-  std::fill_n(best, kPlanes, Lane(Policy::template kIdentity<T>));
-  std::fill_n(chosen, kPlanes, Number(g.code_of({ds.begin, hs.begin, ws.begin})));
-  for (Index d = ds.begin; d < ds.end; ++d) {
-    for (Index h = hs.begin; h < hs.end; ++h) {
-      const Index row =
-          g.input_cell({origin.d + d * g.d.dilation, origin.h + h * g.h.dilation, origin.w});
-      const Number row_code = Number(g.code_of({d, h, 0}));
-      for (Index w = ws.begin; w < ws.end; ++w) {
-        const T* const taps = x + (row + w * g.w.dilation) * g.inner;
-        prefetch_ahead(taps, 1);
-#pragma GCC unroll 1
-        for (int i = 0; i < kPlanes; ++i) {
-          const Lane tap = taps[i * spacing];
-          const bool wins =
-              (std::is_same_v<Policy, Max> ? tap > best[i] : tap < best[i]) | (tap != tap);
-          chosen[i] = wins ? Number(row_code + w) : chosen[i];
-          best[i] = wins ? tap : best[i];
-        }
+// The taps of a window that lie in the input, worked out once for all its planes.
+class Window {
+ public:
+  Window(const Geometry& g, Point o)
+      : g_(g),
+        d_(g.d.taps(o.d)),
+        h_(g.h.taps(o.h)),
+        w_(g.w.taps(o.w)),
+        origin_(g.position(o, {0, 0, 0})) {}
+
+  Index first_code() const { return g_.code_of({d_.begin, h_.begin, w_.begin}); }
+
+  // Calls f(offset, code) for each.
+  template <typename F>
+  POOLGRAD_INLINE void for_each_tap(const F& f) const {
+    const Index step = g_.w.dilation * g_.inner;
+    for (Index d = d_.begin; d < d_.end; ++d) {
+      for (Index h = h_.begin; h < h_.end; ++h) {
+        const Point row{origin_.d + d * g_.d.dilation, origin_.h + h * g_.h.dilation, origin_.w};
+        const Index offset = g_.input_cell(row) * g_.inner, code = g_.code_of({d, h, 0});
+        for (Index w = w_.begin; w < w_.end; ++w) f(offset + w * step, code + w);
       }
     }
   }
-  std::copy_n(best, kPlanes, values), std::copy_n(chosen, kPlanes, codes);
+
+ private:
+  const Geometry& g_;
+  const Range d_, h_, w_;
+  const Point origin_;
+};
+
+template <typename Policy, typename V>
+POOLGRAD_INLINE auto wins(V tap, V best) {
+  return (std::is_same_v<Policy, Max> ? tap > best : tap < best) | (tap != tap);
 }
 
-// The last group of planes steps back to end with them, and is in one task with the one before.
-template <typename Policy, bool kLast, typename T>
-void select_any(const Call& call, const T* x, T* y, void* code) {
-  const Geometry& g = call.geometry;
-  const Index planes = kLast ? g.inner : g.outer, groups = kLast ? g.outer : g.outer / kPlanes;
-  const auto spacing = [](Index cells) {
-    if constexpr (kLast)
-      return std::integral_constant<Index, 1>{};
-    else
-      return cells;
-  };
-  const auto from = spacing(g.input_cells()), to = spacing(g.output_cells());
-  const auto select = [&](Index outer, Point o) {
-    const bool to_end = kLast || outer + 1 == groups;
-    for (Index next = kLast ? 0 : outer * kPlanes; next < (to_end ? planes : (outer + 1) * kPlanes);
-         next += kPlanes) {
-      const Index first = lesser(next, planes - kPlanes), slice = kLast ? outer * g.inner : 0;
-      const Index at = slice * g.output_cells() + g.output_cell(o) * g.inner + first * to;
-      T values[kPlanes];
-      int32_t codes[kPlanes];
-      select_window<Policy>(g, x + slice * g.input_cells() + first * from, from, o, values, codes);
-      for (int i = 0; i < kPlanes; ++i) y[at + i * to] = values[i];
-      if (!code) continue;
-      with_tap_code(call.code_type, [&](auto element) {
-        for (int i = 0; i < kPlanes; ++i)
-          static_cast<decltype(element)*>(code)[at + i * to] = codes[i];
-      });
-    }
-  };
-  parallel(call, groups * g.output_cells(), [&](Range cells) {
+// Calls f(outer, window, output cell) for each window of some slices.
+template <typename F>
+void for_each_window(const Call& call, Index slices, const F& f) {
+  parallel(call, slices * call.geometry.output_cells(), [&](Range cells) {
+    const Geometry g = call.geometry;
     for_each_box(g.output_size(), cells, [&](Index outer, const Box& box) {
-      for (Index h = box.h.begin; h < box.h.end; ++h) {
-        for (Index w = box.w.begin; w < box.w.end; ++w) select(outer, {box.d.begin, h, w});
+      for (Point o{box.d.begin, box.h.begin, 0}; o.h < box.h.end; ++o.h) {
+        for (o.w = box.w.begin; o.w < box.w.end; ++o.w) f(outer, Window(g, o), g.output_cell(o));
       }
     });
   });
 }
 
+// Lanes of the element's own width, for the codes too. The last vectors step back to end with a
+// cell.
+template <typename Policy, bool kCodes, typename T>
+void select_in_channels(const Call& call, const T* x, T* y, void* code) {
+  constexpr Index kBytes = lesser<Index>(4 * kLanes, kPlanes * sizeof(T)),
+                  kWidth = kBytes / sizeof(T);
+  typedef T Values __attribute__((vector_size(kBytes)));
+  typedef Bits<T> Codes __attribute__((vector_size(kBytes)));
+  const Geometry& g = call.geometry;
+  const Index inner = g.inner, inputs = g.input_cells() * inner, outputs = g.output_cells() * inner;
+  for_each_window(call, g.outer, [&](Index outer, const Window& window, Index cell) {
+    for (Index next = 0; next < inner; next += kGroup * kWidth) {
+      Index at[kGroup];
+      Values best[kGroup];
+      Codes chosen[kGroup];
+      for (int i = 0; i < kGroup; ++i) {
+        at[i] = lesser(next + i * kWidth, inner - kWidth);
+        best[i] = Values{} + Policy::template kIdentity<T>,
+        chosen[i] = Codes{} + Bits<T>(window.first_code());
+      }
+      window.for_each_tap([&](Index offset, Index number) POOLGRAD_INLINE_LAMBDA {
+        for (int i = 0; i < kGroup; ++i) {
+          const Values tap = read<Values>(x + outer * inputs + offset + at[i]);
+          if constexpr (kCodes)
+            chosen[i] = wins<Policy>(tap, best[i]) ? Codes{} + Bits<T>(number) : chosen[i];
+          if constexpr (!std::is_integral_v<T>) {
+            best[i] = wins<Policy>(tap, best[i]) ? tap : best[i];
+          } else if constexpr (std::is_same_v<Policy, Max>) {
+            best[i] = tap > best[i] ? tap : best[i];
+          } else {
+            best[i] = tap < best[i] ? tap : best[i];
+          }
+        }
+      });
+      for (int i = 0; i < kGroup; ++i) {
+        const Index to = outer * outputs + cell * inner + at[i];
+        write(y + to, best[i]);
+        if constexpr (!kCodes) continue;
+        with_tap_code(call.code_type, [&](auto element) {
+          for (int lane = 0; lane < kWidth; ++lane)
+            static_cast<decltype(element)*>(code)[to + lane] = chosen[i][lane];
+        });
+      }
+    }
+  });
+}
+
+// The compiler makes the vectors. The last group of planes steps back to end with them, and is in
+// one task with the one before.
+template <typename Policy, typename T>
+void select_in_planes(const Call& call, const T* x, T* y, void* code) {
+  using Lane = std::conditional_t<sizeof(T) == 8, T, int32_t>;
+  using Number = std::conditional_t<sizeof(T) == 8, int64_t, int32_t>;
+  const Geometry& g = call.geometry;
+  const Index groups = g.outer / kPlanes, inputs = g.input_cells(), outputs = g.output_cells();
+  for_each_window(call, groups, [&](Index group, const Window& window, Index cell) {
+    const Index end = group + 1 == groups ? g.outer : (group + 1) * kPlanes;
+    for (Index next = group * kPlanes; next < end; next += kPlanes) {
+      const Index first = lesser(next, g.outer - kPlanes), to = first * outputs + cell;
+      Lane best[kPlanes];
+      Number chosen[kPlanes];
+      std::fill_n(best, kPlanes, Lane(Policy::template kIdentity<T>));
+      std::fill_n(chosen, kPlanes, Number(window.first_code()));
+      window.for_each_tap([&](Index offset, Index number) POOLGRAD_INLINE_LAMBDA {
+        const T* const taps = x + first * inputs + offset;
+        prefetch_ahead(taps, 1);
+#pragma GCC unroll 1
+        for (int i = 0; i < kPlanes; ++i) {
+          const Lane tap = taps[i * inputs];
+          const bool better = wins<Policy>(tap, best[i]);
+          chosen[i] = better ? Number(number) : chosen[i];
+          best[i] = better ? tap : best[i];
+        }
+      });
+      for (int i = 0; i < kPlanes; ++i) y[to + i * outputs] = best[i];
+      for (int i = 0; code && i < kPlanes; ++i)
+        store_code(code, call.code_type, to + i * outputs, chosen[i]);
+    }
+  });
+}
+
 bool supports(const Call& call) {
   const Geometry& g = call.geometry;
-  return !call.has_floats() && call.dtype != Dtype::kUInt8 &&
+  const Index bytes = size_of(call.dtype);
+  const bool codes_fit = g.inner == 1 || !call.coded || bytes > 2 || g.taps() <= 1 << 8 * bytes;
+  return !call.has_floats() && call.dtype != Dtype::kUInt8 && codes_fit &&
          (g.inner == 1 ? g.outer : g.inner) >= kPlanes && !g.has_empty_window();
 }
 
@@ -95,8 +155,10 @@ bool run(const Call& call, const Buffers& b) {
     if constexpr (!kInFloats<T> && !std::is_same_v<T, uint8_t>) {
       with_extreme(call.minimum, [&](auto policy) {
         using Policy = decltype(policy);
-        (call.geometry.inner > 1 ? select_any<Policy, true, T>
-                                 : select_any<Policy, false, T>)(call, x, y, b.result_code);
+        const auto select = call.geometry.inner == 1 ? select_in_planes<Policy, T>
+                            : call.coded             ? select_in_channels<Policy, true, T>
+                                                     : select_in_channels<Policy, false, T>;
+        select(call, x, y, b.result_code);
       });
     }
     return true;
