@@ -18,8 +18,8 @@ struct Row {
   bool (*preferred)(const Call&, int lanes) = [](const Call&, int) { return true; };
 };
 
-// A heuristics file adds its rows when the library is loaded. All of an op's are in one file, so the
-// order of the files does not matter.
+// A heuristics file adds its rows when the library is loaded. All of an op's are in one file, so
+// the order of the files does not matter.
 struct Rows {
   explicit Rows(std::initializer_list<Row> rows) { all().insert(all().end(), rows); }
 
