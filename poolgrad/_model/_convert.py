@@ -25,8 +25,19 @@ def _timm_counts_padding(pool: nn.Module) -> bool:
     return bool(pool.count_include_pad or type(pool).forward(pool, one).item() < 0.999)
 
 
+def _timm_median(pool: Any) -> _Change | None:
+    if not pool.same and (len(pool.padding) != 4 or min(pool.padding) < 0):  # That would crop.
+        return None
+    padding = "same" if pool.same else (tuple(pool.padding[2:]), tuple(pool.padding[:2]))
+    window = {"kernel_size": pool.k, "padding": padding, "dilation": 1, "ceil_mode": False}
+    rest = {"padding_mode": "reflect", "footprint": None, "return_indices": False}
+    return modules.MedianPool2d, window | rest
+
+
 def _timm_change(module: Any) -> _Change | None:
     name = type(module).__name__
+    if name == "MedianPool2d":
+        return _timm_median(module)
     if name == "MaxPool2dSame":
         return modules.MaxPool2d, {"padding": "same", "return_indices": False}
     if name == "AvgPool2dSame":
@@ -56,8 +67,8 @@ def convert(model: _Model, *, reorder_relu: bool = False) -> _Model:
     """Replaces a model's pooling and upsampling modules with ours, in place.
 
     Only torch's own classes are replaced, never a subclass, and timm's `MaxPool2dSame`,
-    `AvgPool2dSame` and `BlurPool2d`. State-dict keys, hooks, the training mode and shared modules
-    are kept. Converting twice is the same as once.
+    `AvgPool2dSame`, `BlurPool2d` and `MedianPool2d`. State-dict keys, hooks, the training mode and
+    shared modules are kept. Converting twice is the same as once.
 
     Args:
         model: Any module.

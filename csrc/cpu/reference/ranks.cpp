@@ -1,0 +1,57 @@
+// `quantile`, a window at a time, in time linear in its taps.
+#include "core/ranks.h"
+
+#include <algorithm>
+
+#include "cpu/runtime/parallel.h"
+#include "cpu/runtime/scratch.h"
+
+namespace poolgrad::cpu {
+namespace {
+
+template <typename Key>
+void select_each(const Call& call, Order<Key> order, const Key* x, Key* y, void* code) {
+  const Geometry g = call.geometry;
+  const Quantile rule = call.settings<Quantile>();
+  const Index most = rule.border == Border::kNone ? lesser(rule.taps, g.input_cells()) : rule.taps;
+  parallel(call, g.outer * g.output_cells() * g.inner, [&](Range outputs) {
+    const Scratch<Key> scratch(most);
+    for (Index at = outputs.begin; at < outputs.end; ++at) {
+      const Index cell = at / g.inner, row = cell / g.w.output, layer = row / g.h.output;
+      const Point o{layer % g.d.output, row % g.h.output, cell % g.w.output};
+      const Key* const plane = x + layer / g.d.output * g.input_cells() * g.inner + at % g.inner;
+      const auto bits_at = [&](Index offset) { return offset < 0 ? Key{} : plane[offset]; };
+
+      Key *const keys = scratch.data(), *end = keys;
+      for_each_counted(g, rule, o, [&](Index, Index offset) {
+        return order.is_nan(*end++ = order.key_of(bits_at(offset)));
+      });
+      y[at] = 0;
+      int32_t winner = -1;
+      if (end != keys) {
+        Key* wanted = end - 1;
+        if (!order.is_nan(*wanted)) {
+          std::nth_element(keys, wanted = keys + rule.rank_among(end - keys), end);
+        }
+        for_each_counted(g, rule, o, [&, key = *wanted](Index tap, Index offset) {
+          if (order.key_of(bits_at(offset)) != key) return false;
+          y[at] = bits_at(offset), winner = static_cast<int32_t>(tap);
+          return true;
+        });
+      }
+      if (code) store_code(code, call.code_type, at, winner);
+    }
+  });
+}
+
+bool run(const Call& call, const Buffers& b) {
+  return with_order(call, b, [&](auto order, auto* x, auto* y) {
+    return select_each(call, order, x, y, b.result_code), true;
+  });
+}
+
+constexpr Kernel kKernels[] = {{"quantile.reference", always, run}};
+[[maybe_unused]] const bool offered = offer(kKernels, "");
+
+}  // namespace
+}  // namespace poolgrad::cpu

@@ -1,0 +1,102 @@
+"""The ops that take a quantile of each window, and their derivative rules.
+
+`footprint` is None, or bool with the kernel's shape. The code is one of taps, as `select` gives, so
+every derivative is a `scatter` or a `gather`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from poolgrad._core import _autograd, _ops, _torch_private
+from poolgrad._core._torch_private import as_kernel, below_autograd
+
+quantile: Callable[..., tuple[Tensor, Tensor]] = torch.ops.poolgrad.quantile.default
+quantile_values: Callable[..., Tensor] = torch.ops.poolgrad.quantile_values.default
+
+
+def _fake(input: Tensor, footprint: Tensor | None, *settings: Any) -> tuple[Tensor, Tensor]:
+    if footprint is not None:
+        _ops.check_devices(input, footprint=footprint)
+    return _ops._fake_select(input, *settings)
+
+
+def _batched(op: Callable[..., Any]) -> Callable[..., Any]:
+    """The vmap rule. A call has one footprint, so a batch of them takes a call each."""
+
+    def rule(info: Any, dims: Sequence[Any], input: Tensor, *others: Any) -> tuple[Any, Any]:
+        if dims[1] is None:
+            return _ops.batched(lambda batch: op(batch, *others))(info, dims[:1], input)
+        inputs = [input] * info.batch_size if dims[0] is None else input.unbind(dims[0])
+        pairs = zip(inputs, others[0].unbind(dims[1]), strict=True)
+        results = [op(*pair, *others[1:]) for pair in pairs]
+        if isinstance(results[0], Tensor):
+            return torch.stack(results), 0
+        return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0, 0)
+
+    return rule
+
+
+_ops.register(quantile, _fake, _batched(quantile))
+_ops.register(quantile_values, lambda *args: _fake(*args)[0], _batched(quantile_values))
+
+
+def _following(windows: list[int], channels_last: bool, _: float, mode: str) -> tuple[Any, ...]:
+    """The settings of the ops that follow a code."""
+    return windows, channels_last, True, mode
+
+
+class Quantile(Function):
+    """Takes each window's quantile. Near the input, that is Gather with the winners' code."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, footprint: Tensor | None, *settings: Any) -> Any:
+        values, code = below_autograd(quantile, input, footprint, *settings)
+        _autograd._keep(ctx, code, *_following(*settings))
+        return values, code
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, _: None) -> Any:
+        return _autograd._adjoint(ctx, _autograd.scatter, grad), *[None] * 5
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
+        return _autograd.gather(tangent, *ctx.saved_tensors, *ctx.settings), None
+
+
+class QuantileValues(Function):
+    """Quantile where no backward will follow. It makes a code only if a tangent turns up."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, footprint: Tensor | None, *settings: Any) -> Any:
+        ctx.save_for_forward(input, footprint)
+        ctx.settings = settings
+        return below_autograd(quantile_values, input, footprint, *settings)
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
+        input, footprint = ctx.saved_tensors
+        code = quantile(input.detach(), footprint, *ctx.settings)[1]
+        return _autograd.gather(tangent, code, *_following(*ctx.settings))
+
+
+def _record_values(input: Tensor, *others: Any) -> Tensor:
+    if input.requires_grad and torch.is_grad_enabled():
+        return _with_code(input, *others)[0]
+    return _without_code(input, *others)
+
+
+def quantile_with_indices(
+    input: Tensor, footprint: Tensor | None, *settings: Any
+) -> tuple[Tensor, Tensor]:
+    values, code = quantile(input, footprint, *settings)
+    return values, _autograd.locate(code, *_following(*settings))
+
+
+_with_code, _without_code = as_kernel(Quantile), as_kernel(QuantileValues)
+if _torch_private.AVAILABLE:
+    _ops.library.impl(quantile, _with_code, "Autograd")
+    _ops.library.impl(quantile_values, _record_values, "Autograd")
