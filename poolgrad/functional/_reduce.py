@@ -1,82 +1,105 @@
-"""XLA's windowed operations, over any axes of a tensor of any rank.
-
-The primitives take up to three adjacent axes. Every reduction here is separable, so other windows
-are several stages of those, each on a view. The last axes go first, which keeps ties row-major.
-"""
+"""XLA's windowed operations, over any axes of a tensor of any rank."""
 
 import numbers
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from poolgrad._core import _arguments, _geometry, _inputs, _notes, _portable, _primitives, _traced
+from poolgrad._core import (
+    _arguments,
+    _distributed,
+    _geometry,
+    _inputs,
+    _notes,
+    _portable,
+    _primitives,
+    _stages,
+    _traced,
+)
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._geometry import Window
 
 _REDUCTIONS = ("max", "min", "sum", "mean", "prod")
+_GEOMETRY = ("window", "stride", "padding", "dilation", "base_dilation")
 
 
-class _Stage(NamedTuple):
-    """Windows on the adjacent axes from `first` on."""
-
-    first: int
-    window: Window
-
-    def fold(self, input: Tensor) -> Tensor:
-        """A view with the stage's axes last. The axes after them become channels-last channels."""
-        end = self.first + len(self.window.kernel)
-        return input if end == input.dim() else input.flatten(end).movedim(-1, self.first)
-
-    def unfold(self, result: Tensor, like: Tensor) -> Tensor:
-        """Undoes `fold(like)`."""
-        end = self.first + len(self.window.kernel)
-        if end == like.dim():
-            return result
-        return result.movedim(self.first, -1).unflatten(-1, like.shape[end:])
+def _without_crops(caller: str, padding: Any, rank: int) -> tuple[Any, list[list[int]]]:
+    """The padding with 0 for each negative amount, and each axis's pair of those amounts."""
+    if isinstance(padding, str):
+        return padding, [[0, 0]] * rank
+    entries, crops = [], []
+    for entry in _arguments.per_axis(caller, "padding", padding, rank, ValueError):
+        is_pair = isinstance(entry, tuple | list)
+        given = entry if is_pair else [entry, entry]
+        sides = [
+            _arguments.bounded(caller, "padding", n, -_arguments.LIMIT, ValueError) for n in given
+        ]
+        kept = [0 if side < 0 else side for side in sides]
+        entries.append(kept if is_pair else kept[0])
+        crops.append([side if side < 0 else 0 for side in sides])
+    return entries, crops
 
 
-def _parse(caller: str, input: Tensor, *arguments: Any) -> Window:
-    window, stride, padding, dilation = arguments
-    window = _arguments.listed_or_scalar(window)
-    if isinstance(window, tuple | list) and len(window) != input.dim():
+def _parse(caller: str, input: Tensor, *arguments: Any) -> tuple[Window, list[int]]:
+    """The window, whose padding may be negative, and each axis's base dilation."""
+    window, stride, padding, dilation, base_dilation = arguments
+    window, rank = _arguments.listed_or_scalar(window), input.dim()
+    if isinstance(window, tuple | list) and len(window) != rank:
         raise ValueError(
             f"{caller}: window must have one entry per axis of input; got {window} for input of "
             f"shape {tuple(input.shape)}"
         )
     _inputs.check_dtype(caller, "input", _inputs.WIDER.get(input.dtype, input.dtype))
-    if input.dim() == 0:
-        return Window([], [], [], [], [], "", False)
-    return _geometry.parse_window(
-        caller, input.dim(), window, stride, padding, dilation, False, ValueError, "window"
+    if rank == 0:
+        return Window([], [], [], [], [], "", False), []
+    padding, crops = _without_crops(caller, padding, rank)
+    whole = _geometry.parse_window(
+        caller, rank, window, stride, padding, dilation, False, ValueError, "window"
     )
-
-
-def _stages(caller: str, input: Tensor, window: Window) -> list[_Stage]:
-    def part(begin: int, end: int) -> Window:
-        k, s, d, low, high = [values[begin:end] for values in window[:5]]
-        return Window(k, s, d, low, high, window.same, False)
-
-    pooled = [_geometry.is_pooled(window, axis) for axis in range(input.dim())]
-    stages = []
-    end = input.dim()
-    while end > 0:
-        begin = end - 1
-        if pooled[begin]:
-            while begin > 0 and pooled[begin - 1] and end - begin < 3:
-                begin -= 1
-            stages.append(_Stage(begin, part(begin, end)))
-        end = begin
-    for first, stage_window in [] if torch.jit.is_tracing() else stages:
-        shape = input.shape[: first + len(stage_window.kernel)]
-        if any(size == 0 for size in shape[first:]):
+    bases = _arguments.positives(caller, "base_dilation", base_dilation, rank, ValueError)
+    if whole.same and max(bases) > 1:  # As in JAX, it is worked out from the sizes without holes.
+        pairs = [_geometry.padding(whole, axis, int(n)) for axis, n in enumerate(input.shape)]
+    else:
+        own = zip(crops, whole.low, whole.high, strict=True)
+        pairs = [(crop[0] or low, crop[1] or high) for crop, low, high in own]
+    if not whole.same or max(bases) > 1:
+        whole = _geometry._with_pairs(whole, pairs)
+    if _traced.follows(whole, *bases) and _stages.irregular(whole, bases):
+        raise NotImplementedError(
+            f"{caller}: with negative padding or base_dilation, a trace cannot follow windows that "
+            "come from a tensor's size; pass them as ints"
+        )
+    for axis in [] if torch.jit.is_tracing() else _stages.irregular(whole, bases):
+        size = _stages.spread_size(whole, axis, input.shape[axis], bases[axis])
+        if input.shape[axis] == 0 or size < _geometry.extent(whole, axis):
             raise ValueError(
-                f"{caller}: an axis with a window must not be empty; got input of shape "
-                f"{tuple(input.shape)} and window {tuple(window.kernel)}"
+                f"{caller}: the window ({_geometry.extent(whole, axis)} wide, with its dilation) "
+                f"does not fit along axis {axis}, which must not be empty; got input of shape "
+                f"{tuple(input.shape)}, with base_dilation={bases[axis]} and "
+                f"padding={pairs[axis]} on that axis"
             )
-        _geometry.sliding(caller, stage_window, shape, ValueError)
-    return stages
+    return whole, bases
+
+
+def _on_shards(
+    function: Callable[..., Tensor], input: Tensor, own: dict[str, Any], **rest: Any
+) -> Tensor:
+    """For a DTensor. `call_locally` learns the changed axes from a plain window on just those."""
+    whole, bases = _parse(function.__name__, input, *[own.get(name, 1) for name in _GEOMETRY])
+    irregular = _stages.irregular(whole, bases)
+    plain = [
+        1 + (axis in irregular or _geometry.is_pooled(whole, axis)) for axis in range(input.dim())
+    ]
+
+    def call(input: Tensor, **settings: Any) -> Tensor:
+        return function(input, **{**settings, **own})
+
+    return _distributed.call_locally(
+        call, input, window=plain, stride=1, padding=0, dilation=1, **rest
+    )
 
 
 def _initial(caller: str, init: Any, like: Tensor) -> Tensor:
@@ -93,32 +116,45 @@ def _initial(caller: str, init: Any, like: Tensor) -> Tensor:
     return like.new_full((), int(init))  # type: ignore[call-overload]
 
 
-def _through(input: Tensor, stages: list[_Stage], pool: Callable[[Tensor, Window], Any]) -> Tensor:
-    if not stages:
-        return input.clone()
-    for stage in stages:
-        input = stage.unfold(pool(stage.fold(input), stage.window), input)
-    return input
-
-
 def _product(input: Tensor, window: Window) -> Tensor:
     window = window if torch.jit.is_tracing() else _geometry.trimmed(window, input.shape)
     return _traced.call(_portable.product, input, window)
 
 
-def _reduce_by(reduction: Any, input: Tensor, window: Window, init: Tensor | None) -> Tensor:
-    padded = bool(window.same) or any(window.low + window.high)
-    if padded and init is None:
-        raise ValueError("reduce_window: a callable reduction with padding needs init; got None")
+def _reduce_by(
+    reduction: Any, input: Tensor, window: Window, bases: list[int], init: Tensor | None
+) -> Tensor:
+    padded = bool(window.same) or any(side > 0 for side in window.low + window.high)
+    if init is None and (padded or any(base > 1 for base in bases)):
+        raise ValueError(
+            "reduce_window: a callable reduction with padding or base_dilation needs init; got None"
+        )
+    low, high = list(window.low), list(window.high)
+    for axis in _stages.irregular(window, bases):  # A callable is handed the holes too.
+        size, base = input.size(axis), bases[axis]
+        places = (
+            torch.arange(_stages.spread_size(window, axis, size, base), device=input.device)
+            - low[axis]
+        )
+        cells = (places // base).clamp(min=0).clamp(max=size - 1)
+        input, low[axis], high[axis] = input.index_select(axis, cells), 0, 0
+        if init is not None:
+            real = (cells * base == places).view(-1, *[1] * (input.dim() - axis - 1))
+            input = torch.where(real, input, init)
+    window = Window(*window[:3], low, high, window.same, False)
     fill = init if padded or _traced.follows(window) else None
     result = reduction(_traced.call(_portable.windows, input, window, fill), -1)
     # Such as `torch.median` also give positions within the flattened windows.
     return result.values if isinstance(result, tuple) and hasattr(result, "values") else result
 
 
-def _extremes(input: Tensor, stages: list[_Stage], minimum: bool, init: Tensor | None) -> Tensor:
+def _extremes(
+    input: Tensor, stages: list[_stages.Stage], minimum: bool, init: Tensor | None
+) -> Tensor:
     wide = _widened_mask(input)
-    result = _through(wide, stages, lambda x, w: _primitives.select("reduce_window", x, w, minimum))
+    result = _stages.through(
+        wide, stages, lambda x, w: _primitives.select("reduce_window", x, w, minimum)
+    )
     if init is not None:
         init = _widened_mask(init)
         wins = (result < init if minimum else result > init) | (result != result)
@@ -139,6 +175,7 @@ def reduce_window(
     padding: Padding = "valid",
     dilation: Ints = 1,
     init: float | Tensor | None = None,
+    base_dilation: Ints = 1,
 ) -> Tensor:
     """Reduces each window of a tensor of any rank, as XLA's `ReduceWindow` does.
 
@@ -149,40 +186,50 @@ def reduce_window(
             indices, as `torch.median` does, the values are kept.
         window: The window's taps along every axis of `input`; 1 leaves an axis alone.
         stride: The step between windows: one int, or one per axis.
-        padding: `"valid"`, `"same"`, `"same_lower"`, or a `(low, high)` pair per axis.
+        padding: `"valid"`, `"same"`, `"same_lower"`, or a `(low, high)` pair per axis. A negative
+            amount crops.
         dilation: The step between taps: one int, or one per axis.
         init: Combined once with every window, as its first element; it need not be the identity.
             For a callable, it fills the padding instead.
+        base_dilation: The step at which the input's cells are spread out, before it is padded: one
+            int, or one per axis. The holes between them count as padding.
     """
     arguments = (window, stride, padding, dilation)
+    if not _inputs.is_dense(input):
+        return _inputs.record_call(reduce_window, input, reduction, *arguments, init, base_dilation)
     if not _inputs.is_local(input):
-        return _inputs.record_call(reduce_window, input, reduction, *arguments, init)
+        own = dict(zip(_GEOMETRY, (*arguments, base_dilation), strict=True))
+        return _on_shards(reduce_window, input, own, reduction=reduction, init=init)
     caller = "reduce_window"
     if not callable(reduction) and reduction not in _REDUCTIONS:
         raise ValueError(
             f"{caller}: reduction must be one of {_REDUCTIONS}, or a callable; got {reduction!r}"
         )
-    whole = _parse(caller, input, *arguments)
-    stages = _stages(caller, input, whole)
+    whole, bases = _parse(caller, input, *arguments, base_dilation)
+    cropped, kept, kept_bases = _stages.cropped(input, whole, bases)
+    stages = _stages.plan(caller, cropped, kept, kept_bases)
     first = None if init is None else _initial(caller, init, input)
     if callable(reduction):
-        return _reduce_by(reduction, input, whole, first)
+        return _reduce_by(reduction, input, whole, bases, first)
+    input = cropped
     if reduction in ("max", "min"):
         return _extremes(input, stages, reduction == "min", first)
 
     def total(x: Tensor) -> Tensor:
-        return _through(x, stages, lambda x, w: _primitives.average(caller, x, w, False, 1))
+        return _stages.through(x, stages, lambda x, w: _primitives.average(caller, x, w, False, 1))
 
     _inputs.check_dtype(caller, "input", input.dtype, floating=reduction == "mean")
     # Halves round once, at the end.
     one_step = len(stages) == 1 and first is None and reduction != "prod"
     wide = input if one_step else _portable.widened(input)
     if reduction == "prod":
-        result = _through(wide, stages, _product) * (1 if first is None else first)
+        result = _stages.through(wide, stages, _product) * (1 if first is None else first)
     elif reduction == "sum":
         result = total(wide) if first is None else total(wide) + first
     elif first is None:
-        result = _through(wide, stages, lambda x, w: _primitives.average(caller, x, w, False, None))
+        result = _stages.through(
+            wide, stages, lambda x, w: _primitives.average(caller, x, w, False, None)
+        )
     else:
         result = (total(wide) + first) / total(torch.ones_like(wide)).clamp(min=1)
     return result.to(input.dtype)
@@ -209,19 +256,24 @@ def select_and_scatter(
         init: The value that the sums start from.
     """
     arguments = (window, stride, padding, dilation)
-    if not _inputs.is_local(input):
+    if not _inputs.is_dense(input):
         return _inputs.record_call(select_and_scatter, input, source, select, *arguments, init)
+    if not _inputs.is_local(input):
+        own = dict(zip(_GEOMETRY, arguments, strict=False))
+        return _on_shards(select_and_scatter, input, own, source=source, select=select, init=init)
     caller = "select_and_scatter"
     if select not in ("max", "min"):
         raise ValueError(f"{caller}: select must be 'max' or 'min'; got {select!r}")
     if not _inputs.is_local(source):
         _inputs.refuse(caller, "source", source)
     _inputs.check_dtype(caller, "source", source.dtype)
-    stages = _stages(caller, input, _parse(caller, input, *arguments))
+    whole, bases = _parse(caller, input, *arguments, 1)
+    cropped, kept, _ = _stages.cropped(input.detach(), whole, bases)
+    stages = _stages.plan(caller, cropped, kept, bases)
     first = _initial(caller, init, source)
 
     adjoints = []
-    pooled = _widened_mask(input.detach())
+    pooled = _widened_mask(cropped)
     for stage in stages:
         values, adjoint = _primitives.select_with_adjoint(
             caller, stage.fold(pooled), stage.window, select == "min"
@@ -240,4 +292,8 @@ def select_and_scatter(
     result = source if len(stages) == 1 and from_zero else _portable.widened(source)
     for stage, adjoint in zip(stages[::-1], adjoints[::-1], strict=True):
         result = stage.unfold(adjoint(stage.fold(result)), result)
+    for axis in _stages.irregular(whole, bases):
+        spare = input.size(axis) - cropped.size(axis)
+        before = _geometry._lesser(max(-whole.low[axis], 0), spare)
+        result = F.pad(result, [0, 0] * (input.dim() - axis - 1) + [before, spare - before])
     return (result if stages and from_zero else result + first).to(source.dtype)

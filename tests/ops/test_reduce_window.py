@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import channels_last, is_channels_last
 from support.operations import distinct
 
 import poolgrad.functional as P
@@ -23,12 +24,12 @@ def jax():
     return jax
 
 
-def jax_reduce(jax, x, reduction, window, stride, padding, dilation):
+def jax_reduce(jax, x, reduction, window, stride, padding, dilation, base=None):
     lax = jax.lax
     padding = padding.upper() if isinstance(padding, str) else padding
 
     def reduce(x, identity, combine):
-        return lax.reduce_window(x, identity, combine, window, stride, padding, None, dilation)
+        return lax.reduce_window(x, identity, combine, window, stride, padding, base, dilation)
 
     if reduction == "mean":
         return reduce(x, 0.0, lax.add) / reduce(jax.numpy.ones_like(x), 0.0, lax.add).clip(1)
@@ -176,3 +177,162 @@ def test_a_window_of_ones_and_a_scalar_give_a_copy():
         y = P.reduce_window(x, "max", window)
         assert torch.equal(y, x)
         assert y.data_ptr() != x.data_ptr()
+
+
+@st.composite
+def spread_windows(draw, bases=(1, 2, 2, 3, 4, 6)):
+    """With holes, and padding that may crop anything up to the whole input."""
+    axes = []
+    for _ in range(draw(st.integers(1, 3))):
+        size, window, stride, dilation = [draw(st.integers(1, n)) for n in (6, 5, 4, 3)]
+        base, low = draw(st.sampled_from(bases)), draw(st.integers(-7, 7))
+        least = dilation * (window - 1) - (size - 1) * base - low
+        high = least + draw(st.integers(0, 12))
+        axes.append((size, window, stride, (low, high), dilation, base))
+    shape, *geometry, base = zip(*axes, strict=True)
+    return shape, geometry, base
+
+
+def unsimplified(jax, function):
+    """XLA's algebraic simplifier aborts the process on some windows of one tap that crop."""
+    return jax.jit(function, compiler_options={"xla_disable_hlo_passes": "algsimp"})
+
+
+def spread(x, pairs, bases, fill):
+    """The input with its holes and padding written out."""
+    for axis, ((low, high), base) in enumerate(zip(pairs, bases, strict=True)):
+        cells = dict(zip(range(low, 999, base), x.unbind(axis), strict=False))
+        hole = x.select(axis, 0).clamp(0, 0) + fill
+        length = (x.shape[axis] - 1) * base + 1 + low + high
+        x = torch.stack([cells.get(i, hole) for i in range(length)], axis)
+    return x
+
+
+@settings(max_examples=30)
+@given(
+    spread_windows(),
+    st.sampled_from(["max", "min", "sum", "mean", "prod"]),
+    st.sampled_from([None, None, None, "same", "same_lower"]),
+)
+@pytest.mark.extended
+def test_crops_and_holes_match_jax(jax, real_device, case, reduction, word):
+    shape, (window, stride, pairs, dilation), base = case
+    geometry = (window, stride, word or pairs, dilation)
+    x = distinct(shape, real_device)
+    y = P.reduce_window(x, reduction, *geometry, base_dilation=base)
+    array = x.detach().cpu().numpy()
+
+    def expected(x):
+        return jax_reduce(jax, x, reduction, *geometry, base)
+
+    np.testing.assert_allclose(y.detach().cpu(), unsimplified(jax, expected)(array), atol=1e-12)
+    if reduction != "prod":  # In forward mode, JAX has these derivatives with any dilation.
+        tangent, grad = torch.randn_like(x).float().double(), torch.randn_like(y)
+        array = array.astype(np.float32)  # Its selection packs a tangent beside each value.
+        derivative = unsimplified(jax, lambda x, t: jax.jvp(expected, (x,), (t,))[1])
+        along = derivative(array, tangent.float().cpu().numpy())
+        (dx,) = torch.autograd.grad(y, x, grad)
+        product = (np.asarray(along) * grad.cpu().numpy()).sum()
+        np.testing.assert_allclose((dx * tangent).sum().item(), product, atol=1e-4)
+
+
+@settings(max_examples=12)
+@given(spread_windows(bases=[1]), st.sampled_from(["max", "min"]))
+@pytest.mark.extended
+def test_a_cropped_select_and_scatter_matches_jax(jax, real_device, case, select):
+    """By its Jacobian: JAX's own transpose slices its result wrongly where padding is negative."""
+    shape, (window, stride, pairs, _), _ = case
+    x = distinct(shape, real_device).detach()
+    source = torch.randn_like(P.reduce_window(x, select, window, stride, pairs))
+    jacobian = jax.jacfwd(lambda x: jax_reduce(jax, x, select, window, stride, pairs, None))
+    expected = unsimplified(jax, jacobian)(x.float().cpu().numpy())
+    result = P.select_and_scatter(x, source, select, window, stride, pairs)
+    np.testing.assert_allclose(
+        result.cpu(), np.tensordot(source.cpu(), expected, x.dim()), atol=1e-12
+    )
+
+
+@settings(max_examples=100)
+@given(spread_windows(), st.sampled_from(["max", "min", "sum", "prod", torch.logsumexp]))
+def test_crops_and_holes_are_those_of_the_spread_input(real_device, case, reduction):
+    shape, (window, stride, pairs, dilation), base = case
+    x = torch.randint(1, 4, shape, device=real_device).double().requires_grad_()  # with ties
+    fill = {"max": -math.inf, "min": math.inf, "sum": 0, "prod": 1}.get(reduction, 0.5)
+    expected = P.reduce_window(spread(x, pairs, base, fill), reduction, window, stride, 0, dilation)
+    geometry = (window, stride, pairs, dilation)
+    y = P.reduce_window(x, reduction, *geometry, fill if callable(reduction) else None, base)
+    torch.testing.assert_close(y, expected)
+    source = torch.rand_like(y)
+    (dx,) = torch.autograd.grad(expected, x, source)
+    torch.testing.assert_close(torch.autograd.grad(y, x, source)[0], dx)
+    if reduction in ("max", "min") and max(base) == 1:
+        torch.testing.assert_close(P.select_and_scatter(x, source, reduction, *geometry, 2), dx + 2)
+
+
+def test_a_hole_neither_wins_nor_counts(device):
+    x = torch.full((2,), -math.inf, device=device, requires_grad=True)
+    P.reduce_window(x, "max", 2, base_dilation=3).sum().backward()
+    assert x.grad.tolist() == [1, 1]
+    x = torch.tensor([2, 4, 9], device=device)
+    assert P.reduce_window(x.half(), "mean", 3, base_dilation=2).tolist() == [3, 4, 6.5]
+    assert P.reduce_window(x, "min", 2, base_dilation=3).tolist() == [
+        2,
+        2**63 - 1,
+        4,
+        4,
+        2**63 - 1,
+        9,
+    ]
+    assert P.reduce_window(x, "sum", 2, 1, [(-1, 0)], 1, 10, 2).tolist() == [14, 14, 19]
+    assert P.reduce_window(x, torch.sum, 1, padding=-1).tolist() == [4]
+
+
+def test_holes_take_no_memory_and_keep_the_format():
+    x, base = torch.arange(1.0, 1001), 2**30
+    y = P.reduce_window(x, "sum", base + 1, base, base_dilation=base)
+    assert torch.equal(y, x[1:] + x[:-1])
+    y = P.reduce_window(x[:2], "sum", 2, base_dilation=10**6)
+    assert (len(y), y[0], y[-1], y.sum()) == (10**6, 1, 2, 3)
+    images = channels_last(torch.randn(2, 3, 4, 5), 2)
+    y = P.reduce_window(images, "max", (1, 1, 2, 2), base_dilation=(1, 1, 2, 2))
+    assert is_channels_last(y, 2)
+
+
+def test_a_trace_of_crops_and_holes_serves_other_sizes():
+    def function(x):
+        geometry = ((2, 3), (1, 2), ((-1, 1), (2, -1)))
+        scattered = P.select_and_scatter(x, P.reduce_window(x, "sum", *geometry), "max", *geometry)
+        return P.reduce_window(scattered, "max", *geometry, base_dilation=(2, 3))
+
+    x = torch.randn(7, 10)
+    torch.testing.assert_close(torch.jit.trace(function, torch.randn(4, 5))(x), function(x))
+    with pytest.raises(NotImplementedError, match="a trace cannot follow"):
+        torch.jit.trace(lambda x: P.reduce_window(x, "sum", x.size(0), base_dilation=2), x)
+
+
+@pytest.mark.extended
+def test_holes_compile_with_symbolic_arguments():
+    def function(x, window, base):
+        return P.reduce_window(x, "sum", window, 2, "same", base_dilation=base)
+
+    compiled, x = (
+        torch.compile(function, backend="eager", fullgraph=True, dynamic=True),
+        A.flatten(),
+    )
+    for arguments in ((3, 2), (4, 3)):
+        assert torch.equal(compiled(x, *arguments), function(x, *arguments))
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"base_dilation": 0}, "base_dilation must be from 1"),
+        ({"base_dilation": (1, 2)}, "one for each of 1 axes"),
+        ({"padding": [(-2, -1)]}, r"does not fit along axis 0.*padding=\(-2, -1\)"),
+        ({"padding": [(-1, 0, 1)]}, r"must be \(low, high\)"),
+        ({"base_dilation": 2}, "needs init"),
+    ],
+)
+def test_errors_of_crops_and_holes(settings, words):
+    with pytest.raises(ValueError, match=words):
+        P.reduce_window(torch.ones(4), torch.sum, 2, **settings)
