@@ -1,0 +1,241 @@
+"""Boxes and deformable convolution: arguments, errors, transforms, and cases with known results."""
+
+import math
+from contextlib import nullcontext
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from support import assert_near, channels_last, is_channels_last, saved_bytes
+from support.operations import distinct
+from support.regions import random_boxes
+from torch.autograd import gradcheck, gradgradcheck
+from torch.func import grad, vmap
+
+import poolgrad
+import poolgrad.functional as P
+from poolgrad._core import _inputs, _regions, _regions_deform
+
+X, BOX = torch.arange(240.0).view(2, 3, 5, 8).sin(), torch.tensor([[1.0, 1, 0, 6, 4]])
+OFFSET, WEIGHT = torch.zeros(2, 8, 4, 7), torch.ones(6, 3, 2, 2)
+
+both_pools = pytest.mark.parametrize("pool", [P.roi_align, P.roi_pool])
+
+
+@pytest.fixture(params=["kernels", "torch's ops"])
+def either_form(request):
+    without = mock.patch.object(_inputs, "has_kernels", return_value=False)
+    with nullcontext() if request.param == "kernels" else without:
+        yield
+
+
+@both_pools
+@pytest.mark.parametrize(
+    ("column", "value", "words"),
+    [
+        *[(0, image, "one of the input's 2 images") for image in (2, -1, 0.5, math.nan, 1e20)],
+        *[(at, bad, "finite corners") for at, bad in enumerate([math.nan, math.inf, -1e10], 2)],
+    ],
+)
+def test_a_bad_box_is_named(either_form, pool, column, value, words):
+    boxes = BOX.repeat(3, 1)
+    boxes[1, column] = value
+    with pytest.raises(RuntimeError, match=f"boxes must .*{words}.* for box 1$"):
+        pool(X, boxes, 2)
+
+
+def test_a_pyramid_refuses_a_box_that_is_nan():
+    maps, boxes = {"a": X, "b": X[..., ::2, ::2]}, [torch.tensor([[0, 0, math.nan, 1]])]
+    with pytest.raises(RuntimeError, match="finite corners"):
+        poolgrad.MultiScaleRoIAlign(["a", "b"], 2, 2)(maps, boxes, [(20, 32)])
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: P.roi_align(X[0], BOX, 2), RuntimeError, r"must be \(N, C, H, W\)"),
+        (lambda: P.roi_align(X[..., :0], BOX, 2), RuntimeError, "H and W above 0"),
+        (lambda: P.roi_align(X[:0], BOX, 2), RuntimeError, "no images"),
+        (lambda: P.roi_align(X.long(), BOX, 2), NotImplementedError, "floating-point"),
+        (lambda: P.roi_align(X, BOX[:, 1:], 2), RuntimeError, r"got boxes of shape \(1, 4\)"),
+        (lambda: P.roi_align(X, [BOX], 2), RuntimeError, r"got boxes\[0\] of shape \(1, 5\)"),
+        (lambda: P.roi_align(X, [BOX[:, 1:]] * 3, 2), RuntimeError, "2 images.* for box 2"),
+        (lambda: P.roi_align(X, BOX.tolist(), 2), TypeError, r"boxes\[0\] must be a Tensor"),
+        (lambda: P.roi_align(X, BOX.numpy(), 2), TypeError, "boxes must be a Tensor"),
+        (lambda: P.roi_align(X, BOX.to("meta"), 2), RuntimeError, "boxes must be on cpu"),
+        (lambda: P.roi_align(X, BOX.bool(), 2), TypeError, "real numbers"),
+        (lambda: P.roi_align(X, BOX, 0), RuntimeError, "output_size must be from 1"),
+        (lambda: P.roi_pool(X, BOX, (2, 2, 2)), RuntimeError, "each of 2 axes"),
+        (lambda: P.roi_pool(X, BOX, 2**16), RuntimeError, r"up to 2\*\*30 cells"),
+        (lambda: P.roi_pool(X, BOX, 2, math.nan), ValueError, "spatial_scale must be finite"),
+        (lambda: P.roi_pool(X, BOX, 2, (1, 1)), TypeError, "spatial_scale must be one number"),
+        (lambda: P.roi_align(X, BOX, 2, 1, 4097), ValueError, "at most 4096"),
+        (lambda: P.roi_align(X, BOX, 2, 1, True), TypeError, "sampling_ratio must be"),
+        (lambda: P.deform_conv2d(X, OFFSET[:, :6], WEIGHT), RuntimeError, r"2 \* 4 channels"),
+        (lambda: P.deform_conv2d(X, OFFSET[:1], WEIGHT), RuntimeError, "offset must have shape"),
+        (lambda: P.deform_conv2d(X, OFFSET, WEIGHT[:, :2]), RuntimeError, "weight must be"),
+        (lambda: P.deform_conv2d(X, OFFSET, WEIGHT[0]), RuntimeError, "must have 4 axes"),
+        (lambda: P.deform_conv2d(X, OFFSET, WEIGHT.double()), RuntimeError, "input's dtype"),
+        (lambda: P.deform_conv2d(X, OFFSET, WEIGHT, X[0, 0, 0]), RuntimeError, "bias must have"),
+        (lambda: P.deform_conv2d(X, OFFSET, WEIGHT, mask=OFFSET), RuntimeError, "mask must have"),
+        (lambda: P.deform_conv2d(X, OFFSET, WEIGHT, dilation=5), RuntimeError, "does not fit"),
+        (lambda: P.deform_conv2d(X, OFFSET, WEIGHT, padding=-1), RuntimeError, "padding must be"),
+        (lambda: P.deform_conv2d(X, None, WEIGHT), TypeError, "offset must be a Tensor"),
+        (lambda: poolgrad.DeformConv2d(4, 6, 3, groups=4), ValueError, "multiples of groups"),
+    ],
+)
+def test_errors_name_their_cause(call, error, words):
+    with pytest.raises(error, match=words):
+        call()
+
+
+@both_pools
+def test_boxes_come_in_any_spelling(either_form, pool):
+    expected, corners = pool(X, BOX, (2, 2), 0.5), BOX[:, 1:]
+    for boxes in (
+        [corners[:0], corners],
+        (corners[:0].long(), corners.half()),
+        BOX.long(),
+        BOX.double().requires_grad_(),
+        BOX.repeat_interleave(2, 1)[:, ::2],
+    ):
+        y = pool(X, boxes, np.array([2, 2]), np.float32(0.5))
+        assert torch.equal(y, expected)
+        assert not y.requires_grad
+
+
+@both_pools
+def test_no_boxes_give_nothing_and_a_gradient_of_zeros(either_form, pool):
+    for boxes in ([], BOX[:0]):
+        x = X.clone().requires_grad_()
+        y = pool(x, boxes, (2, 3))
+        assert y.shape == (0, 3, 2, 3)
+        assert torch.equal(torch.autograd.grad(y.sum(), x)[0], torch.zeros_like(X))
+
+
+@both_pools
+def test_halves_keep_their_boxes_exact_under_autocast(pool):
+    x = torch.randn(300, 1, 1, 400).bfloat16()
+    boxes = [BOX[:0, 1:]] * 299 + [torch.tensor([[301.0, 0, 303, 0]])]
+    with torch.autocast("cpu"):
+        assert torch.equal(pool(x, boxes, 1), pool(x[-1:].float(), boxes[-1:], 1).bfloat16())
+
+
+def test_functions_keep_the_format_and_modules_are_contiguous(either_form):
+    x, conv = channels_last(X, 2), poolgrad.DeformConv2d(3, 6, 2)
+    for y, by_module in [
+        (P.roi_align(x, BOX, 2, 0.5, 1, True), poolgrad.RoIAlign(2, 0.5, 1, True)(x, BOX)),
+        (P.roi_pool(x, BOX, 2, 0.5), poolgrad.RoIPool(2, 0.5)(x, BOX)),
+        (P.deform_conv2d(x, OFFSET, conv.weight, conv.bias), conv(x, OFFSET)),
+    ]:
+        assert is_channels_last(y, 2)
+        assert by_module.is_contiguous()
+        assert torch.equal(y, by_module)
+
+
+@both_pools
+def test_vmap_over_boxes(real_device, pool):
+    x = distinct((3, *X.shape), real_device).detach()
+    boxes = random_boxes(12, X.shape).view(3, 4, 5).to(real_device)
+    gradient = grad(lambda x, boxes: pool(x, boxes, 2).pow(3).sum())
+    expected = torch.stack([gradient(*pair) for pair in zip(x, boxes, strict=True)])
+    torch.testing.assert_close(vmap(gradient)(x, boxes), expected)
+    expected = torch.stack([gradient(x[0], own) for own in boxes])
+    torch.testing.assert_close(vmap(gradient, (None, 1))(x[0], boxes.transpose(0, 1)), expected)
+
+
+@pytest.mark.extended
+def test_opcheck(real_device):
+    x, boxes = distinct(X.shape, real_device), random_boxes(3, X.shape).to(real_device).double()
+    settings = ([2, 5, 8, 2, 3], True, 0.5)
+    y, code = _regions.pool(x.detach(), boxes, *settings)
+    shapes = [(1, 3, 1, 2), (1, 1, 3, 5), (1, 1, 1, 4, 3), (1, 2, 3, 1)]
+    factors = [distinct(shape, real_device) for shape in shapes]
+    for op, arguments in [
+        (_regions.align, (x, boxes, *settings, 2, True)),
+        (_regions.align_transposed, (y.requires_grad_(), boxes, *settings, 0, False)),
+        (_regions.pool, (x, boxes, *settings)),
+        (_regions.gather, (x, boxes, code, *settings)),
+        (_regions.scatter, (y, boxes, code, *settings)),
+        (_regions_deform.partials, (factors[2].long() + 1, *factors, [True, False, True, True])),
+    ]:
+        # Every operation is compiled elsewhere.
+        cheap = ("test_schema", "test_autograd_registration", "test_faketensor")
+        torch.library.opcheck(op, arguments, test_utils=cheap)
+
+
+class Head(torch.nn.Module):
+    def forward(self, x, boxes, offset):
+        x = P.deform_conv2d(x, offset, WEIGHT[..., :1, :1])
+        return P.roi_align(x, boxes, 2, 0.5) + P.roi_pool(x, boxes, 2, 0.5)
+
+
+def head_inputs(count, height, width):
+    x = torch.randn(2, 3, height, width)
+    return x, random_boxes(count, x.shape, scale=0.5), torch.randn(2, 2, height, width)
+
+
+@pytest.mark.extended
+def test_one_exported_program_serves_any_boxes_and_maps():
+    auto = torch.export.Dim.DYNAMIC
+    shapes = ({2: auto, 3: auto}, {0: auto}, {2: auto, 3: auto})
+    program = torch.export.export(Head(), head_inputs(4, 5, 7), dynamic_shapes=shapes)
+    inputs = head_inputs(9, 11, 6)
+    assert torch.equal(program.module()(*inputs), Head()(*inputs))
+
+
+def test_traces_serve_other_boxes_and_maps():
+    inputs = head_inputs(9, 31, 26)
+    traced = torch.jit.trace(Head(), head_inputs(2, 3, 4))
+    assert "poolgrad::" not in str(traced.inlined_graph)
+    assert_near(traced(*inputs), Head()(*inputs))
+    assert torch.equal(torch.fx.symbolic_trace(Head())(*inputs), Head()(*inputs))
+    inputs[1][0, 0] = -1
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        traced(*inputs)
+
+
+@pytest.mark.parametrize("groups", [1, 2, 4])
+def test_whole_offsets_are_a_convolution_of_the_shifted_input(real_device, groups):
+    x, weight, bias = [
+        torch.randn(shape, device=real_device, dtype=torch.float64)
+        for shape in [(2, 4, 9, 8), (8, 4 // groups, 3, 2), (8,)]
+    ]
+    expected = F.conv2d(F.pad(x, (4, 0, 0, 2)), weight, bias, (2, 1), 0, (1, 2), groups)
+    offset = x.new_tensor([1, -2]).repeat(12).view(1, 24, 1, 1).expand(2, -1, *expected.shape[2:])
+    assert_near(P.deform_conv2d(x, offset, weight, bias, (2, 1), (1, 2), (1, 2)), expected)
+
+
+def test_an_infinite_offset_reads_zeros_and_nan_gives_nan():
+    offset = torch.tensor([[math.inf, -1e30, math.nan, 0], [0, 0, 0, -0.5]]).view(1, 2, 1, 4)
+    y = P.deform_conv2d(torch.arange(4.0).view(1, 1, 1, 4), offset, torch.ones(1, 1, 1, 1))
+    torch.testing.assert_close(y.flatten(), torch.tensor([0, 0, math.nan, 2.5]), equal_nan=True)
+
+
+def test_a_deformable_convolution_has_three_orders_in_every_argument(real_device):
+    shapes = [(1, 4, 3, 3), (1, 8, 3, 2), (2, 2, 1, 2), (2,), (1, 4, 3, 2)]
+    tensors = [distinct(shape, real_device) for shape in shapes]
+
+    def function(x, offset, weight, bias, mask):
+        return P.deform_conv2d(x, offset, weight, bias, mask=mask)
+
+    def gradients(*tensors):
+        return torch.autograd.grad(function(*tensors).pow(3).sum(), tensors, create_graph=True)
+
+    assert gradcheck(function, tensors, fast_mode=True, check_forward_ad=True)
+    assert gradgradcheck(function, tensors, fast_mode=True, check_fwd_over_rev=True)
+    assert gradgradcheck(gradients, tensors, fast_mode=True)
+    for at, expected in enumerate(gradients(*tensors)):
+        alone = [tensor if i == at else tensor.detach() for i, tensor in enumerate(tensors)]
+        assert_near(torch.autograd.grad(function(*alone).pow(3).sum(), alone[at])[0], expected)
+
+
+def test_a_deformable_convolution_saves_nothing_that_grows_with_the_channels():
+    def saved(channels):
+        shapes = [(1, channels, 6, 6), (1, 18, 4, 4), (2, channels, 3, 3)]
+        tensors = [torch.randn(shape, requires_grad=True) for shape in shapes]
+        return saved_bytes(lambda: P.deform_conv2d(*tensors), tensors)
+
+    assert saved(2) == saved(64)

@@ -1,0 +1,24 @@
+"""Boxes to test with."""
+
+import torch
+
+
+def random_boxes(count, shape, dtype=torch.float32, scale=1.0):
+    """Large and small, on and off the map, on whole and half cells, and a few turned over."""
+    images, _, height, width = shape
+    extent = torch.tensor([width, height])
+    low = (torch.rand(count, 2) * 1.4 - 0.3) * extent
+    sides = torch.rand(count, 2) ** 2 * 1.5 * extent
+    sides[3::7] *= -1
+    corners = torch.cat([low, low + sides], 1)
+    corners[::3] = (2 * corners[::3]).round() / 2
+    return torch.cat([torch.randint(images, (count, 1)), corners / scale], 1).to(dtype)
+
+
+def step(function, x, grad=None):
+    """The result, the gradient, and the double backward, which reads the flipped input."""
+    x = x.detach().requires_grad_()
+    y = function(x)
+    grad = (y if grad is None else grad.to(y)).detach().requires_grad_()
+    (dx,) = torch.autograd.grad(y, x, grad, create_graph=True)
+    return y.detach(), dx.detach(), torch.autograd.grad(dx, grad, x.detach().flip(1))[0]
