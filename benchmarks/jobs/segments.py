@@ -1,5 +1,92 @@
 """Masks and segments."""
 
-from jobs.job import Job
+from collections.abc import Callable
 
-JOBS: list[Job] = []
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import poolgrad.functional as P
+from jobs.job import Job, by
+
+
+def _padded(shape: tuple[int, int, int]) -> list[Tensor]:
+    """Tokens and their mask. Lengths are spread from an eighth to the whole, so 56% count."""
+    batch, tokens, _ = shape
+    lengths = torch.linspace(tokens / 8, tokens, batch).round()[torch.randperm(batch)]
+    return [torch.randn(shape), torch.arange(tokens) < lengths[:, None]]
+
+
+def _fill_and_max(x: Tensor, mask: Tensor) -> Tensor:
+    return x.masked_fill(~mask[..., None], -torch.inf).max(1).values
+
+
+def _weigh_and_divide(x: Tensor, mask: Tensor) -> Tensor:
+    weights = mask[..., None].to(x.dtype)
+    return (x * weights).sum(1) / weights.sum(1).clamp(min=1e-9)
+
+
+def _masked(
+    name: str,
+    shape: tuple[int, int, int],
+    reduction: str,
+    peer: Callable[[Tensor, Tensor], Tensor],
+    targets: tuple[float, float],
+) -> Job:
+    return Job(
+        name,
+        f"{reduction} of {by(shape)}, 56% unmasked",
+        lambda: _padded(shape),
+        lambda x, mask: P.masked_pool(x, mask, reduction),
+        lambda: peer,
+        targets,
+    )
+
+
+def _segment_max(name: str, rows: int, channels: int, size: int) -> Job:
+    def inputs() -> list[Tensor]:
+        # No ties in a column, where amax would split the gradient.
+        x = torch.stack([torch.randperm(rows) for _ in range(channels)], 1) / rows
+        return [x, torch.randint(size, (rows,))]
+
+    def peer(x: Tensor, index: Tensor) -> Tensor:
+        start = x.new_zeros(size, channels)
+        return start.scatter_reduce(0, index[:, None].expand_as(x), x, "amax", include_self=False)
+
+    return Job(
+        name,
+        f"scatter_reduce amax, {by((rows, channels))} into {size}, unsorted",
+        inputs,
+        lambda x, index: P.segment_pool(x, "max", index=index, size=size),
+        lambda: peer,
+        targets=(6, 1),
+    )
+
+
+def _splade(name: str, shape: tuple[int, int, int], words: int) -> Job:
+    def inputs() -> list[Tensor]:
+        x, mask = _padded(shape)
+        # Multiples of 1/64 give exact products, so that no winner rests on rounding.
+        weight, bias = torch.randn(words, shape[2]), torch.randn(words)
+        return [(x * 64).round() / 64, mask, (weight * 64).round() / 64, (bias * 64).round() / 64]
+
+    return Job(
+        name,
+        f"linear of {by(shape)} to {words}, 56% unmasked, max; frozen weight",
+        inputs,
+        lambda x, mask, weight, bias: P.linear_max_pool(x, weight, bias, mask=mask),
+        lambda: lambda x, mask, weight, bias: _fill_and_max(F.linear(x, weight, bias), mask),
+        targets=(2.5, 8),
+    )
+
+
+JOBS = [
+    _masked("masked-max", (64, 256, 768), "max", _fill_and_max, (2.5, 1.5)),
+    _masked("masked-max-odd", (51, 311, 705), "max", _fill_and_max, (2.5, 1.5)),
+    _masked("masked-mean", (64, 256, 768), "mean", _weigh_and_divide, (1, 0.9)),
+    _masked("masked-mean-odd", (51, 311, 705), "mean", _weigh_and_divide, (1, 0.9)),
+    _segment_max("segment-max", 200_000, 64, 2000),
+    _segment_max("segment-max-odd", 171_013, 75, 3001),
+    _splade("splade-head", (8, 256, 384), 30522),
+    _splade("splade-head-odd", (7, 301, 313), 28997),
+]

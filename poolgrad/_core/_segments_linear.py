@@ -1,0 +1,288 @@
+"""The maximum over the rows of a linear layer's output, a tile at a time, and its derivative rules.
+
+`input` is [..., rows, width], `weight` [features, width], and `winners` [..., features]. Once the
+winners are known, the sum of `grad * dot(input[winners], weight)` is linear in each of its three
+arguments. Its three derivatives are native ops, and each one's own are the other two.
+"""
+
+import bisect
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from poolgrad._core import _native, _ops, _torch_private
+from poolgrad._core._resize import _keep, _primals
+from poolgrad._core._torch_private import as_kernel, below_autograd
+
+linear_max: Callable[..., tuple[Tensor, Tensor]] = torch.ops.poolgrad.linear_max.default
+products: Callable[..., Tensor] = torch.ops.poolgrad.linear_gather.default
+grad_input: Callable[..., Tensor] = torch.ops.poolgrad.linear_gather_grad_input.default
+grad_weight: Callable[..., Tensor] = torch.ops.poolgrad.linear_gather_grad_weight.default
+
+# The elements of a tile: on the CPU it stays in the last cache, and on a GPU it outlasts a launch.
+_TILE = {"cpu": 2**21, "cuda": 2**24}
+# The product packs both of its operands for each tile, so neither side should be short.
+_LEAST_FEATURES = 1024
+
+
+def _check(input: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor | None) -> None:
+    if input.dim() < 2 or weight.dim() != 2 or not input.is_floating_point():
+        raise RuntimeError(
+            "poolgrad: input must be floats with at least 2 axes, and weight must have 2; got "
+            f"{input.dtype} of shape {tuple(input.shape)}, and shape {tuple(weight.shape)}"
+        )
+    for name, tensor, shape, dtype in (
+        ("weight", weight, (weight.shape[0], input.shape[-1]), input.dtype),
+        ("bias", bias, weight.shape[:1], input.dtype),
+        ("mask", mask, input.shape[:-1], torch.bool),
+    ):
+        if tensor is not None and (tensor.shape != shape or tensor.dtype != dtype):
+            raise RuntimeError(
+                f"poolgrad: {name} must be {dtype} of shape {tuple(shape)}; "
+                f"got {tensor.dtype} of shape {tuple(tensor.shape)}"
+            )
+        if tensor is not None:
+            _ops.check_devices(input, **{name: tensor})
+
+
+def _can_wait_for(tensor: Tensor) -> bool:
+    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+class _Packed:
+    """The rows that count, of all samples, in one list."""
+
+    def __init__(self, input: Tensor, mask: Tensor | None) -> None:
+        self.input, (self.samples, rows) = input, input.shape[:2]
+        self.places: Tensor | None = None  # of the listed rows, among all
+        self.known: Sequence[int] | None  # the offsets, where the host has them
+        if mask is None:
+            self.offsets = torch.arange(self.samples + 1, device=input.device) * rows
+            self.known = range(0, self.samples * rows + 1, rows)
+        else:
+            self.offsets = torch.nn.functional.pad(mask.sum(1).cumsum(0), (1, 0))
+            self.known = self.offsets.tolist() if _can_wait_for(mask) else None
+            # A captured graph must serve any mask, so there the masked rows follow, in no group.
+            flat = mask.flatten()
+            self.places = flat.nonzero()[:, 0] if self.known else (~flat).argsort(stable=True)
+        self.count = self.known[-1] if self.known else self.samples * rows
+
+    def rows(self, start: int, stop: int) -> tuple[Tensor, Tensor]:
+        """Some of the list, and their numbers within their samples."""
+        samples, rows = self.input.shape[:2]
+        if self.places is None:
+            owners, skipped = self.input[self.owners(start, stop)].flatten(0, 1), start % rows
+            numbers = torch.arange(start, stop, device=owners.device) % rows
+            return owners[skipped : skipped + stop - start], numbers
+        places = self.places[start:stop]
+        if samples == 1 or self.input.stride(0) == rows * self.input.stride(1):
+            return self.input.flatten(0, 1).index_select(0, places), places % rows
+        return self.input[places // rows, places % rows], places % rows
+
+    def owners(self, start: int, stop: int) -> slice:
+        """The samples that may have rows among those."""
+        if not self.known:
+            return slice(0, self.samples)
+        return slice(
+            bisect.bisect_right(self.known, start) - 1, bisect.bisect_left(self.known, stop)
+        )
+
+
+def _even_step(total: int, most: int, multiple: int) -> int:
+    step = math.ceil(total / math.ceil(total / max(most, 1)))
+    return math.ceil(step / multiple) * multiple
+
+
+def _fill(
+    packed: _Packed, weight: Tensor, bias: Tensor | None, values: Tensor, winners: Tensor
+) -> None:
+    features, width = weight.shape
+    budget = _TILE[weight.device.type]
+    longest = max(min(features, _LEAST_FEATURES), min(width, 4 * _LEAST_FEATURES))
+    height = min(_even_step(packed.count, budget // longest, 1), packed.count)
+    breadth = min(_even_step(features, budget // height, 16), features)
+    memory = weight.new_empty(height * breadth)
+    for start in range(0, packed.count, height):
+        stop = min(start + height, packed.count)
+        (x, numbers), owners = packed.rows(start, stop), packed.owners(start, stop)
+        offsets = (packed.offsets[owners.start : owners.stop + 1] - start).clamp_(0, stop - start)
+        grouping = (offsets, "offsets", owners.stop - owners.start, True, False)
+        parts = []
+        for first in range(0, features, breadth):
+            block = weight[first : first + breadth].T
+            tile = memory[: x.shape[0] * block.shape[1]].view(x.shape[0], -1)
+            if bias is None:
+                torch.mm(x, block, out=tile)
+            else:
+                torch.addmm(bias[first : first + breadth], x, block, out=tile)
+            parts.append(
+                [part.T for part in _native.run_kernel("segment_select", tile.T, *grouping)]
+            )
+        best, local = [torch.cat(blocks, 1) for blocks in zip(*parts, strict=True)]
+        # A sample's rows may have begun in an earlier tile.
+        wins = (local >= 0) & ((winners[owners] < 0) | (best > values[owners]) | best.isnan())
+        torch.where(wins, best, values[owners], out=values[owners])
+        torch.where(wins, numbers[local], winners[owners], out=winners[owners])
+
+
+def _in_tiles(
+    input: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The kernel, for both devices."""
+    _check(input, weight, bias, mask)
+    *leading, rows, width = input.shape
+    values = input.new_zeros([*leading, weight.shape[0]])
+    winners = torch.full_like(values, -1, dtype=torch.int64)
+    if values.numel() and rows:
+        samples = math.prod(leading)
+        mask = None if mask is None else mask.reshape(samples, rows)
+        packed = _Packed(input.reshape(samples, rows, width), mask)
+        if packed.count:
+            with torch.no_grad():
+                _fill(packed, weight, bias, values.view(samples, -1), winners.view(samples, -1))
+    return values, winners
+
+
+def _fake_linear_max(input: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    _check(input, weight, *others)
+    values = input.new_empty([*input.shape[:-2], weight.shape[0]])
+    return values, torch.empty_like(values, dtype=torch.int64)
+
+
+def _fake_products(input: Tensor, weight: Tensor, winners: Tensor) -> Tensor:
+    _ops.check_devices(input, weight=weight, winners=winners)
+    return input.new_empty(winners.shape)
+
+
+def _fake_grad_input(grad: Tensor, weight: Tensor, winners: Tensor, rows: int) -> Tensor:
+    _ops.check_devices(grad, weight=weight, winners=winners)
+    return grad.new_empty([*grad.shape[:-1], rows, weight.shape[1]])
+
+
+def _fake_grad_weight(grad: Tensor, input: Tensor, winners: Tensor) -> Tensor:
+    _ops.check_devices(grad, input=input, winners=winners)
+    return grad.new_empty([grad.shape[-1], input.shape[-1]])
+
+
+def _batched(op: Callable[..., Any], parameters: Sequence[int] | None) -> Callable[..., Any]:
+    """The vmap rule. A call has one layer, so a batch of parameters, or of their gradients (None),
+    takes a call each."""
+
+    def rule(info: Any, dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
+        def with_parameters(*others: Any) -> Any:
+            return op(*[args[i] if i in (parameters or ()) else x for i, x in enumerate(others)])
+
+        def sample(i: int) -> list[Any]:
+            pairs = zip(args, dims, strict=True)
+            return [arg.select(dim, i) if isinstance(dim, int) else arg for arg, dim in pairs]
+
+        if parameters and all(dims[i] is None for i in parameters):
+            return _ops.batched(with_parameters)(info, dims, *args)
+        results = [op(*sample(i)) for i in range(info.batch_size)]
+        if isinstance(results[0], Tensor):
+            return torch.stack(results), 0
+        return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0, 0)
+
+    return rule
+
+
+_ops.library.impl(linear_max, _in_tiles, "CPU")
+_ops.register(linear_max, _fake_linear_max, _batched(linear_max, [1, 2]))
+_ops.register(products, _fake_products, _batched(products, [1]))
+_ops.register(grad_input, _fake_grad_input, _batched(grad_input, [1]))
+_ops.register(grad_weight, _fake_grad_weight, _batched(grad_weight, None))
+
+_GRAD, _INPUT, _WEIGHT = range(3)
+
+
+def _derivative(by: int, given: dict[int, Tensor], winners: Tensor, rows: int) -> Tensor:
+    """Of the trilinear sum by one of its arguments, at the other two."""
+    if by == _GRAD:
+        return products(given[_INPUT], given[_WEIGHT], winners)
+    if by == _INPUT:
+        return grad_input(given[_GRAD], given[_WEIGHT], winners, rows)
+    return grad_weight(given[_GRAD], given[_INPUT], winners)
+
+
+def _keep_pair(
+    ctx: Any, by: int, first: Tensor, second: Tensor, winners: Tensor, rows: int
+) -> None:
+    _keep(ctx, [first, second, winners], (by, [i for i in range(3) if i != by], rows))
+
+
+def _pair_slopes(ctx: Any, saved: Sequence[Tensor], grad: Tensor) -> list[Tensor | None]:
+    (*pair, winners), (by, others, rows) = saved, ctx.settings
+    given = {**dict(zip(others, pair, strict=True)), by: grad}
+    wanted = zip(others, ctx.needs_input_grad, strict=False)
+    return [_derivative(i, given, winners, rows) if needed else None for i, needed in wanted]
+
+
+def _pair_tangents(ctx: Any, saved: Sequence[Tensor], *tangents: Tensor | None) -> list[Tensor]:
+    (*pair, winners), (by, others, rows) = saved, ctx.settings
+    given = dict(zip(others, pair, strict=True))
+    moved = [(i, t) for i, t in zip(others, tangents, strict=True) if t is not None]
+    return [_derivative(by, {**given, i: tangent}, winners, rows) for i, tangent in moved]
+
+
+def _rules(op: Callable[..., Tensor], by: int) -> type[Function]:
+    class LinearGather(Function):
+        """One derivative of the trilinear sum. It is linear in each of its first two arguments."""
+
+        @staticmethod
+        def forward(ctx: Any, first: Tensor, second: Tensor, winners: Tensor, *rows: int) -> Any:
+            result = below_autograd(op, first, second, winners, *rows)
+            _keep_pair(ctx, by, first, second, winners, (first, result, second)[by].shape[-2])
+            return result
+
+        @staticmethod
+        def backward(ctx: Any, grad: Tensor | None) -> Any:
+            if grad is None:
+                return (None,) * 4
+            return *_pair_slopes(ctx, ctx.saved_tensors, grad), None, None
+
+        @staticmethod
+        def jvp(ctx: Any, *tangents: Any) -> Any:
+            with _primals(ctx.saved_tensors) as saved:
+                return functools.reduce(torch.add, _pair_tangents(ctx, saved, *tangents[:2]))
+
+    return LinearGather
+
+
+class LinearMax(Function):
+    """Near its arguments, it is the winners' products, plus the bias where there is a winner."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+        values, winners = below_autograd(linear_max, input, weight, *others)
+        _keep_pair(ctx, _GRAD, input, weight, winners, input.shape[-2])
+        return values, winners
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, _: None) -> Any:
+        if grad is None:
+            return (None,) * 4
+        saved, by_bias = ctx.saved_tensors, None
+        if ctx.needs_input_grad[2]:  # A bias is the weight of an input of ones.
+            ones = grad.new_ones([*grad.shape[:-1], 1, 1])
+            by_bias = grad_weight(grad, ones, saved[2].clamp(max=0)).squeeze(1)
+        return *_pair_slopes(ctx, saved, grad), by_bias, None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        with _primals(ctx.saved_tensors) as saved:
+            parts = _pair_tangents(ctx, saved, *tangents[:2])
+            if tangents[2] is not None:
+                parts.append(torch.where(saved[2] >= 0, tangents[2], 0))
+            return functools.reduce(torch.add, parts), None
+
+
+if _torch_private.AVAILABLE:
+    _ops.library.impl(linear_max, as_kernel(LinearMax), "Autograd")
+    _ops.library.impl(products, as_kernel(_rules(products, _GRAD)), "Autograd")
+    _ops.library.impl(grad_input, as_kernel(_rules(grad_input, _INPUT)), "Autograd")
+    _ops.library.impl(grad_weight, as_kernel(_rules(grad_weight, _WEIGHT)), "Autograd")
