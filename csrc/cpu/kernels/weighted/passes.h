@@ -1,0 +1,191 @@
+// One axis of a tile. A slot is a run of lanes in each of its fields, and so is a result.
+#pragma once
+
+#include "core/weighted_rules.h"
+#include "cpu/kernels/weighted/rows.h"
+
+namespace poolgrad::cpu {
+namespace {
+
+// The weights of an axis, in its sweep's order.
+template <typename W>
+struct Window {
+  std::vector<W> weights;
+  Profile profile;
+  Index step, dilation;
+  bool symmetric;
+
+  Index kernel() const { return Index(weights.size()); }
+};
+
+// Whole vectors are read and written, even past `lanes`.
+template <typename W>
+struct Pass {
+  const W* from;
+  const Index* slots;  // the offset of each
+  Index from_pitch;    // between fields
+  W* to;
+  Index to_step, to_pitch;
+  Index results, lanes;
+  bool is_row = false;  // whether there is one result, whose slots are one lane apart
+};
+
+template <int kCount, typename W>
+POOLGRAD_INLINE Fields<Vector<W>, kCount> load_fields(const W* from, Index pitch) {
+  Fields<Vector<W>, kCount> fields;
+  for (int i = 0; i < kCount; ++i) fields[i] = load(from + i * pitch);
+  return fields;
+}
+
+template <int kCount, typename W, typename V>
+POOLGRAD_INLINE void store_fields(W* to, Index pitch, const Fields<V, kCount>& fields) {
+  for (int i = 0; i < kCount; ++i) store(to + i * pitch, fields[i]);
+}
+
+// A few vectors of lanes go down all the results, so that the slots that those share are in L1.
+template <typename R, int kVectors, typename W>
+__attribute__((noinline)) void correlate_strip(const Window<W>& window, const Pass<W>& pass,
+                                               Index lane) {
+  const W *const from = pass.from + lane, *const weights = window.weights.data();
+  const Index kernel = window.kernel(), dilation = window.dilation, pitch = pass.from_pitch;
+  const W* fields[R::kRead];
+#pragma GCC unroll 8
+  for (int i = 0; i < R::kRead; ++i) {
+    const W* field = from + i * pitch;
+    asm("" : "+r"(field));  // Left to itself, g++ adds the pitch again for every load.
+    fields[i] = field;
+  }
+  for (Index r = 0; r < pass.results; ++r) {
+    const Index* slot = pass.slots + r * window.step;
+    const W* const own = from + slot[window.profile.pivot * dilation];
+    typename R::Pivot pivots[kVectors];
+    typename R::Sums sums[kVectors];
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      pivots[v] = R::pivot(load_fields<R::kRead>(own + v * kWidth<W>, pitch));
+      for (int i = 0; i < R::kSums; ++i) sums[v][i] = Vector<W>{};
+    }
+    for (Index t = 0; t < kernel; ++t) {
+      const Index at = slot[t * dilation];
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) {
+        typename R::Tap tap;
+        for (int i = 0; i < R::kRead; ++i) tap[i] = load(fields[i] + at + v * kWidth<W>);
+        R::add(sums[v], tap, pivots[v], weights[t]);
+      }
+    }
+    W* const to = pass.to + r * pass.to_step + lane;
+    const Index to_pitch = pass.to_pitch;
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      const auto cell =
+          R::finish(sums[v], pivots[v], load_fields<R::kRead>(own + v * kWidth<W>, pitch));
+      store_fields(to + v * kWidth<W>, to_pitch, cell);
+    }
+  }
+}
+
+template <typename R, typename W>
+void correlate(const Window<W>& window, const Pass<W>& pass) {
+  // As many as there are registers for.
+  constexpr int kVectors = R::kFields == 1 ? 8 : 12 / R::kFields;
+  constexpr Index kStrip = kVectors * kWidth<W>;
+  const Index lanes = round_up(pass.lanes, kWidth<W>);
+  Index lane = 0;
+  for (; lane + kStrip <= lanes; lane += kStrip) correlate_strip<R, kVectors>(window, pass, lane);
+  if (lane > 0 && 2 * (lanes - lane) > kStrip) {
+    return correlate_strip<R, kVectors>(window, pass, lanes - kStrip);
+  }
+  for (; lane < lanes; lane += kWidth<W>) correlate_strip<R, 1>(window, pass, lane);
+}
+
+template <typename R, typename W>
+struct VectorLine {
+  Pass<W> pass;
+
+  POOLGRAD_INLINE typename R::Tap tap(Index slot) const {
+    return load_fields<R::kRead>(pass.from + pass.slots[slot], pass.from_pitch);
+  }
+
+  template <typename Some>
+  POOLGRAD_INLINE void put(Index r, const Some& fields) const {
+    store_fields(pass.to + r * pass.to_step, pass.to_pitch, fields);
+  }
+
+  POOLGRAD_INLINE typename R::Sums sums(Index r) const {
+    return load_fields<R::kSums>(pass.to + r * pass.to_step, pass.to_pitch);
+  }
+};
+
+template <typename R, typename W>
+void sum_boxes(const Window<W>& window, const Pass<W>& whole) {
+  const Pass<W> pass = whole;
+  const Index kernel = window.kernel(), pivot = window.profile.pivot;
+  const W weight = window.weights[0];
+  for (Index first = 0; first < pass.results; first += kernel) {
+    const Range block{first, lesser(first + kernel, pass.results)};
+    VectorLine<R, W> line{pass};
+    for (Index lane = 0; lane < pass.lanes; lane += kWidth<W>) {
+      line.pass.from = pass.from + lane, line.pass.to = pass.to + lane;
+      box_block<R>(line, block, kernel, pivot, weight);
+    }
+  }
+}
+
+// An op's rules, without their types. With several `signals`, they apply to each alone, and the
+// signals' fields alternate.
+template <typename W>
+struct Method {
+  using Run = void (*)(const Window<W>&, const Pass<W>&);
+
+  Index signals, pivots, raw_fields, fields;
+  Run first[2], later[2];  // tap by tap, and by boxes
+  Index least_box = 0;     // where taps are quicker than usual
+
+  template <typename First, typename Later = First>
+  static Method of(Index signals = 1) {
+    return {signals,
+            signals * Later::kPivots,
+            signals * First::kRead,
+            signals * Later::kFields,
+            {correlate<First, W>, sum_boxes<First, W>},
+            {correlate<Later, W>, sum_boxes<Later, W>}};
+  }
+
+  void run(bool raw, bool boxes, const Window<W>& window, Pass<W> pass) const {
+    const Index from_pitch = pass.from_pitch, to_pitch = pass.to_pitch;
+    pass.from_pitch *= signals, pass.to_pitch *= signals;
+    for (Index i = 0; i < signals; ++i, pass.from += from_pitch, pass.to += to_pitch) {
+      (raw ? first : later)[boxes](window, pass);
+    }
+  }
+};
+
+// Lane i of `to`'s rows is row i of `from`, for one square.
+POOLGRAD_INLINE void transpose(const float* from, Index from_step, float* to, Index to_step) {
+  Floats v[kLanes];
+  if constexpr (kLanes < 16) {
+    load_transposed(from, from_step, v);
+  } else {
+    for (int i = 0; i < kLanes; ++i) v[i] = load(from + i * from_step);
+#pragma GCC unroll 4
+    for (int round = 1; round < kLanes; round *= 2) {
+      Pair pairs[kLanes / 2];
+      for (int i = 0; i < kLanes / 2; ++i) pairs[i] = zip(v[i], v[i + kLanes / 2]);
+      for (int i = 0; i < kLanes / 2; ++i)
+        v[2 * i] = pairs[i].first, v[2 * i + 1] = pairs[i].second;
+    }
+  }
+  for (int i = 0; i < kLanes; ++i) store(to + i * to_step, v[i]);
+}
+
+POOLGRAD_INLINE void transpose(const double* from, Index from_step, double* to, Index to_step) {
+  for (Index i = 0; i < kWidth<double>; ++i) {
+    Doubles v{};
+    for (Index j = 0; j < kWidth<double>; ++j) v[j] = from[j * from_step + i];
+    store(to + i * to_step, v);
+  }
+}
+
+}  // namespace
+}  // namespace poolgrad::cpu

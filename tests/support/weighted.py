@@ -1,0 +1,52 @@
+"""Weighted windows by their definitions, in float64, on whole windows and with two passes."""
+
+import functools
+
+import torch
+import torch.nn.functional as F
+
+
+def windows(x, kernel, padding, mode=None, stride=None, dilation=None):
+    """With the taps on as many more axes. The padding is a (low, high) pair for each axis."""
+    rank, ones = len(kernel), [1] * len(kernel)
+    sides = [side for pair in reversed(padding) for side in pair]
+    planes = x.double().reshape(-1, 1, *x.shape[-rank:])
+    planes = F.pad(planes, sides, "constant" if mode in (None, "zeros") else mode)
+    x = planes.reshape(*x.shape[:-rank], *planes.shape[2:])
+    for k, s, d in zip(kernel, stride or ones, dilation or ones, strict=True):
+        x = x.unfold(-rank, (k - 1) * d + 1, s)[..., ::d]
+    return x.flatten(-rank)
+
+
+def outer(rows):
+    return functools.reduce(lambda a, b: a[..., None] * b, [r.double() for r in rows]).flatten()
+
+
+def pool(x, rows, padding, mode=None, stride=None, dilation=None):
+    return windows(x, [len(row) for row in rows], padding, mode, stride, dilation) @ outer(rows)
+
+
+def moments(x, y, rows, padding, mode=None):
+    """Both means, both variances, and the covariance."""
+    weights = outer(rows) / outer(rows).sum()
+    x, y = [windows(t, [len(row) for row in rows], padding, mode) for t in (x, y)]
+    # Less one of its own taps, a flat window is exactly zero.
+    dx, dy = [t - t[..., :1].detach() for t in (x, y)]
+    dx, dy = [d - (d @ weights)[..., None] for d in (dx, dy)]
+    return [t @ weights for t in (x, y, dx * dx, dy * dy, dx * dy)]
+
+
+def ssim(x, y, rows, padding, mode=None, c1=1e-4, c2=9e-4, means=True):
+    mx, my, vx, vy, cross = moments(x, y, rows, padding, mode)
+    luminance = (2 * mx * my + c1) / (mx * mx + my * my + c1) if means else 1
+    return luminance * (2 * cross + c2) / (vx + vy + c2)
+
+
+def lncc(x, y, rows, padding, mode=None, least=1e-8):
+    _, _, vx, vy, cross = moments(x, y, rows, padding, mode)
+    return cross * cross / (vx.clamp(min=least) * vy.clamp(min=least))
+
+
+def gaussian(size, sigma):
+    weights = torch.exp(-((torch.arange(size).double() - size // 2) ** 2) / (2 * sigma**2))
+    return weights / weights.sum()
