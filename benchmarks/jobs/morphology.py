@@ -1,5 +1,67 @@
 """Morphology."""
 
-from jobs.job import Job
+import math
+from collections.abc import Callable
+from functools import partial
 
-JOBS: list[Job] = []
+import torch
+from torch import Tensor
+
+from jobs.job import Function, Job, by
+from poolgrad import morphology
+
+
+def _distinct(shape: tuple[int, ...]) -> Tensor:
+    """Uniform in [0, 1), without ties, which the peers break in other ways."""
+    count = math.prod(shape)
+    return torch.randperm(count).view(shape) / count
+
+
+def _kornia() -> Function:
+    from kornia.morphology import dilation
+
+    return lambda x, footprint: dilation(x, footprint.to(x.dtype))
+
+
+def _opencv(x: Tensor, footprint: Tensor) -> Callable[[], object]:
+    import cv2
+
+    planes, kernel = x.flatten(0, 1).numpy(), footprint.to(torch.uint8).numpy()
+    return lambda: [cv2.dilate(plane, kernel) for plane in planes]
+
+
+def _dilation(name: str, shape: tuple[int, ...], radius: int) -> Job:
+    return Job(
+        name,
+        f"kornia's dilation, a disk {2 * radius + 1} wide, {by(shape)}",
+        lambda: [_distinct(shape), morphology.disk(radius)],
+        morphology.dilation,
+        _kornia,
+        targets=(50, 20),
+        rivals={"OpenCV": _opencv},
+    )
+
+
+def _monai(iterations: int) -> Function:
+    from monai.losses.cldice import soft_skel
+
+    return partial(soft_skel, iter_=iterations)
+
+
+def _skeleton(name: str, shape: tuple[int, ...], iterations: int) -> Job:
+    return Job(
+        name,
+        f"MONAI's soft_skel, {iterations} iterations, {by(shape)}",
+        lambda: [_distinct(shape)],
+        partial(morphology.soft_skeleton, iterations=iterations),
+        partial(_monai, iterations),
+        targets=(20, 3),
+    )
+
+
+JOBS = [
+    _dilation("disk-dilation", (4, 3, 512, 512), 3),
+    _dilation("disk-dilation-odd", (3, 2, 479, 641), 4),
+    _skeleton("skeleton", (1, 1, 96, 96, 96), 10),
+    _skeleton("skeleton-odd", (1, 2, 67, 83, 79), 9),
+]

@@ -1,3 +1,0 @@
-"""Morphology."""
-
-__all__: list[str] = []
