@@ -1,10 +1,9 @@
 // Selects and sums over groups of rows: how they are cut into pieces, and a piece of any type.
 #include "cpu/reference/segments.h"
 
-#include <cstring>
-
 #include "core/policy.h"
 #include "cpu/reference/segments_groups.h"
+#include "cpu/runtime/prefetch.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -145,21 +144,36 @@ class Reducing {
   const Scratch<int32_t> partial_winners_;
 };
 
+constexpr int kRun = 32;  // Only adjacent channels are taken so many at a time.
+
 // kWidth channels, down all the members. Policy is void for a sum.
 template <int kWidth, typename T, typename Policy>
 void reduce_channels(const Segments& s, const Piece& piece, Index first) {
   using W = Wide<T>;
+  // The compiler vectorises a choice only between things of one width.
+  using Winner = std::conditional_t<kWidth == kRun, W, int32_t>;
   const T* const source = static_cast<const T*>(piece.source) + first * s.source.channel;
+  const Index pitch = s.source.row, step = kWidth == kRun ? 1 : s.source.channel;
   W totals[kWidth] = {};
-  int32_t winners[kWidth] = {};
+  Winner winners[kWidth];
+  if constexpr (!std::is_void_v<Policy>) {
+    for (int c = 0; c < kWidth; ++c) totals[c] = widen(source[piece.order[0] * pitch + c * step]);
+    std::fill_n(winners, kWidth, piece.base + piece.order[0]);
+  }
   for (Index i = 0; i < piece.count; ++i) {
-    const int32_t row = piece.order[i];
+    const T* const row = source + piece.order[i] * pitch;
+    [[maybe_unused]] const Winner number = piece.base + piece.order[i];
+    if (kWidth == kRun) prefetch(source, piece.order[i + 8] * pitch * sizeof(T), kRun * sizeof(T));
+#pragma GCC unroll 8
     for (int c = 0; c < kWidth; ++c) {
-      const W value = widen(source[row * s.source.row + c * s.source.channel]);
+      const W value = widen(row[c * step]);
       if constexpr (std::is_void_v<Policy>) {
         totals[c] = add(totals[c], value);
-      } else if (i == 0 || Policy::wins(value, totals[c])) {
-        totals[c] = value, winners[c] = piece.base + row;
+      } else if constexpr (kWidth == kRun) {
+        const bool wins = Policy::wins(value, totals[c]);
+        totals[c] = wins ? value : totals[c], winners[c] = wins ? number : winners[c];
+      } else if (Policy::wins(value, totals[c])) {
+        totals[c] = value, winners[c] = number;
       }
     }
   }
@@ -172,7 +186,7 @@ void reduce_channels(const Segments& s, const Piece& piece, Index first) {
       static_cast<T*>(piece.values)[at] =
           narrow<T>(mean ? divided(totals[c], Weight<T>(piece.count)) : totals[c]);
     }
-    if constexpr (!std::is_void_v<Policy>) piece.winners[at] = winners[c];
+    if constexpr (!std::is_void_v<Policy>) piece.winners[at] = int32_t(winners[c]);
   }
 }
 
@@ -180,8 +194,8 @@ template <typename T, typename Policy>
 void reduce_piece(const Segments& s, const Piece& piece) {
   Index c = 0;
   if constexpr (!kInFloats<T>) {  // The others have vector kernels for so many channels.
-    for (; s.channels_last && c + 64 <= piece.channels; c += 64) {
-      reduce_channels<64, T, Policy>(s, piece, c);
+    for (; s.channels_last && c + kRun <= piece.channels; c += kRun) {
+      reduce_channels<kRun, T, Policy>(s, piece, c);
     }
     for (; c + 8 <= piece.channels; c += 8) reduce_channels<8, T, Policy>(s, piece, c);
   }

@@ -28,6 +28,15 @@ struct Piece {
   Index step;        // from one channel of those to the next
 };
 
+// A guess from a few entries, by which kernels that exist to spare the sort stand aside.
+inline bool seems_to_ascend(const int64_t* index, Index rows) {
+  const Index step = rows / 64 + 1;
+  for (Index row = step; row < rows; row += step) {
+    if (index[row] < index[row - step] || index[row] < index[row - 1]) return false;
+  }
+  return true;
+}
+
 // Serves a select or a sum. A piece has at least 16 channels if the call has.
 void reduce_in_pieces(const Call&, const Buffers&, void (*reduce)(const Segments&, const Piece&));
 

@@ -11,27 +11,27 @@ struct Best {
   Wide<T> value = 0;
   int32_t code = -1;
 
-  void take(Wide<T> x, int32_t row) {
+  void take(Wide<T> x, int32_t row, PiecesSum<T>*) {
     if (code < 0 || Policy::wins(x, value)) value = x, code = row;
   }
-  Wide<T> result(const Segments&) const { return value; }
+  Wide<T> result(const Segments&, const PiecesSum<T>*) const { return value; }
 };
 
+// Few groups ever close a piece, so `closed` lies apart, and is not touched before then.
 template <typename T>
 struct Sum {
-  PiecesSum<T> closed = 0;
   Wide<T> open = 0;
   int32_t code = 0;  // the count
 
-  void take(Wide<T> x, int32_t) {
+  void take(Wide<T> x, int32_t, PiecesSum<T>* closed) {
     open = add(open, x);
-    if (++code % kPieceRows == 0) closed = add<PiecesSum<T>>(closed, std::exchange(open, 0));
+    if (++code % kPieceRows != 0) return;
+    *closed = add<PiecesSum<T>>(code == kPieceRows ? 0 : *closed, std::exchange(open, 0));
   }
-  Wide<T> result(const Segments& s) const {
-    const PiecesSum<T> total = add<PiecesSum<T>>(closed, open);
-    if (s.reduction == Reduction::kSum || code == 0) return Wide<T>(total);
-    return code > kPieceRows ? Wide<T>(divided(total, double(code)))
-                             : divided(Wide<T>(total), Weight<T>(code));
+  Wide<T> result(const Segments& s, const PiecesSum<T>* closed) const {
+    const bool mean = s.reduction == Reduction::kMean;
+    if (code < kPieceRows) return mean ? divided(open, Weight<T>(greater(code, 1))) : open;
+    return Wide<T>(divided(add<PiecesSum<T>>(*closed, open), mean ? double(code) : 1));
   }
 };
 
@@ -41,6 +41,7 @@ void reduce_planes(const Call& call, const Buffers& b) {
   parallel(call, s.samples * s.channels, [&](Range planes) {
     const Index rows = s.rows, size = s.size, step = s.source.row;
     const Scratch<State> scratch(size);
+    const Scratch<PiecesSum<T>> closed(size);
     State* const states = scratch.data();
     for (Index plane = planes.begin; plane < planes.end; ++plane) {
       const Index sample = plane / s.channels, c = plane % s.channels;
@@ -48,16 +49,19 @@ void reduce_planes(const Call& call, const Buffers& b) {
       const T* const source = static_cast<const T*>(b.source) + s.source.at(sample, 0, c);
       std::fill_n(states, size, State{});
       for (Index row = 0; row < rows; ++row) {
-        if (uint64_t(index[row]) >= uint64_t(size)) refuse_group(index[row], row, size);
-        states[index[row]].take(widen(source[row * step]), int32_t(row));
+        const Index group = index[row];
+        if (uint64_t(group) >= uint64_t(size)) refuse_group(group, row, size);
+        states[group].take(widen(source[row * step]), int32_t(row), closed.data() + group);
       }
-      int32_t* const codes = static_cast<int32_t*>(b.result_code);
+      const Steps out = s.dense(size);
+      T* const result = static_cast<T*>(b.result) + out.at(sample, 0, c);
       for (Index group = 0; group < size; ++group) {
-        const Index at = s.dense(size).at(sample, group, c);
-        static_cast<T*>(b.result)[at] = narrow<T>(states[group].result(s));
-        if (s.selects() || c == 0)
-          codes[s.selects() ? at : sample * size + group] = states[group].code;
+        result[group * out.row] = narrow<T>(states[group].result(s, closed.data() + group));
       }
+      if (!s.selects() && c > 0) continue;  // The channels share their counts.
+      const Steps coded = s.selects() ? out : Steps{size, 1, 0};
+      int32_t* const codes = static_cast<int32_t*>(b.result_code) + coded.at(sample, 0, c);
+      for (Index group = 0; group < size; ++group) codes[group * coded.row] = states[group].code;
     }
   });
 }
@@ -73,7 +77,7 @@ bool reduce(const Call& call, const Buffers& b) {
   // and registers and all threads for long groups.
   const int64_t* const index = static_cast<const int64_t*>(b.code);
   const bool others_gain = s.channels >= 8 || s.rows >= 32 * s.size;
-  if (others_gain && std::is_sorted(index, index + s.rows)) return false;
+  if (others_gain && seems_to_ascend(index, s.rows)) return false;
   return with_segment_element(call.dtype, [&](auto element) {
     using T = decltype(element);
     s.reduction == Reduction::kMax   ? reduce_planes<T, Best<T, Max>>(call, b)

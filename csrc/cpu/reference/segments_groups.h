@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <numeric>
 #include <stdexcept>
 #include <string>
@@ -44,7 +45,10 @@ class Members {
     starts_.data()[0] = 0;
     std::iota(std::begin(consecutive_), std::end(consecutive_), 0);
     if (s_.by == GroupBy::kMask) compact(static_cast<const uint8_t*>(groups));
-    if (s_.by == GroupBy::kIndex) sort(static_cast<const int64_t*>(groups));
+    if (s_.by == GroupBy::kIndex) {
+      const int64_t* const index = static_cast<const int64_t*>(groups);
+      ascends(index) ? find_starts(index) : sort(index);
+    }
     if (s_.by == GroupBy::kOffsets) join(static_cast<const int64_t*>(groups));
   }
 
@@ -81,7 +85,10 @@ class Members {
     std::vector<Index> before(s_.samples * parts + 1);
     for_each_part(parts, [&](Index task, Index sample, Range rows) {
       const uint8_t* own = mask + sample * s_.rows;
-      before[task + 1] = rows.size() - std::count(own + rows.begin, own + rows.end, 0);
+      uint16_t count = 0;  // A part is short, and narrow lanes are many.
+      static_assert(2 * kGrain <= UINT16_MAX);
+      for (Index row = rows.begin; row < rows.end; ++row) count += own[row] != 0;
+      before[task + 1] = count;
     });
     std::partial_sum(before.begin(), before.end(), before.begin());
     for (Index i = 1; i <= s_.samples; ++i) starts_.data()[i] = before[i * parts];
@@ -89,9 +96,45 @@ class Members {
     for_each_part(parts, [&](Index task, Index sample, Range rows) {
       const uint8_t* own = mask + sample * s_.rows;
       const Index end = before[task + 1];
-      for (Index at = before[task], row = rows.begin; at < end; at += own[row++] != 0) {
-        order[at] = int32_t(row);
+      Index at = before[task], row = rows.begin;
+      for (; at + 8 <= end; row += 8) {  // Padding leaves long runs of ones and of zeros.
+        uint64_t eight;
+        std::memcpy(&eight, own + row, 8);
+        if (eight == 0x0101010101010101) {
+          for (int i = 0; i < 8; ++i) order[at + i] = int32_t(row) + i;
+          at += 8;
+        } else if (eight != 0) {
+          for (int i = 0; i < 8; ++i) order[at] = int32_t(row) + i, at += own[row + i] != 0;
+        }
       }
+      for (; at < end; at += own[row++] != 0) order[at] = int32_t(row);
+    });
+  }
+
+  // Within bounds, too. If not, the sort finds what is wrong.
+  bool ascends(const int64_t* index) const {
+    if (s_.rows == 0) return true;
+    std::atomic<bool> all{true};
+    for_each_part(greater<Index>(s_.rows / kGrain, 1), [&](Index, Index sample, Range rows) {
+      const int64_t *own = index + sample * s_.rows, *end = own + lesser(rows.end + 1, s_.rows);
+      if (own[rows.begin] < 0 || end[-1] >= s_.size || !std::is_sorted(own + rows.begin, end)) {
+        all = false;
+      }
+    });
+    return all;
+  }
+
+  void find_starts(const int64_t* index) {
+    const Index parts = greater<Index>(s_.rows / kGrain, 1);
+    for_each_part(parts, [&](Index, Index sample, Range rows) {
+      const int64_t* own = index + sample * s_.rows;
+      Index* const ends = starts_.data() + sample * s_.size + 1;
+      const Index before = sample * s_.rows;
+      Index group = rows.begin ? own[rows.begin - 1] : 0;
+      for (Index row = rows.begin; row < rows.end; ++row) {
+        while (group < own[row]) ends[group++] = before + row;
+      }
+      if (rows.end == s_.rows) std::fill(ends + group, ends + s_.size, before + rows.end);
     });
   }
 
@@ -100,18 +143,14 @@ class Members {
     const Index size = s_.size, wanted = ceil_div<Index>(threads_for(call_), s_.samples);
     const Index parts = clamped<Index>(s_.rows / greater(size, kGrain), 1, wanted);
     const Scratch<int32_t> cursors(s_.samples * parts * size);
-    std::atomic<bool> ascends{true};
     for_each_part(parts, [&, size](Index task, Index sample, Range rows) {
       const int64_t* own = index + sample * s_.rows;
       int32_t* const counts = cursors.data() + task * size;
       std::fill_n(counts, size, 0);
-      bool falls = false;
-      for (Index row = rows.begin, last = row ? own[row - 1] : 0; row < rows.end; ++row) {
-        const Index group = own[row];
-        if (uint64_t(group) >= uint64_t(size)) refuse_group(group, row, size);
-        ++counts[group], falls |= group < last, last = group;
+      for (Index row = rows.begin; row < rows.end; ++row) {
+        if (uint64_t(own[row]) >= uint64_t(size)) refuse_group(own[row], row, size);
+        ++counts[own[row]];
       }
-      if (falls) ascends = false;
     });
     for (Index sample = 0; sample < s_.samples; ++sample) {
       int32_t* const counts = cursors.data() + sample * parts * size;
@@ -123,7 +162,6 @@ class Members {
         starts_.data()[sample * size + group + 1] = sample * s_.rows + total;
       }
     }
-    if (ascends) return;
     int32_t* const order = make_order();
     for_each_part(parts, [&](Index task, Index sample, Range rows) {
       const int64_t* own = index + sample * s_.rows;

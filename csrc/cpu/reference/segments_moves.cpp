@@ -42,12 +42,19 @@ void spread_along(const T* values, Index size, const int32_t* groups, Index coun
 
 template <typename T>
 void spread_rows(const T* values, Index channels, const int32_t* groups, Index count, T* to) {
-  for (Index i = 0; i < count; ++i, to += channels) {
-    if (groups[i] < 0) {
-      std::memset(to, 0, channels * sizeof(T));
-    } else {
-      std::memcpy(to, values + groups[i] * channels, channels * sizeof(T));
+  if (channels <= 4) {  // Too few to pay for a call of memcpy.
+    for (Index c = 0; c < channels; ++c) {
+      for (Index i = 0; i < count; ++i) {
+        to[i * channels + c] = groups[i] < 0 ? 0 : values[groups[i] * channels + c];
+      }
     }
+    return;
+  }
+  const size_t bytes = channels * sizeof(T);
+  for (Index i = 0; i < count; ++i, to += channels) {
+    prefetch_ahead(to, bytes);
+    groups[i] < 0 ? std::memset(to, 0, bytes)
+                  : std::memcpy(to, values + groups[i] * channels, bytes);
   }
 }
 

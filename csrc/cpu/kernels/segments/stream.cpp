@@ -2,7 +2,7 @@
 // order of memory, into a table of its own for all the groups. Merged in order, those give the same
 // winners however the rows were cut. Sums would not, and so are always sorted.
 // Built for: avx2 sse2 neon
-#include "core/segments.h"
+#include "cpu/reference/segments.h"
 #include "cpu/simd/argmax.h"
 
 namespace poolgrad::cpu {
@@ -92,6 +92,7 @@ bool supports(const Call& call) {
 
 bool select(const Call& call, const Buffers& b) {
   const Segments& s = call.settings<Segments>();
+  if (seems_to_ascend(static_cast<const int64_t*>(b.code), s.rows)) return false;
   const Tables tables(call);
   return with_floats(call, b, [&](auto* source, auto* result) {
     std::atomic<bool> valid{true};
