@@ -43,7 +43,15 @@ def _masked(
     )
 
 
-def _segment_max(name: str, rows: int, channels: int, size: int) -> Job:
+def _segments(
+    name: str,
+    reduction: str,
+    shape: tuple[int, int],
+    size: int,
+    targets: tuple[float, float] | None = None,
+) -> Job:
+    (rows, channels), how = shape, "amax" if reduction == "max" else reduction
+
     def inputs() -> list[Tensor]:
         # No ties in a column, where amax would split the gradient.
         x = torch.stack([torch.randperm(rows) for _ in range(channels)], 1) / rows
@@ -51,15 +59,15 @@ def _segment_max(name: str, rows: int, channels: int, size: int) -> Job:
 
     def peer(x: Tensor, index: Tensor) -> Tensor:
         start = x.new_zeros(size, channels)
-        return start.scatter_reduce(0, index[:, None].expand_as(x), x, "amax", include_self=False)
+        return start.scatter_reduce(0, index[:, None].expand_as(x), x, how, include_self=False)
 
     return Job(
         name,
-        f"scatter_reduce amax, {by((rows, channels))} into {size}, unsorted",
+        f"scatter_reduce {how}, {by(shape)} into {size}, unsorted",
         inputs,
-        lambda x, index: P.segment_pool(x, "max", index=index, size=size),
+        lambda x, index: P.segment_pool(x, reduction, index=index, size=size),
         lambda: peer,
-        targets=(6, 1),
+        targets,
     )
 
 
@@ -85,8 +93,10 @@ JOBS = [
     _masked("masked-max-odd", (51, 311, 705), "max", _fill_and_max, (2.5, 1.5)),
     _masked("masked-mean", (64, 256, 768), "mean", _weigh_and_divide, (1, 0.9)),
     _masked("masked-mean-odd", (51, 311, 705), "mean", _weigh_and_divide, (1, 0.9)),
-    _segment_max("segment-max", 200_000, 64, 2000),
-    _segment_max("segment-max-odd", 171_013, 75, 3001),
+    _segments("segment-max", "max", (200_000, 64), 2000, (6, 1)),
+    _segments("segment-max-odd", "max", (171_013, 75), 3001, (6, 1)),
+    _segments("edge-max", "max", (1_000_000, 1), 50_000),
+    _segments("voxel-mean", "mean", (300_000, 3), 20_000),
     _splade("splade-head", (8, 256, 384), 30522),
     _splade("splade-head-odd", (7, 301, 313), 28997),
 ]

@@ -56,23 +56,12 @@ _ops.register(scatter, _fake_scatter)
 _ops.register(gather, _fake_gather)
 
 
-def _reduce(op: Callable[..., Any], *args: Any) -> tuple[Tensor, Tensor]:
-    try:
-        return below_autograd(op, *args)
-    except RuntimeError as error:  # The stable ABI has no other type.
-        if str(error).startswith("poolgrad: index is out of bounds"):
-            raise IndexError(str(error)) from None
-        if str(error).startswith("poolgrad: offsets must not decrease"):
-            raise ValueError(str(error)) from None
-        raise
-
-
 class Select(Function):
     """Takes each group's extreme. Near the input, that is Gather with the winners."""
 
     @staticmethod
     def forward(ctx: Any, input: Tensor, groups: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
-        values, winners = _reduce(select, input, groups, *settings)
+        values, winners = below_autograd(select, input, groups, *settings)
         _keep(ctx, [winners], (input.shape[-1], settings[2]))
         return values, winners
 
@@ -128,7 +117,7 @@ class Total(Function):
 
     @staticmethod
     def forward(ctx: Any, input: Tensor, groups: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
-        values, counts = _reduce(total, input, groups, *settings)
+        values, counts = below_autograd(total, input, groups, *settings)
         _keep(ctx, [groups, counts], settings)
         ctx.rows = input.shape[-1]
         return values, counts
@@ -253,4 +242,11 @@ def pool(input: Tensor, groups: Tensor, by: str, size: int, reduction: str) -> T
         return _portable(input, groups, by, size, reduction)
     op = select if reduction in ("max", "min") else total
     channels_last = bool(input.stride(-1) != 1 or input.stride(-2) == 1)
-    return op(input, groups, by, size, channels_last, reduction in ("min", "mean"))[0]
+    try:
+        return op(input, groups, by, size, channels_last, reduction in ("min", "mean"))[0]
+    except RuntimeError as error:  # The stable ABI has no other type.
+        if str(error).startswith("poolgrad: index is out of bounds"):
+            raise IndexError(str(error)) from None
+        if str(error).startswith("poolgrad: offsets must not decrease"):
+            raise ValueError(str(error)) from None
+        raise

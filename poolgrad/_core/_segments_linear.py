@@ -28,6 +28,8 @@ grad_weight: Callable[..., Tensor] = torch.ops.poolgrad.linear_gather_grad_weigh
 _TILE = {"cpu": 2**21, "cuda": 2**24}
 # The product packs both of its operands for each tile, so neither side should be short.
 _LEAST_FEATURES = 1024
+# So many multiplications take less time than leaving the masked rows out of them.
+_FEW_PRODUCTS = {"cpu": 2**24, "cuda": 2**32}
 
 
 def _check(input: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor | None) -> None:
@@ -98,6 +100,19 @@ def _even_step(total: int, most: int, multiple: int) -> int:
     return math.ceil(step / multiple) * multiple
 
 
+def _multiply(x: Tensor, weight: Tensor, bias: Tensor | None, memory: Tensor) -> Tensor:
+    tile = memory[: x.shape[0] * weight.shape[0]].view(x.shape[0], -1)
+    if bias is None:
+        return torch.mm(x, weight.T, out=tile)
+    return torch.addmm(bias, x, weight.T, out=tile)
+
+
+def _select(scores: Tensor, groups: Tensor, by: str, size: int) -> list[Tensor]:
+    """The maxima of [..., rows, features] and their winners, as [..., size, features]."""
+    parts = _native.run_kernel("segment_select", scores.mT, groups, by, size, True, False)
+    return [part.mT for part in parts]
+
+
 def _fill(
     packed: _Packed, weight: Tensor, bias: Tensor | None, values: Tensor, winners: Tensor
 ) -> None:
@@ -111,18 +126,11 @@ def _fill(
         stop = min(start + height, packed.count)
         (x, numbers), owners = packed.rows(start, stop), packed.owners(start, stop)
         offsets = (packed.offsets[owners.start : owners.stop + 1] - start).clamp_(0, stop - start)
-        grouping = (offsets, "offsets", owners.stop - owners.start, True, False)
         parts = []
         for first in range(0, features, breadth):
-            block = weight[first : first + breadth].T
-            tile = memory[: x.shape[0] * block.shape[1]].view(x.shape[0], -1)
-            if bias is None:
-                torch.mm(x, block, out=tile)
-            else:
-                torch.addmm(bias[first : first + breadth], x, block, out=tile)
-            parts.append(
-                [part.T for part in _native.run_kernel("segment_select", tile.T, *grouping)]
-            )
+            some = slice(first, first + breadth)
+            tile = _multiply(x, weight[some], None if bias is None else bias[some], memory)
+            parts.append(_select(tile, offsets, "offsets", owners.stop - owners.start))
         best, local = [torch.cat(blocks, 1) for blocks in zip(*parts, strict=True)]
         # A sample's rows may have begun in an earlier tile.
         wins = (local >= 0) & ((winners[owners] < 0) | (best > values[owners]) | best.isnan())
@@ -135,16 +143,23 @@ def _in_tiles(
 ) -> tuple[Tensor, Tensor]:
     """The kernel, for both devices."""
     _check(input, weight, bias, mask)
-    *leading, rows, width = input.shape
-    values = input.new_zeros([*leading, weight.shape[0]])
+    (*leading, rows, width), features = input.shape, weight.shape[0]
+    samples, device = math.prod(leading), input.device.type
+    values = input.new_zeros([*leading, features])
     winners = torch.full_like(values, -1, dtype=torch.int64)
-    if values.numel() and rows:
-        samples = math.prod(leading)
+    count = samples * rows * features
+    if count == 0:
+        return values, winners
+    with torch.no_grad():
+        if count <= _TILE[device] and count * width <= _FEW_PRODUCTS[device]:
+            scores = _multiply(input.flatten(0, -2), weight, bias, weight.new_empty(count))
+            mask = input.new_ones(input.shape[:-1], dtype=torch.bool) if mask is None else mask
+            best, local = _select(scores.view(*leading, rows, features), mask, "mask", 1)
+            return values.copy_(best.squeeze(-2)), winners.copy_(local.squeeze(-2))
         mask = None if mask is None else mask.reshape(samples, rows)
         packed = _Packed(input.reshape(samples, rows, width), mask)
         if packed.count:
-            with torch.no_grad():
-                _fill(packed, weight, bias, values.view(samples, -1), winners.view(samples, -1))
+            _fill(packed, weight, bias, values.view(samples, -1), winners.view(samples, -1))
     return values, winners
 
 

@@ -52,8 +52,10 @@ def _beside(caller: str, name: str, value: Any, input: Tensor) -> Tensor:
         not isinstance(value, Tensor) and hasattr(value, "__array__")
     ):
         try:
-            # Torch takes no array with negative strides, and warns of one that is read-only.
-            value = torch.as_tensor(value.copy() if hasattr(value, "strides") else value)
+            if not isinstance(value, list | tuple | range):
+                # Torch takes no array with negative strides, and warns of one that is read-only.
+                value = (value if hasattr(value, "strides") else value.__array__()).copy()
+            value = torch.as_tensor(value)
         except (TypeError, ValueError, RuntimeError) as error:
             raise TypeError(f"{caller}: {name} must be an array of numbers ({error})") from None
         return value.to(input.device)

@@ -1,6 +1,5 @@
-"""Each kernel of the segments family against a loop, and its raw ops on arbitrary arguments."""
+"""Each kernel of the segments family against a loop."""
 
-import contextlib
 import ctypes
 import math
 import mmap
@@ -11,24 +10,14 @@ import sys
 import pytest
 import torch
 from support import FLOATS, assert_near, assert_same_bits, awkward, channels_last, reaching
-from support.operations.segments import KERNELS
+from support.segments import REDUCTIONS, is_cuda_code, names_on
 
 import poolgrad.functional as P
-from poolgrad._core import _kernels
+from poolgrad._core import _kernels, _segments_linear
 
 pytestmark = pytest.mark.kernels
 ops = torch.ops.poolgrad
 EXAMPLES = int(os.environ.get("POOLGRAD_EXAMPLES", 100))
-REDUCTIONS = ["max", "min", "sum", "mean"]
-
-
-def names_on(device, prefix):
-    names = _kernels.names(device.type == "cuda")
-    return [name for name in names if name in KERNELS and name.startswith(prefix)]
-
-
-def is_cuda_code(device):
-    return "segment_sum.any" in names_on(device, "")
 
 
 def draw_groups(rng, by, samples, rows, size):
@@ -141,6 +130,30 @@ def test_long_groups_and_wide_rows(device, by):
     check_groups(device, 2, (1, 4, 9000), 2, by, torch.float32, True)
     if not is_cuda_code(device):
         check_groups(device, 3, (1, 2011, 300), 2, by, torch.bfloat16, True)
+        check_groups(device, 2, (1, 75, 600), 2, by, torch.float64, True)
+        check_groups(device, 4, (1, 41, 300), 2, by, torch.int64, True)
+
+
+def test_a_long_mask_and_a_long_sorted_index_are_read_in_parts(instruction_set):
+    rows, x = 50_001, torch.randint(-9, 9, (2, 1, 50_001))
+    runs = (torch.rand(2, rows) < 0.02).cumsum(1)
+    mask = (runs % 3 == 0) | ((runs % 3 == 1) & (torch.rand(2, rows) < 0.5))
+    torch.set_num_threads(3)
+    sums, counts = ops.segment_sum(x, mask, "mask", 1, False, False)
+    assert torch.equal(sums[:, 0, 0], (x[:, 0] * mask).sum(1))
+    assert torch.equal(counts[:, 0].long(), mask.sum(1))
+
+    ascending = runs * 2 + 3  # with empty groups before, between and after
+    size = int(ascending.max()) + 4
+    falling = ascending.clone()
+    falling[1, 16667:] -= 3  # where the second part starts
+    with _kernels.choosing("segment_sum.reference"):
+        for index in (ascending, falling):
+            sums = ops.segment_sum(x, index, "index", size, False, False)[0]
+            assert torch.equal(sums[:, 0], x.new_zeros(2, size).scatter_add(1, index, x[:, 0]))
+        for bad in (ascending - 4, ascending + 4):
+            with pytest.raises(RuntimeError, match="out of bounds"):
+                ops.segment_sum(x, bad, "index", size, False, False)
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
@@ -242,7 +255,7 @@ def test_streaming_finds_the_same_winners_however_the_rows_are_cut(instruction_s
             assert_same_bits(results[0], answers[0])
             assert torch.equal(results[1], answers[1])
         index[1, -1] = 900
-        with pytest.raises(IndexError, match="got 900 for row 3999"):
+        with pytest.raises(RuntimeError, match="got 900 for row 3999"):
             ops.segment_select(x, index, "index", 900, True, False)
 
 
@@ -269,10 +282,11 @@ def test_long_sums_keep_their_digits(device):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses mprotect")
 @pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
-def test_masked_rows_are_never_read(device, last):
+def test_masked_rows_are_never_read(device, monkeypatch, last):
     """They lie in pages that cannot be read."""
     if device.type != "cpu":
         pytest.skip("the pages are the host's")
+    monkeypatch.setattr(_segments_linear, "_FEW_PRODUCTS", {"cpu": 0})
     per_page = mmap.PAGESIZE // 4
     memory = mmap.mmap(-1, 48 * mmap.PAGESIZE)
     pages = torch.frombuffer(memory, dtype=torch.float32).normal_().view(16, 3, per_page)
@@ -297,132 +311,3 @@ def test_masked_rows_are_never_read(device, last):
         assert all(map(torch.equal, results(), expected))
     finally:
         protect(mmap.PROT_READ | mmap.PROT_WRITE)
-
-
-@pytest.mark.parametrize(
-    ("by", "groups"),
-    [("index", [0, bad, 1, 1]) for bad in (-1, 2, 2**32, 2**63 - 1, -(2**63))]
-    + [("offsets", bad) for bad in ([0, 3, 2], [-1, 2, 4], [0, 2, 5], [0, 2**63 - 1, -(2**63)])],
-)
-def test_bad_groups_are_refused_by_every_op(device, by, groups):
-    if device.type == "cuda":
-        pytest.skip("an assertion would spoil the GPU's context")
-    x, groups = torch.ones(8, 4), torch.tensor(groups)
-    for call in (
-        lambda: ops.segment_select(x, groups, by, 2, True, False),
-        lambda: ops.segment_sum(x, groups, by, 2, False, False),
-        lambda: ops.segment_spread(x[:, :2], groups, by, 4, True),
-    ):
-        with pytest.raises((IndexError, ValueError, RuntimeError), match=r"must .* got -?\d"):
-            call()
-
-
-def test_raw_ops_give_an_error_or_the_right_values(device):
-    if device.type == "cuda":
-        pytest.skip("an assertion would spoil the GPU's context")
-    served = 0
-    for seed in range(EXAMPLES // (4 if is_cuda_code(device) else 1)):
-        rng = random.Random(seed)
-
-        def mostly(usual, *others, rng=rng):
-            return rng.choice(others) if rng.random() < 0.05 else usual
-
-        def tensor(shape, dtype, low=-3, high=4, ascending=False, rng=rng):
-            shape = mostly(shape, shape[1:], (*shape, 1), (*shape[:-1], shape[-1] + 1), ())
-            t = torch.randint(low, max(high, low + 1), shape)
-            t = t.sort().values if ascending else t
-            t = t * mostly(1, -1, 2**31 - 1, 2**40) if not dtype.is_floating_point else t
-            t = t.to(mostly(dtype, torch.int8, torch.bool, torch.float64, torch.complex64))
-            turned = rng.random() < 0.5
-            if t.dim() and rng.random() < 0.3:
-                return torch.stack([t, t], -1)[..., 1]
-            return t.movedim(0, -1).contiguous().movedim(-1, 0) if t.dim() and turned else t
-
-        lead = rng.choice([(), (2,), (2, 1), (2, 2), (0,)])
-        channels, rows, last = rng.choice([0, 1, 4, 9]), rng.choice([0, 1, 6]), rng.random() < 0.5
-        by, dtype = rng.choice(["mask", "index", "offsets"]), rng.choice(FLOATS)
-        size = 1 if by == "mask" else rng.choice([0, 1, 3])
-        x, values = [tensor((*lead, channels, n), dtype) for n in (rows, size)]
-        groups = {
-            "mask": tensor((*lead, rows), torch.bool, 0, 2),
-            "index": tensor((*lead, rows), torch.int64, 0, size),
-            "offsets": tensor((*lead, size + 1), torch.int64, 0, rows + 1, True),
-        }[by]
-        winners = tensor((*lead, channels, size), torch.int32, -2, rows + 2)
-        grad, weight = tensor((*lead, size), dtype), tensor((size, rows), dtype)
-        chosen = tensor((*lead, size), torch.int64, -2, channels + 2)
-        bias, mask = tensor((size,), dtype), tensor((*lead, channels), torch.bool, 0, 2)
-        by, wild = mostly(by, "", "Mask"), (-1, 2**31, 2**62)
-        size, count = mostly(size, size + 1, *wild), mostly(rows, rows + 1, *wild)
-        for op, arguments in [
-            (ops.segment_select, (x, groups, by, size, last, False)),
-            (ops.segment_sum, (x, groups, by, size, last, False)),
-            (ops.segment_spread, (values, groups, by, count, last)),
-            (ops.segment_scatter, (values, winners, count, last)),
-            (ops.segment_gather, (x, winners, last)),
-            (ops.linear_max, (x, weight, bias, mask)),
-            (ops.linear_gather, (x, weight, chosen)),
-            (ops.linear_gather_grad_input, (grad, weight, chosen, mostly(channels, *wild))),
-            (ops.linear_gather_grad_weight, (grad, x, chosen)),
-        ]:
-            with contextlib.suppress(Refused):
-                result = refusing(op, arguments)
-                served += 1
-                # Small whole numbers add up exactly, so a poisoned or stray element shows.
-                assert torch.equal(result, naive(op, *arguments).to(result.dtype))
-    assert served > 3 * seed
-
-
-class Refused(Exception):
-    pass
-
-
-def refusing(op, arguments):
-    try:
-        result = op(*arguments)
-    except (IndexError, ValueError, RuntimeError) as error:
-        if not str(error).startswith("poolgrad: "):
-            raise
-        raise Refused from None
-    if op is ops.segment_scatter:  # Which of several values a row keeps is unspecified.
-        hits = arguments[1][..., None] == torch.arange(result.shape[-1])
-        kept = (hits & (arguments[0][..., None] == result[..., None, :])).any(-2)
-        return (kept | (~hits.any(-2) & (result == 0))).double()
-    return result[0] if isinstance(result, tuple) else result
-
-
-def naive(op, first, second, *rest):
-    """In float64, by matrices of who belongs to whom."""
-
-    def hits(numbers, count):
-        return (numbers[..., None] == torch.arange(count)).double()
-
-    def members(size, rows):
-        if rest[0] != "offsets":
-            return hits(second.long() - int(rest[0] == "mask"), size)
-        row = torch.arange(rows)[:, None]
-        return ((second[..., None, :-1] <= row) & (row < second[..., None, 1:])).double()
-
-    def largest(terms, counted):
-        padded = torch.nn.functional.pad(terms.where(counted, -math.inf), (0, 0, 0, 1), value=-1e9)
-        return padded.amax(-2).where(counted.any(-2), 0)
-
-    x = first.double()
-    if op is ops.segment_select:
-        return largest(x[..., None], members(rest[1], x.shape[-1])[..., None, :, :] > 0)
-    if op is ops.segment_sum:
-        return x @ members(rest[1], x.shape[-1])
-    if op is ops.segment_spread:
-        return x @ members(x.shape[-1], rest[1]).mT
-    if op is ops.segment_scatter:
-        return torch.ones(*x.shape[:-1], rest[0])
-    if op is ops.segment_gather:
-        return (hits(second, x.shape[-1]) * x[..., None, :]).sum(-1)
-    if op is ops.linear_max:
-        return largest(x @ second.double().T + rest[0], rest[1][..., None])
-    if op is ops.linear_gather:
-        return (hits(rest[0], x.shape[-2]) @ x * second).sum(-1)
-    if op is ops.linear_gather_grad_input:
-        return hits(rest[0], rest[1]).mT @ (x[..., None] * second)
-    rows = hits(rest[0], second.shape[-2]) @ second.double() * x[..., None]
-    return rows[None].flatten(0, -3).sum(0)

@@ -1,7 +1,7 @@
 """`masked_pool`, `segment_pool` and `linear_max_pool` as users call them."""
 
-import io
 import math
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from support import FLOATS, assert_near, assert_same_bits, awkward, saved_bytes
 from support.operations import distinct
+from support.segments import REDUCTIONS, assert_same_step, by_filling, by_masks
 from torch.autograd import gradcheck, gradgradcheck
 from torch.func import grad, jacfwd, jacrev, vmap
 
@@ -17,7 +18,6 @@ import poolgrad
 import poolgrad.functional as P
 from poolgrad._core import _inputs, _segments_linear
 
-REDUCTIONS = ["max", "min", "sum", "mean"]
 every_reduction = pytest.mark.parametrize("reduction", REDUCTIONS)
 
 
@@ -25,30 +25,6 @@ every_reduction = pytest.mark.parametrize("reduction", REDUCTIONS)
 def route(request, monkeypatch):
     if request.param != "kernels":
         monkeypatch.setattr(_inputs, "has_kernels", lambda _: False)
-
-
-def by_filling(x, mask, reduction, dim=1):
-    mask = mask.view(*mask.shape, *[1] * (x.dim() - mask.dim())).expand(x.shape)
-    if reduction in ("sum", "mean"):
-        sums = x.where(mask, 0).sum(dim)
-        return sums / mask.sum(dim).clamp(min=1) if reduction == "mean" else sums
-    filled = x.where(mask, -math.inf if reduction == "max" else math.inf)
-    return getattr(filled, reduction)(dim).values.where(mask.any(dim), 0)
-
-
-def by_masks(x, index, size, reduction, dim=0):
-    masks = [(index == group).view(*[1] * dim, -1) for group in range(size)]
-    return torch.stack([by_filling(x, mask, reduction, dim) for mask in masks], dim)
-
-
-def assert_same_step(ours, theirs, *inputs):
-    assert_near(ours, theirs)
-    direction = torch.randn_like(ours)
-    for a, b in zip(
-        *[torch.autograd.grad(y, inputs, direction, retain_graph=True) for y in (ours, theirs)],
-        strict=True,
-    ):
-        assert_near(a, b)
 
 
 @every_reduction
@@ -149,9 +125,12 @@ def test_arguments_may_come_as_users_have_them():
     for same in ([1, 0, 1], np.array([1, 0, 1], np.uint16), torch.tensor([1, 0, 1]).byte()):
         assert torch.equal(P.segment_pool(x[0], "MAX", index=same, size=np.int32(2)), expected)
     assert torch.equal(P.segment_pool(x[0], "sum", offsets=range(4), size=torch.tensor(3)), x[0])
+    column = SimpleNamespace(__array__=lambda: np.array([1, 0, 1]))  # as pandas'
+    assert torch.equal(P.segment_pool(x[0], "max", index=column), expected)
     assert P.segment_pool(x[0, :0], "sum", index=[]).shape == (0, 9)
 
 
+@pytest.mark.core
 @every_reduction
 def test_a_jagged_tensor_is_pooled_over_its_ragged_axis(real_device, reduction):
     x, lengths = distinct((3, 5, 9), real_device), torch.tensor([2, 0, 4], device=real_device)
@@ -217,6 +196,23 @@ def test_bad_input_is_named(route, error, words, call):
         call()
 
 
+@pytest.mark.core
+def test_bad_groups_raise_the_same_errors_in_inference_mode():
+    with torch.inference_mode():
+        with pytest.raises(IndexError, match="0 to 1; got 2"):
+            P.segment_pool(X, "max", index=[0, 2], size=2)
+        with pytest.raises(ValueError, match="must not decrease"):
+            P.segment_pool(X, "sum", offsets=[0, 2, 1])
+
+
+@pytest.mark.core
+def test_a_result_may_be_changed_in_place():
+    x, weight = distinct((2, 3, 4)), distinct((5, 4))
+    assert_same_step(P.masked_pool(x, MASK, "mean").relu_(), x.mean(1).relu(), x)
+    assert_same_step(P.segment_pool(x, "max", index=[0, 0]).relu_()[0], x.amax(0).relu(), x)
+    assert_same_step(P.linear_max_pool(x, weight).relu_(), (x @ weight.T).amax(1).relu(), x, weight)
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("capturing", [False, True])
 def test_tiles_give_the_maximum_of_the_whole_product(real_device, monkeypatch, dtype, capturing):
@@ -246,7 +242,8 @@ def test_tiles_give_the_maximum_of_the_whole_product(real_device, monkeypatch, d
         torch.testing.assert_close(*slopes, rtol=0, atol=0)
 
 
-def test_masked_rows_are_left_out_of_the_product():
+def test_masked_rows_are_left_out_of_the_product(monkeypatch):
+    monkeypatch.setattr(_segments_linear, "_FEW_PRODUCTS", {"cpu": 0})
     x, weight = torch.randn(4, 10, 6), torch.randn(7, 6)
     with mock.patch.object(torch, "mm", wraps=torch.mm) as mm:
         P.linear_max_pool(x, weight, mask=torch.arange(40).view(4, 10) % 8 == 0)
@@ -263,7 +260,11 @@ def test_masked_rows_are_left_out_of_the_product():
         ((2, 6, 3, 4), (2, 6), 1),
     ],
 )
-def test_input_weight_and_bias_get_gradients(real_device, route, shape, mask_shape, dim):
+@pytest.mark.parametrize("few", [0, 2**24], ids=["packed", "whole"])
+def test_input_weight_and_bias_get_gradients(
+    real_device, route, monkeypatch, few, shape, mask_shape, dim
+):
+    monkeypatch.setattr(_segments_linear, "_FEW_PRODUCTS", {real_device.type: few})
     x, weight, bias = [distinct(s, real_device) for s in (shape, (5, 4), (5,))]
     mask = torch.rand(mask_shape, device=real_device) < 0.4
     spoiled = x.where(mask.view(*mask_shape, *[1] * (x.dim() - mask.dim())), math.nan).detach()
@@ -271,6 +272,7 @@ def test_input_weight_and_bias_get_gradients(real_device, route, shape, mask_sha
     assert_same_step(ours, by_filling(F.linear(x, weight, bias), mask, "max", dim), x, weight, bias)
 
 
+@pytest.mark.core
 def test_the_layer_has_derivatives_in_all_its_arguments(real_device):
     tensors = [
         torch.randn(s).to(real_device).double().requires_grad_() for s in ((2, 3, 2), (3, 2), (3,))
@@ -298,6 +300,7 @@ def test_the_layer_has_derivatives_in_all_its_arguments(real_device):
     )
 
 
+@pytest.mark.core
 def test_vmap_goes_over_masks_indices_and_layers():
     x, masks = torch.randn(2, 5, 3), torch.rand(4, 2, 5) < 0.6
     weights, indices = torch.randn(4, 6, 3), torch.randint(3, (4, 5))
@@ -328,119 +331,3 @@ def test_autocast_treats_the_layer_as_a_linear_one(real_device, route):
         assert P.masked_pool(x, x[..., 0], "mean").dtype == torch.float32
     torch.testing.assert_close(ours, theirs)
     assert torch.autograd.grad(ours.sum(), layer.weight)[0].dtype == torch.float32
-
-
-class Model(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.head, self.mean = poolgrad.LinearMaxPool(3, 3), poolgrad.MaskedPool("mean")
-        self.largest = poolgrad.SegmentPool("max")
-
-    def forward(self, x, mask, index):
-        return self.largest(self.head(x, mask) + self.mean(x, mask), index, size=2)
-
-
-def batch_of(samples, rows):
-    return torch.randn(samples, rows, 3), torch.rand(samples, rows) < 0.7, torch.arange(samples) % 2
-
-
-def test_the_modules_print_pickle_and_load_a_linear_layer():
-    model, linear, (x, mask, index) = Model(), torch.nn.Linear(3, 3), batch_of(3, 4)
-    model.head.load_state_dict(linear.state_dict())
-    pooled = by_filling(linear(x), mask, "max") + by_filling(x, mask, "mean")
-    torch.save(model, file := io.BytesIO())
-    file.seek(0)
-    assert_near(
-        torch.load(file, weights_only=False)(x, mask, index), by_masks(pooled, index, 2, "max")
-    )
-    assert "MaskedPool('mean', dim=1)" in repr(model)
-    assert "LinearMaxPool(in_features=3, out_features=3, bias=True, dim=1)" in repr(model)
-    model.head.reset_parameters()
-    assert not torch.equal(model.head.weight, linear.weight)
-
-
-@pytest.mark.extended
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
-@pytest.mark.parametrize("way", ["fx", "trace", "export", "compile"])
-def test_one_graph_serves_every_size(way):
-    model, example = Model(), batch_of(4, 5)
-    if way == "export":
-        samples, rows = torch.export.dims("samples", "rows")
-        shapes = [{0: samples, 1: rows}, {0: samples, 1: rows}, {0: samples}]
-        graph = torch.export.export(model, example, dynamic_shapes=shapes).module()
-    elif way == "compile":
-        graph = torch.compile(model, backend="aot_eager", fullgraph=True, dynamic=True)
-        graph(*example)
-    else:
-        graph = torch.fx.symbolic_trace(model) if way == "fx" else torch.jit.trace(model, example)
-    x, *others = batch_of(6, 9)
-    with torch.compiler.set_stance("fail_on_recompile"):
-        assert_near(graph(x, *others), model(x, *others))
-
-
-@pytest.mark.extended
-def test_the_ops_pass_opcheck():
-    ops, (x, mask, _) = torch.ops.poolgrad, batch_of(2, 5)
-    x, weight = x.double().requires_grad_(), distinct((4, 3))
-    values, winners = distinct((2, 3, 1)), torch.randint(5, (2, 3, 1), dtype=torch.int32)
-    slopes, chosen = distinct((2, 4)), torch.randint(5, (2, 4))
-    for op, arguments in [
-        (ops.segment_select, (x.mT, mask, "mask", 1, True, False)),
-        (ops.segment_sum, (x.mT, mask.long(), "index", 2, False, True)),
-        (ops.segment_spread, (values, mask, "mask", 5, True)),
-        (ops.segment_scatter, (values, winners, 5, True)),
-        (ops.segment_gather, (x.mT, winners, True)),
-        (ops.linear_max, (x, weight, distinct((4,)), mask)),
-        (ops.linear_gather, (x, weight, chosen)),
-        (ops.linear_gather_grad_input, (slopes, weight, chosen, 5)),
-        (ops.linear_gather_grad_weight, (slopes, x, chosen)),
-    ]:
-        arguments = [
-            a.detach().requires_grad_(a.requires_grad) if torch.is_tensor(a) else a
-            for a in arguments
-        ]
-        torch.library.opcheck(op.default, tuple(arguments))
-
-
-@pytest.mark.extended
-def test_a_padded_batch_through_minilm():
-    transformers = pytest.importorskip("transformers")
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-        model = transformers.AutoModel.from_pretrained(name).eval()
-    except OSError as error:
-        pytest.skip(f"the pretrained model cannot be fetched: {error}")
-    sentences = [
-        "A cat sleeps on the sofa.",
-        "The central bank left its interest rates unchanged for the third month in a row.",
-        "The kitten is napping on a couch in the sun.",
-        "Hello",
-    ]
-    batch = tokenizer(sentences, padding=True, return_tensors="pt")
-    mask, tokens = batch["attention_mask"], model(**batch).last_hidden_state
-    assert mask.float().mean() < 0.7
-
-    embeddings = P.masked_pool(tokens, mask, "mean")
-    alone = [
-        model(**tokenizer(s, return_tensors="pt")).last_hidden_state.mean(1) for s in sentences
-    ]
-    assert_near(embeddings, torch.cat(alone))
-    similarity = F.cosine_similarity(embeddings[:1], embeddings[1:])
-    assert similarity[1] > 0.5 > 0.2 > max(similarity[0], similarity[2])
-
-    words, kept = model.get_input_embeddings().weight, mask.bool()
-    parameters = (words, model.encoder.layer[0].attention.self.query.weight)
-    pairs = [(P.masked_pool(tokens, mask, r), by_filling(tokens, kept, r)) for r in ("mean", "max")]
-    pairs += [
-        (P.segment_pool(tokens[kept], "max", index=kept.nonzero()[:, 0]), pairs[1][1]),
-        (P.linear_max_pool(tokens, words, mask=mask), by_filling(tokens @ words.T, kept, "max")),
-    ]
-    for ours, theirs in pairs:
-        assert_near(ours, theirs)
-        # The 100 largest, since among all the words some winner would rest on rounding.
-        top = theirs.topk(100).indices
-        losses = [y.gather(1, top).square().sum() for y in (ours, theirs)]
-        slopes = [torch.autograd.grad(loss, parameters, retain_graph=True) for loss in losses]
-        for a, b in zip(*slopes, strict=True):
-            assert_near(a, b)
