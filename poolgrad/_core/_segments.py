@@ -241,7 +241,7 @@ def pool(input: Tensor, groups: Tensor, by: str, size: int, reduction: str) -> T
     if not _inputs.has_kernels(input):
         return _portable(input, groups, by, size, reduction)
     op = select if reduction in ("max", "min") else total
-    channels_last = bool(input.stride(-1) != 1 or input.stride(-2) == 1)
+    channels_last = bool(input.stride(-1) != 1)
     try:
         return op(input, groups, by, size, channels_last, reduction in ("min", "mean"))[0]
     except RuntimeError as error:  # The stable ABI has no other type.

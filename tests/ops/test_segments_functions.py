@@ -82,6 +82,13 @@ def test_an_index_and_offsets_give_the_groups(real_device, route, reduction, sha
     assert_same_step(ours, by_masks(x, index, 4, reduction, dim), x)
 
 
+@pytest.mark.parametrize("shape", [(3, 1), (1, 3), (3, 0), (2, 1, 9), (2, 9, 1), (2, 4, 9)])
+def test_a_contiguous_input_gives_a_contiguous_result(shape):
+    for dim, rows in enumerate(shape):
+        y = P.segment_pool(torch.ones(shape), "max", index=[1] * rows, size=2, dim=dim)
+        assert y.is_contiguous()
+
+
 def test_the_first_extreme_and_the_last_nan_get_all_of_the_gradient(route):
     inf, nan = math.inf, math.nan
     rows = [[9, 2, 5, 5], [9, -inf, -inf, -inf], [nan, nan, nan, 1], [9, -0.0, 0, -1], [1, 2, 3, 4]]
