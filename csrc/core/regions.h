@@ -169,12 +169,17 @@ struct Region {
 template <typename T>
 POOLGRAD_SHARED void pool_bin(const Regions& r, const T* map, Interval rows, Interval columns,
                               T* result, int32_t* code) {
-  Wide<T> best = 0;
-  int32_t winner = -1;
+  const bool empty = rows.empty() || columns.empty();
+  Wide<T> best = empty ? 0 : Max::kIdentity<Wide<T>>;
+  int32_t winner = empty ? -1 : r.code(rows.begin, columns.begin);
   for (int32_t h = rows.begin; h < rows.end; ++h) {
-    for (int32_t w = columns.begin; w < columns.end; ++w) {
-      const Wide<T> tap = widen(map[(Index{h} * r.width + w) * r.maps.cell]);
-      if (winner < 0 || Max::wins(tap, best)) best = tap, winner = r.code(h, w);
+    const T* cell = map + (Index{h} * r.width + columns.begin) * r.maps.cell;
+    for (int32_t w = columns.begin; w < columns.end; ++w, cell += r.maps.cell) {
+      // Only a NaN takes a branch: one on the comparison would be mispredicted in every bin.
+      const Wide<T> tap = widen(*cell);
+      winner ^= (winner ^ r.code(h, w)) & -int32_t{tap > best};
+      best = tap > best ? tap : best;
+      if (__builtin_expect(tap != tap, 0)) best = tap, winner = r.code(h, w);
     }
   }
   *result = narrow<T>(best), *code = winner;

@@ -1,3 +1,6 @@
+// The vector kernels copy what they touch into blocks of 16 channels. That pays where the blocks
+// are full, or where each cell serves several bins. Crops of a colour image are neither: there, the
+// reference is up to ten times quicker.
 #include "core/regions.h"
 
 #include "core/table.h"
@@ -5,23 +8,35 @@
 namespace poolgrad {
 namespace {
 
-// With fewer, such as the one channel of a mask, the copies cost more than the lanes gain.
-bool fills_lanes(const Call& call, int) { return call.settings<Regions>().channels >= 3; }
+bool is_crowded(const Regions& r) { return 8.0 * r.boxes * r.bin_count() >= r.images * r.cells(); }
 
-// A thread's copy of a block of planes takes up to 64 bytes a cell.
-bool has_modest_planes(const Call& call, int lanes) {
+// A thread's copy takes 64 bytes a cell. A large one is fresh memory, and must serve a few blocks.
+bool is_worth_a_copy(const Call& call, int) {
   const Regions& r = call.settings<Regions>();
-  return fills_lanes(call, lanes) && (r.cells() <= 1 << 18 || r.channels >= 2 * lanes);
+  if (r.cells() > 1 << 16) return r.channels >= 32;
+  return r.channels >= (is_crowded(r) && r.cells() <= 1 << 14 ? 3 : 16);
+}
+
+// With few boxes, the work is writing the result, which the reference does well in float32.
+bool is_worth_spreading(const Call& call, int) {
+  const Regions& r = call.settings<Regions>();
+  if (is_crowded(r)) return r.channels >= 4;
+  return r.channels >= 8 && (!r.channels_last || call.dtype != Dtype::kFloat32);
+}
+
+bool is_worth_scattering(const Call& call, int) {
+  const Regions& r = call.settings<Regions>();
+  return r.channels >= 8 && (is_crowded(r) || call.dtype != Dtype::kFloat32);
 }
 
 const Rows kRows({
-    {"roi_align.planes", has_modest_planes},
+    {"roi_align.planes", is_worth_a_copy},
     {"roi_align.reference"},
-    {"roi_align_transposed.strips", fills_lanes},
+    {"roi_align_transposed.strips", is_worth_spreading},
     {"roi_align_transposed.reference"},
-    {"roi_pool.planes", has_modest_planes},
+    {"roi_pool.planes", is_worth_a_copy},
     {"roi_pool.reference"},
-    {"roi_scatter.strips", fills_lanes},
+    {"roi_scatter.strips", is_worth_scattering},
     {"roi_scatter.reference"},
     {"roi_gather.reference"},
 });

@@ -51,8 +51,7 @@ struct Pool {
   }
 };
 
-// A block of an image's planes is copied once for all its boxes, and only where
-// they read.
+// A block of an image's planes is copied once for all its boxes, and only where they read.
 template <typename Op>
 class Planes {
  public:
