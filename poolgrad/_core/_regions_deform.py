@@ -1,10 +1,10 @@
 """Deformable convolution, given the cells that each tap blends. With any leading axes before them:
 
-    indices   (N, groups of offsets, taps, corners, outputs); one that names no cell reads a zero
-    result    (N, outputs, groups, out channels of a group)
-    input     (N, groups of offsets, channels of such a group, cells)
-    shares    as `indices`: what each corner counts for
+    input     (N, groups of offsets, channels of such a group, H, W)
+    indices   (N, groups of offsets, taps, outputs): the top left of four cells, in a padded plane
+    shares    (N, groups of offsets, taps, 4, outputs): what each of those counts for
     weight    (groups, out channels of a group, in channels of a group, taps)
+    result    (N, outputs, groups, out channels of a group)
 
 `composed` defines it. That needs an index for every channel, and autograd keeps five copies of the
 input for each tap. So where ops of ours can run, `partials` moves whole rows of channels instead.
@@ -36,6 +36,8 @@ _library.define(
 )
 partials: Callable[..., tuple[Tensor, ...]] = torch.ops.poolgrad.deform_partials.default
 
+# The zeros before and after each axis of a plane, so that no sample needs a test of its bounds.
+BEFORE, AFTER = 1, 2
 # As many taps go at once as have so many samples in all, and at least one.
 _SAMPLES = 1 << 20
 
@@ -47,14 +49,21 @@ def _without_autocast(like: Tensor) -> contextlib.AbstractContextManager[Any]:
     return contextlib.nullcontext()
 
 
+def _corners(indices: Tensor, width: int) -> Tensor:
+    """In a new last axis."""
+    below = indices + (BEFORE + width + AFTER)
+    return torch.stack([indices, indices + 1, below, below + 1], -1)
+
+
 def composed(indices: Tensor, input: Tensor, shares: Tensor, weight: Tensor) -> Tensor:
     """By `gather_indices`, and a matrix product for each tap."""
     result: Any = 0
-    for index, share, matrix in zip(
-        indices.unbind(2), shares.unbind(2), weight.unbind(3), strict=True
-    ):
+    planes = F.pad(input, [BEFORE, AFTER] * 2).flatten(3)
+    indices = _corners(indices, input.size(4)).transpose(3, 4)
+    taps = indices.unbind(2), shares.unbind(2), weight.unbind(3)
+    for index, share, matrix in zip(*taps, strict=True):
         index = index.flatten(2).unsqueeze(2).expand(-1, -1, input.size(2), -1)
-        corners = _primitives.gather(input, index, 1).unflatten(3, share.shape[2:])
+        corners = _primitives.gather(planes, index, 1).unflatten(3, (4, share.size(3)))
         samples = (corners * share.unsqueeze(2)).sum(3).flatten(1, 2)
         with _without_autocast(input):
             result = result + matrix @ samples.unflatten(1, (weight.size(0), weight.size(2)))
@@ -62,7 +71,7 @@ def composed(indices: Tensor, input: Tensor, shares: Tensor, weight: Tensor) -> 
 
 
 def convolve(indices: Tensor, input: Tensor, shares: Tensor, weight: Tensor) -> Tensor:
-    shape = (input.size(0), indices.size(4), *weight.shape[:2])
+    shape = (input.size(0), indices.size(3), *weight.shape[:2])
     unread = input.new_zeros(()).expand(shape)
     return partials(indices, unread, input, shares, weight, [True, False, False, False])[0]
 
@@ -72,15 +81,15 @@ def _empty_partials(indices: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     grad, input, shares, weight, wanted = arguments
     _ops.check_devices(input, indices=indices, grad=grad, shares=shares, weight=weight)
     factors, shapes = arguments[:4], [tuple(t.shape) for t in (indices, *arguments[:4])]
-    fits = input.dim() >= 4 and weight.dim() == input.dim() == indices.dim() - 1
+    fits = indices.dim() >= 4 and weight.dim() == indices.dim()
     if fits:
-        *leading, batch, groups, taps, _, outputs = indices.shape
+        *leading, batch, groups, taps, outputs = indices.shape
         fits = (
             grad.shape == (*leading, batch, outputs, *weight.shape[-4:-2])
-            and input.shape[:-2] == (*leading, batch, groups)
-            and shares.shape == indices.shape
-            and weight.shape[:-4] + weight.shape[-1:] == (*leading, taps)
-            and weight.size(-4) * weight.size(-2) == groups * input.size(-2)
+            and input.shape[:-3] == (*leading, batch, groups)
+            and shares.shape == (*leading, batch, groups, taps, 4, outputs)
+            and (*weight.shape[:-4], weight.size(-1)) == (*leading, taps)
+            and weight.size(-4) * weight.size(-2) == groups * input.size(-3)
         )
     if not fits or len(wanted) != 4:
         raise RuntimeError(
@@ -96,71 +105,25 @@ def _empty_partials(indices: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     return tuple(torch.empty_like(t) if flag else t.new_empty(0) for t, flag in pairs)
 
 
-def _as_bags(corners: Tensor) -> Tensor:
-    """A view of `indices` or `shares` as (N, outputs, taps, groups of offsets, corners)."""
-    return corners.transpose(-4, -3).movedim(-1, -4)
+def _as_bags(shares: Tensor) -> Tensor:
+    """A view as (N, outputs, taps, groups of offsets, corners). A bag's sum is a sample."""
+    return shares.transpose(-4, -3).movedim(-1, -4)
+
+
+def _within(rows: Tensor, input: Tensor) -> Tensor:
+    """The view that is like `input`, of rows of channels for all the cells of padded planes."""
+    sides = [BEFORE + size + AFTER for size in input.shape[-2:]]
+    planes = rows.view(*input.shape[:-3], *sides, -1).movedim(-1, -3)
+    return planes[..., BEFORE:-AFTER, BEFORE:-AFTER]
 
 
 def _spread(picks: Tensor, shares: Tensor, samples: Tensor, rows: int) -> Tensor:
     """The transpose of the bags' sums: each row is a bag of its readers, in their order."""
-    picked, order = picks.flatten().sort(stable=True)
-    starts = torch.searchsorted(picked, torch.arange(rows + 1, device=picks.device))
-    # The readers of the zeros are cut into short bags, since on a GPU a bag is a serial loop.
-    spare = torch.arange(0, len(order), 256, device=picks.device).maximum(starts[-1])
+    keys = picks.flatten().to(torch.int32 if rows < 2**31 else torch.int64)  # Half the sort's time.
+    picked, order = keys.sort(stable=True)
+    starts = torch.searchsorted(picked, torch.arange(rows, dtype=keys.dtype, device=keys.device))
     weights = shares.flatten().index_select(0, order)
-    readers, starts = order // picks.size(1), torch.cat([starts, spare])
-    return F.embedding_bag(readers, samples, starts, mode="sum", per_sample_weights=weights)[:rows]
-
-
-def _partials(indices: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    grad, input, shares, weight, wanted = arguments
-    results = _empty_partials(indices, *arguments)
-    if not all(t.numel() for t in arguments[:4]):
-        return tuple(result.zero_() for result in results)
-
-    # A row of channels for each cell of each group, and last, one of zeros.
-    *planes, channels, cells = input.shape
-    count = math.prod(planes) * cells
-    rows = input.new_empty(count + 1, channels)
-    rows[:count].view(input.mT.shape).copy_(input.mT)
-    rows[count] = 0
-    firsts = torch.arange(0, count, cells, device=input.device).view(*planes, 1, 1, 1)
-    all_picks = _as_bags(torch.where((indices >= 0) & (indices < cells), indices + firsts, count))
-    grads = grad.flatten(-4, -3).transpose(-3, -2)  # (groups, N * outputs, out channels)
-    grads = grads.contiguous() if any(wanted[1:]) else grads
-    groups, positions = grads.shape[-3:-1]
-    output = by_rows = None
-
-    step = max(_SAMPLES // (all_picks[..., 0, :, 0].numel() * channels), 1)
-    for first in range(0, weight.size(-1), step):
-        taps = slice(first, first + step)
-        picks, blend = [
-            bags[..., taps, :, :].reshape(-1, bags.size(-1))
-            for bags in (all_picks, _as_bags(shares))
-        ]
-        own = weight[..., taps].mT  # (groups, out channels, taps, in channels)
-        matrix = own.flatten(-2).contiguous()
-        if wanted[0] or wanted[3]:
-            samples = F.embedding_bag(picks, rows, mode="sum", per_sample_weights=blend)
-            samples = samples.view(*own.shape[:-4], positions, -1, groups, own.size(-1))
-            columns = samples.movedim(-2, -4).flatten(-2)
-        if wanted[0]:
-            output = _plus(output, columns @ matrix.mT)
-        if wanted[3]:
-            results[3][..., taps].mT.copy_((grads.mT @ columns).view(own.shape))
-        if wanted[1] or wanted[2]:
-            by_columns = (grads @ matrix).unflatten(-1, own.shape[-2:])
-            by_samples = by_columns.movedim(-4, -2).reshape(-1, channels)
-        if wanted[1]:
-            by_rows = _plus(by_rows, _spread(picks, blend, by_samples, count))
-        if wanted[2]:
-            place = _as_bags(results[2])[..., taps, :, :]
-            place.copy_(_dots(picks, rows, by_samples).view(place.shape))
-    if output is not None:
-        results[0].copy_(output.transpose(-3, -2).unflatten(-3, grad.shape[-4:-2]))
-    if by_rows is not None:
-        results[1].copy_(by_rows.view(input.mT.shape).mT)
-    return results
+    return F.embedding_bag(order >> 2, samples, starts, mode="sum", per_sample_weights=weights)
 
 
 def _dots(picks: Tensor, rows: Tensor, samples: Tensor) -> Tensor:
@@ -172,9 +135,56 @@ def _plus(total: Tensor | None, term: Tensor) -> Tensor:
     return term if total is None else total.add_(term)
 
 
+def _fill(results: Sequence[Tensor], indices: Tensor, *arguments: Any) -> None:
+    grad, input, shares, weight, wanted = arguments
+    *planes, channels, height, width = input.shape
+    pitch = BEFORE + width + AFTER
+    cells = (BEFORE + height + AFTER) * pitch
+    rows = input.new_zeros(math.prod(planes) * cells, channels)
+    _within(rows, input).copy_(input)
+    firsts = torch.arange(0, len(rows), cells, device=input.device).view(*planes, 1, 1)
+    # Only a caller of the raw op can pass an index that the clamp moves.
+    indices = indices.clamp(0, cells - pitch - 2).add_(firsts).transpose(-3, -1)
+    grads = grad.flatten(-4, -3).transpose(-3, -2)  # (groups, N * outputs, out channels)
+    grads = grads.contiguous() if any(wanted[1:]) else grads
+    output = by_rows = None
+
+    step = max(_SAMPLES // (indices[..., 0, :].numel() * channels), 1)
+    for first in range(0, weight.size(-1), step):
+        taps = slice(first, first + step)
+        picks = _corners(indices[..., taps, :].flatten(), width)
+        blend = _as_bags(shares)[..., taps, :, :].reshape(-1, 4)
+        own = weight[..., taps].mT  # (groups, out channels, taps, in channels)
+        matrix = own.flatten(-2).contiguous()
+        if wanted[0] or wanted[3]:
+            samples = F.embedding_bag(picks, rows, mode="sum", per_sample_weights=blend)
+            samples = samples.view(*own.shape[:-4], grads.size(-2), -1, own.size(-4), own.size(-1))
+            columns = samples.movedim(-2, -4).flatten(-2).contiguous()
+        if wanted[0]:
+            output = _plus(output, columns @ matrix.mT)
+        if wanted[3]:
+            results[3][..., taps].mT.copy_((grads.mT @ columns).view(own.shape))
+        if wanted[1] or wanted[2]:
+            by_columns = (grads @ matrix).unflatten(-1, own.shape[-2:])
+            by_samples = by_columns.movedim(-4, -2).reshape(-1, channels)
+        if wanted[1]:
+            by_rows = _plus(by_rows, _spread(picks, blend, by_samples, len(rows)))
+        if wanted[2]:
+            place = _as_bags(results[2])[..., taps, :, :]
+            place.copy_(_dots(picks, rows, by_samples).view(place.shape))
+    if output is not None:
+        results[0].copy_(output.transpose(-3, -2).unflatten(-3, grad.shape[-4:-2]))
+    if by_rows is not None:
+        results[1].copy_(_within(by_rows, input))
+
+
 def _kernel(indices: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    results = _empty_partials(indices, *arguments)
+    if not all(factor.numel() for factor in arguments[:4]):
+        return tuple(result.zero_() for result in results)
     with _without_autocast(indices):
-        return _partials(indices, *arguments)
+        _fill(results, indices, *arguments)
+    return results
 
 
 def _hessian_times(

@@ -138,6 +138,11 @@ def roi_pool(input: Tensor, boxes: Boxes, output_size: Ints, spatial_scale: floa
     return _in_format_of(input, _regions_portable.pool(input, rows, bins, scale))
 
 
+def paddings(caller: str, padding: Ints, error: type[Exception]) -> list[int]:
+    sides = _arguments.per_axis(caller, "padding", padding, 2, error)
+    return [_arguments.bounded(caller, "padding", side, 0, error) for side in sides]
+
+
 def _check_operands(caller: str, input: Tensor, operands: dict[str, Any]) -> None:
     device = input.device.type
     autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
@@ -194,16 +199,20 @@ def _check_shapes(
 
 
 def _neighbours(position: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """In a new axis before the last: the cell on each side, or -1 outside, and its share."""
-    position = position.clamp(min=-2).clamp(max=size + 1)  # An infinity is outside; NaN stays.
+    """The cell before each position, in the padded plane, and its share and the next one's."""
+    position = torch.where((position < -1) | (position > size), size, position)  # NaN stays.
     low = position.detach().floor()
-    cells, fraction = torch.stack([low, low + 1], -2), position - low
-    inside = (cells >= 0) & (cells < size)
-    return torch.where(inside, cells, -1).long(), torch.stack([1 - fraction, fraction], -2)
+    fraction = position - low
+    cells = low.nan_to_num(0).long() + _regions_deform.BEFORE
+    return cells, torch.stack([1 - fraction, fraction], -2)
 
 
-def _corners(
-    input: Tensor, offset: Tensor, kernel: Sequence[int], steps: Sequence[list[int]]
+def _samples(
+    input: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    kernel: Sequence[int],
+    steps: Sequence[list[int]],
 ) -> tuple[Tensor, Tensor]:
     """The indices and shares of `_regions_deform`."""
     groups = offset.size(1) // (2 * kernel[0] * kernel[1])
@@ -215,10 +224,11 @@ def _corners(
         grid = taps.view(-1, *[1] * (3 - axis)) + starts.view(-1, *[1] * (1 - axis))
         position = (grid.to(offset.dtype) + offsets[axis]).flatten(4).flatten(2, 3)
         sides.append(_neighbours(position, input.size(2 + axis)))
-    h, by_row = [part.unsqueeze(-2) for part in sides[0]]
-    w, by_column = [part.unsqueeze(-3) for part in sides[1]]
-    indices = torch.where((h >= 0) & (w >= 0), h * input.size(3) + w, -1)
-    return indices.flatten(-3, -2), (by_row * by_column).flatten(-3, -2)
+    (h, by_row), (w, by_column) = sides
+    if mask is not None:
+        by_row = by_row * mask.to(offset.dtype).flatten(2).unflatten(1, h.shape[1:3]).unsqueeze(3)
+    pitch = _regions_deform.BEFORE + input.size(3) + _regions_deform.AFTER
+    return h * pitch + w, (by_row.unsqueeze(4) * by_column.unsqueeze(3)).flatten(3, 4)
 
 
 @noted
@@ -250,20 +260,17 @@ def deform_conv2d(
     check_maps(caller, input)
     operands = {"offset": offset, "weight": weight, "bias": bias, "mask": mask}
     _check_operands(caller, input, operands)
-    sides = _arguments.per_axis(caller, "padding", padding, 2, RuntimeError)
     steps = (
         _arguments.positives(caller, "stride", stride, 2, RuntimeError),
-        [_arguments.bounded(caller, "padding", side, 0, RuntimeError) for side in sides],
+        paddings(caller, padding, RuntimeError),
         _arguments.positives(caller, "dilation", dilation, 2, RuntimeError),
     )
     if not torch.jit.is_tracing():
         _check_shapes(caller, input, operands, steps)
 
     dtype = wide(input.dtype)
-    indices, shares = _corners(input, offset.to(dtype), weight.shape[2:], steps)
-    if mask is not None:
-        shares = shares * mask.to(dtype).flatten(2).unflatten(1, shares.shape[1:3]).unsqueeze(3)
-    planes = input.to(dtype).flatten(2).unflatten(1, (shares.size(1), -1))
+    indices, shares = _samples(input, offset.to(dtype), mask, weight.shape[2:], steps)
+    planes = input.to(dtype).unflatten(1, (shares.size(1), -1))
     matrices = weight.to(dtype).flatten(2).unflatten(0, (input.size(1) // weight.size(1), -1))
     convolve = _regions_deform.convolve if _inputs.has_kernels(input) else _regions_deform.composed
     result = convolve(indices, planes, shares, matrices).flatten(2).unflatten(1, offset.shape[2:])

@@ -1,5 +1,6 @@
 """Modules in place of torchvision's, with its arguments, state and contiguous results."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from poolgrad import functional
 from poolgrad._core import _arguments
 from poolgrad._core._arguments import Ints
-from poolgrad.functional._regions import Boxes, box_rows, check_maps
+from poolgrad.functional._regions import Boxes, box_rows, check_maps, paddings
 
 __all__ = ["DeformConv2d", "MultiScaleRoIAlign", "RoIAlign", "RoIPool"]
 
@@ -83,13 +84,9 @@ class MultiScaleRoIAlign(nn.Module):
     ) -> Tensor:
         """Takes the maps, finest first, and each image's boxes and `(height, width)`."""
         caller = "MultiScaleRoIAlign"
-        maps = [level for name, level in x.items() if name in self.featmap_names]
-        if not maps or not image_shapes:
-            raise ValueError(
-                f"{caller}: x must have one of the maps {self.featmap_names}, and image_shapes an "
-                f"entry; got the maps {list(x)} and {len(image_shapes)} shapes"
-            )
-        check_maps(caller, maps[0])
+        maps = self._maps(x)
+        if len(image_shapes) == 0:
+            raise ValueError(f"{caller}: image_shapes must have an entry for each image; got none")
         if self.scales is None:
             height = max(int(shape[0]) for shape in image_shapes)
             self.scales = [2.0 ** round(math.log2(int(level.size(2)) / height)) for level in maps]
@@ -105,6 +102,27 @@ class MultiScaleRoIAlign(nn.Module):
         ]
         result = maps[0].new_zeros((rows.size(0), maps[0].size(1), *self.output_size))
         return result.index_put_((torch.cat(chosen),), torch.cat(parts).to(result.dtype))
+
+    def _maps(self, x: Mapping[str, Tensor]) -> list[Tensor]:
+        caller = "MultiScaleRoIAlign"
+        if not isinstance(x, Mapping):
+            raise TypeError(f"{caller}: x must be a dict of maps by name; got {type(x).__name__}")
+        maps = [level for name, level in x.items() if name in self.featmap_names]
+        if not maps or (self.scales is not None and len(maps) != len(self.scales)):
+            raise ValueError(
+                f"{caller}: x must have some of the maps {self.featmap_names}, and the same ones "
+                f"in every call; got {list(x)}"
+            )
+        for level in maps:
+            check_maps(caller, level)
+        if not torch.jit.is_tracing() and any(
+            a.shape[:2] != b.shape[:2] or a.size(2) < b.size(2) for a, b in itertools.pairwise(maps)
+        ):
+            raise ValueError(
+                f"{caller}: the maps of x must come finest first, and agree in batch and channels; "
+                f"got shapes {[tuple(level.shape) for level in maps]}"
+            )
+        return maps
 
     def _levels(self, corners: Tensor, scales: list[float]) -> Tensor:
         """Counted from the first map. A box of negative area has none, and gives zeros."""
@@ -154,7 +172,7 @@ class DeformConv2d(nn.Module):
                 ("dilation", dilation),
             ]
         ]
-        self.padding = tuple(_arguments.per_axis(caller, "padding", padding, 2, ValueError))
+        self.padding = tuple(paddings(caller, padding, ValueError))
         shape = (out_channels, in_channels // groups, *self.kernel_size)
         self.weight = nn.Parameter(torch.empty(shape))
         self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)

@@ -95,24 +95,25 @@ def test_each_kernel_gives_the_results_of_torchs_ops(device):
 
 @pytest.mark.parametrize(
     ("shape", "last"),
-    [((1, 5, 30, 700), False), ((1, 1, 70, 2000), False), ((1, 290, 9, 200), True)],
+    [((1, 5, 30, 700), False), ((1, 1, 70, 2000), False), ((1, 290, 9, 120), True)],
 )
 def test_strips_and_blocks_meet(instruction_set, shape, last):
     boxes = random_boxes(12, shape)
     x, grad = torch.randn(shape), torch.randn(12, shape[1], 3, 4)
     x = channels_last(x, 2) if last else x
-    for function in (partial(P.roi_align, sampling_ratio=2), P.roi_pool):
+    for function, names in [
+        (partial(P.roi_align, sampling_ratio=2), ("roi_align", "roi_align_transposed")),
+        (P.roi_pool, ("roi_pool", "roi_scatter")),
+    ]:
         function = partial(function, boxes=boxes, output_size=(3, 4))
-        y, dx, _ = step(function, x, grad)
-        with _kernels.choosing(without=[name for name in KERNELS if "reference" not in name]):
-            assert_near(y, function(x))
+        results = forcing_each(instruction_set, names, partial(step, function, x, grad))[0]
         # The adjoint's identity, for a weight on each row.
         probe = torch.rand(shape[2], 1) * x if function.func is P.roi_align else x
-        sides = (
-            (dx * probe).double().sum((0, 2, 3)),
-            (grad * function(probe)).double().sum((0, 2, 3)),
-        )
-        torch.testing.assert_close(*sides, rtol=0, atol=1e-4)
+        expected = (grad * function(probe)).double().sum((0, 2, 3))
+        for y, dx, _ in results:
+            assert_near(y, results[0][0])
+            by_channel = (dx * probe).double().sum((0, 2, 3))
+            torch.testing.assert_close(by_channel, expected, rtol=0, atol=1e-4)
 
 
 def test_a_ramp_is_sampled_at_the_centres_of_its_bins(device):
@@ -246,21 +247,20 @@ def test_raw_ops_refuse_or_give_their_fakes_shape(device):
 
 
 def test_the_raw_deformable_convolution_refuses_or_stays_in_bounds():
-    shapes = [(2, 3, 1, 2), (2, 1, 2, 6), (2, 1, 1, 4, 3), (1, 2, 2, 1)]
+    shapes = [(2, 3, 1, 2), (2, 1, 2, 2, 3), (2, 1, 1, 4, 3), (1, 2, 2, 1)]
     factors, wanted = [torch.ones(shape) for shape in shapes], [True] * 4
-    for index, total in [(5, 96), (6, 0), (-2, 0), (2**63 - 1, 0)]:
-        parts = ops.deform_partials(index * factors[2].long(), *factors, wanted)
+    indices = torch.ones(2, 1, 1, 3, dtype=torch.int64)
+    # All four cells are inside, then one, then none.
+    for index, total in [(7, 96), (0, 24), (-(2**63), 24), (30, 0), (2**63 - 1, 0)]:
+        parts = ops.deform_partials(index * indices, *factors, wanted)
         assert [part.sum() for part in parts] == [total] * 4
-    tensors = [factors[2].long(), *factors]
+    tensors = [indices, *factors]
     for at, t in enumerate(tensors):
-        longer = [torch.cat([t, t], axis) for axis in range(t.dim())]
+        # The input's planes may have any size.
+        longer = [torch.cat([t, t], axis) for axis in range(3 if at == 2 else t.dim())]
         for wrong in (t[None], t[0], t.sum(), t.half(), t.double(), t.to("meta"), *longer):
-            arguments = [*tensors[:at], wrong, *tensors[at + 1 :], wanted]
-            if at == 2 and wrong is longer[-1]:  # Nothing else knows the count of cells.
-                assert ops.deform_partials(*arguments)[1].shape == wrong.shape
-                continue
             with pytest.raises(RuntimeError, match=r"poolgrad: .* must"):
-                ops.deform_partials(*arguments)
+                ops.deform_partials(*tensors[:at], wrong, *tensors[at + 1 :], wanted)
 
 
 def test_a_freed_storage_is_refused():

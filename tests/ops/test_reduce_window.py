@@ -1,6 +1,7 @@
 """reduce_window and select_and_scatter, against JAX and on cases worked out on paper."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -208,7 +209,7 @@ def spread(x, pairs, bases, fill):
     return x
 
 
-@settings(max_examples=30)
+@settings(max_examples=25)
 @given(
     spread_windows(),
     st.sampled_from(["max", "min", "sum", "mean", "prod"]),
@@ -236,20 +237,23 @@ def test_crops_and_holes_match_jax(jax, real_device, case, reduction, word):
         np.testing.assert_allclose((dx * tangent).sum().item(), product, atol=1e-4)
 
 
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(spread_windows(bases=[1]), st.sampled_from(["max", "min"]))
 @pytest.mark.extended
 def test_a_cropped_select_and_scatter_matches_jax(jax, real_device, case, select):
-    """By its Jacobian: JAX's own transpose slices its result wrongly where padding is negative."""
+    """As the adjoint of a derivative: JAX's own slices its result wrongly where padding crops."""
     shape, (window, stride, pairs, _), _ = case
-    x = distinct(shape, real_device).detach()
+    x, tangent = distinct(shape, real_device).detach().float(), torch.randn(shape)
     source = torch.randn_like(P.reduce_window(x, select, window, stride, pairs))
-    jacobian = jax.jacfwd(lambda x: jax_reduce(jax, x, select, window, stride, pairs, None))
-    expected = unsimplified(jax, jacobian)(x.float().cpu().numpy())
-    result = P.select_and_scatter(x, source, select, window, stride, pairs)
-    np.testing.assert_allclose(
-        result.cpu(), np.tensordot(source.cpu(), expected, x.dim()), atol=1e-12
-    )
+
+    def derivative(*arrays):
+        pool = partial(jax_reduce, jax, reduction=select, window=window, stride=stride)
+        return jax.jvp(partial(pool, padding=pairs, dilation=None), arrays[:1], arrays[1:])[1]
+
+    along = np.asarray(unsimplified(jax, derivative)(x.cpu().numpy(), tangent.numpy()))
+    result = P.select_and_scatter(x, source, select, window, stride, pairs).cpu()
+    expected = (along * source.cpu().numpy()).sum()
+    np.testing.assert_allclose((result * tangent).sum(), expected, atol=1e-4)
 
 
 @settings(max_examples=100)

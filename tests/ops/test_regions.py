@@ -20,6 +20,7 @@ from poolgrad._core import _inputs, _regions, _regions_deform
 
 X, BOX = torch.arange(240.0).view(2, 3, 5, 8).sin(), torch.tensor([[1.0, 1, 0, 6, 4]])
 OFFSET, WEIGHT = torch.zeros(2, 8, 4, 7), torch.ones(6, 3, 2, 2)
+PYRAMID = {"a": X, "b": X[..., ::2, ::2]}
 
 both_pools = pytest.mark.parametrize("pool", [P.roi_align, P.roi_pool])
 
@@ -46,10 +47,22 @@ def test_a_bad_box_is_named(either_form, pool, column, value, words):
         pool(X, boxes, 2)
 
 
-def test_a_pyramid_refuses_a_box_that_is_nan():
-    maps, boxes = {"a": X, "b": X[..., ::2, ::2]}, [torch.tensor([[0, 0, math.nan, 1]])]
-    with pytest.raises(RuntimeError, match="finite corners"):
-        poolgrad.MultiScaleRoIAlign(["a", "b"], 2, 2)(maps, boxes, [(20, 32)])
+@pytest.mark.parametrize(
+    ("maps", "corner", "shapes", "error", "words"),
+    [
+        (PYRAMID, math.nan, [(20, 32)], RuntimeError, "finite corners"),
+        (PYRAMID, 1, [], ValueError, "image_shapes must"),
+        (X, 1, [(20, 32)], TypeError, "x must be a dict"),
+        ({"a": X}, 1, [(20, 32)], ValueError, "the same ones in every call"),
+        (dict(reversed(PYRAMID.items())), 1, [(20, 32)], ValueError, "finest first"),
+        ({"a": X, "b": X[:, :2]}, 1, [(20, 32)], ValueError, "agree in batch and channels"),
+    ],
+)
+def test_a_pyramid_names_the_cause_of_an_error(maps, corner, shapes, error, words):
+    pyramid = poolgrad.MultiScaleRoIAlign(["a", "b"], 2, 2)
+    pyramid(PYRAMID, [BOX[:, 1:]], torch.tensor([[20, 32]]))
+    with pytest.raises(error, match=words):
+        pyramid(maps, [torch.tensor([[0, 0, corner, 1]])], shapes)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +97,7 @@ def test_a_pyramid_refuses_a_box_that_is_nan():
         (lambda: P.deform_conv2d(X, OFFSET, WEIGHT, padding=-1), RuntimeError, "padding must be"),
         (lambda: P.deform_conv2d(X, None, WEIGHT), TypeError, "offset must be a Tensor"),
         (lambda: poolgrad.DeformConv2d(4, 6, 3, groups=4), ValueError, "multiples of groups"),
+        (lambda: poolgrad.DeformConv2d(4, 6, 3, padding="same"), TypeError, "padding must be"),
     ],
 )
 def test_errors_name_their_cause(call, error, words):
@@ -151,15 +165,16 @@ def test_opcheck(real_device):
     x, boxes = distinct(X.shape, real_device), random_boxes(3, X.shape).to(real_device).double()
     settings = ([2, 5, 8, 2, 3], True, 0.5)
     y, code = _regions.pool(x.detach(), boxes, *settings)
-    shapes = [(1, 3, 1, 2), (1, 1, 3, 5), (1, 1, 1, 4, 3), (1, 2, 3, 1)]
+    shapes = [(1, 3, 1, 2), (1, 1, 3, 2, 5), (1, 1, 1, 4, 3), (1, 2, 3, 1)]
     factors = [distinct(shape, real_device) for shape in shapes]
+    indices = torch.tensor([[[[9, 0, 18]]]], device=real_device)
     for op, arguments in [
         (_regions.align, (x, boxes, *settings, 2, True)),
         (_regions.align_transposed, (y.requires_grad_(), boxes, *settings, 0, False)),
         (_regions.pool, (x, boxes, *settings)),
         (_regions.gather, (x, boxes, code, *settings)),
         (_regions.scatter, (y, boxes, code, *settings)),
-        (_regions_deform.partials, (factors[2].long() + 1, *factors, [True, False, True, True])),
+        (_regions_deform.partials, (indices, *factors, [True, False, True, True])),
     ]:
         # Every operation is compiled elsewhere.
         cheap = ("test_schema", "test_autograd_registration", "test_faketensor")
@@ -197,6 +212,16 @@ def test_traces_serve_other_boxes_and_maps():
         traced(*inputs)
 
 
+@pytest.mark.extended
+def test_onnx_gets_standard_nodes(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    path, names, inputs = tmp_path / "head.onnx", ["x", "boxes", "offset"], head_inputs(3, 5, 7)
+    torch.onnx.export(Head(), head_inputs(3, 5, 7), path, input_names=names, dynamo=False)
+    feed = {name: tensor.numpy() for name, tensor in zip(names, inputs, strict=True)}
+    (y,) = onnxruntime.InferenceSession(path).run(None, feed)
+    assert_near(torch.from_numpy(y), Head()(*inputs))
+
+
 @pytest.mark.parametrize("groups", [1, 2, 4])
 def test_whole_offsets_are_a_convolution_of_the_shifted_input(real_device, groups):
     x, weight, bias = [
@@ -206,6 +231,36 @@ def test_whole_offsets_are_a_convolution_of_the_shifted_input(real_device, group
     expected = F.conv2d(F.pad(x, (4, 0, 0, 2)), weight, bias, (2, 1), 0, (1, 2), groups)
     offset = x.new_tensor([1, -2]).repeat(12).view(1, 24, 1, 1).expand(2, -1, *expected.shape[2:])
     assert_near(P.deform_conv2d(x, offset, weight, bias, (2, 1), (1, 2), (1, 2)), expected)
+
+
+@pytest.mark.parametrize("samples", [1, 2000, 10**6])
+@pytest.mark.parametrize(("groups", "offset_groups"), [(1, 1), (2, 3), (6, 2)])
+def test_rows_of_channels_give_the_composition_however_many_taps_go_at_once(
+    real_device, monkeypatch, samples, groups, offset_groups
+):
+    monkeypatch.setattr(_regions_deform, "_SAMPLES", samples)
+    shapes = [(2, 6, 5, 7), (2, 18 * offset_groups, 5, 7), (6, 6 // groups, 3, 3)]
+    tensors = [(3 * torch.randn(shape, device=real_device)).requires_grad_() for shape in shapes]
+
+    def results():
+        y = P.deform_conv2d(*tensors, padding=1)
+        return y, *torch.autograd.grad(y, tensors, y.detach().sign())
+
+    with mock.patch.object(_regions_deform, "convolve", _regions_deform.composed):
+        answers = results()
+    for result, answer in zip(results(), answers, strict=True):
+        assert_near(result, answer)
+
+
+def test_vmap_over_the_weight_of_a_deformable_convolution(real_device):
+    x, offset = X.to(real_device), torch.randn_like(OFFSET, device=real_device)
+    weights = torch.randn(4, *WEIGHT.shape, device=real_device)
+    gradients = grad(lambda *tensors: P.deform_conv2d(*tensors).square().sum(), (0, 1, 2))
+    looped = zip(*[gradients(x, offset, weight) for weight in weights], strict=True)
+    for result, each in zip(
+        vmap(gradients, (None, None, 0))(x, offset, weights), looped, strict=True
+    ):
+        assert_near(result, torch.stack(each))
 
 
 def test_an_infinite_offset_reads_zeros_and_nan_gives_nan():
