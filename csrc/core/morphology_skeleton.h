@@ -5,7 +5,7 @@
 //   s starts as ridge[0], and each further ridge adds relu(ridge - s * ridge)
 //
 // The cross lies within the box, so one pass over each x[i], a Level, takes both extremes. The
-// backward runs the levels again, and this time keeps the ridges and one byte for both winners.
+// backward runs the levels again, and this time keeps the ridges, and codes of both winners.
 // Buffers::source is the input, and for the backward Buffers::code is the gradient.
 #pragma once
 
@@ -17,9 +17,6 @@ namespace poolgrad::skeleton {
 struct Settings {
   Index ridges;  // one more than the iterations
 };
-
-// A code has the box's winner in its low bits and the cross's above them, both counted row-major.
-constexpr int kCrossShift = 5, kBoxMask = (1 << kCrossShift) - 1;
 
 // Level 0 has no `outer`, and the last no `eroded`. The forward has `skeleton`, and the backward
 // `ridge` and `code`.
@@ -92,16 +89,12 @@ POOLGRAD_SHARED V relu(V v) {
   return v <= 0 ? V{} : v;
 }
 
-// What a ridge adds to the skeleton. The product is rounded, as in torch: whether this is zero
-// decides where gradients go, so it must not depend on a fused multiply-add.
+// What a ridge adds to the skeleton. Whether that is zero decides where gradients go, so the
+// product must be rounded, as in torch. Adding 0 leaves a fused multiply-add nothing else to take
+// in.
 template <typename V>
 POOLGRAD_SHARED V gain(V skeleton, V ridge) {
-#ifdef __CUDA_ARCH__
-  const V covered = sizeof(V) == 4 ? __fmul_rn(skeleton, ridge) : __dmul_rn(skeleton, ridge);
-#else
-  const volatile V covered = skeleton * ridge;
-#endif
-  return relu<V>(ridge - covered);
+  return relu<V>(ridge - (skeleton * ridge + 0));
 }
 
 // One minus the skeleton is the product of (1 - ridge) over the ridges that gain. So the slope by
@@ -137,14 +130,12 @@ class Cell {
     const W* const x = level.image + element_;
     W least{}, most{};
     int cross = -1, box = -1;
-    const auto meet = [&](int d, int h, int w) {
-      if (!has(d, h, w)) return;
+    for_each_neighbour([&](int d, int h, int w) {
       const W tap = x[offset(d, h, w)];
       if (box < 0 || Max::wins(tap, most)) most = tap, box = box_code(d, h, w);
       if (!in_cross(d, h, w)) return;
       if (cross < 0 || Min::wins(tap, least)) least = tap, cross = cross_code(d, h, w);
-    };
-    for_three([&](int d) { for_three([&](int h) { for_three([&](int w) { meet(d, h, w); }); }); });
+    });
     if (level.outer) {
       const W ridge = relu(level.outer[element_] - most);
       if (level.skeleton) {
@@ -168,37 +159,36 @@ class Cell {
 
   template <typename W>
   POOLGRAD_SHARED void operator()(const Adjoint<W>& adjoint) const {
-    W sum = adjoint.own ? adjoint.own[element_] : 0, volume = 0;
-    for_three([&](int d) {
-      W plane = 0;
-      for_three([&](int h) {
-        W row = 0;
-        for_three([&](int w) {
-          if (!has(d, h, w)) return;
-          const Index reader = element_ + offset(d, h, w);
-          const int code = adjoint.code[reader];
-          if (adjoint.opened && (code & kBoxMask) == box_code(-d, -h, -w)) {
-            row += adjoint.opened[reader];
-          }
-          if (adjoint.eroded && in_cross(d, h, w) &&
-              code >> kCrossShift == cross_code(-d, -h, -w)) {
-            sum += adjoint.eroded[reader];
-          }
-        });
-        plane += row;
-      });
-      volume += plane;
+    W sum = adjoint.own ? adjoint.own[element_] : 0;
+    for_each_neighbour([&](int d, int h, int w) {
+      const Index reader = element_ + offset(d, h, w);
+      const int code = adjoint.code[reader];
+      if (adjoint.opened && (code & kBoxMask) == box_code(-d, -h, -w)) {
+        sum -= adjoint.opened[reader];
+      }
+      if (adjoint.eroded && in_cross(d, h, w) && code >> kCrossShift == cross_code(-d, -h, -w)) {
+        sum += adjoint.eroded[reader];
+      }
     });
-    adjoint.result[element_] = sum - volume;
+    adjoint.result[element_] = sum;
   }
 
  private:
+  // A code has the box's winner in its low bits and the cross's above them, both counted row-major.
+  static constexpr int kCrossShift = 5, kBoxMask = (1 << kCrossShift) - 1;
+
+  // Calls f(d, h, w) for the offsets in the box that stay inside the plane, in row-major order.
   template <typename F>
-  POOLGRAD_SHARED static void for_three(const F& f) {
+  POOLGRAD_SHARED void for_each_neighbour(const F& f) const {
+    for (int d = at_.d > 0 ? -1 : 0; d <= int{at_.d + 1 < size_.d}; ++d) {
 #ifdef __CUDA_ARCH__
 #pragma unroll
 #endif
-    for (int i = -1; i <= 1; ++i) f(i);
+      for (int i = 0; i < 9; ++i) {
+        const int h = i / 3 - 1, w = i % 3 - 1;
+        if (fits(h, at_.h, size_.h) && fits(w, at_.w, size_.w)) f(d, h, w);
+      }
+    }
   }
 
   POOLGRAD_SHARED static bool in_cross(int d, int h, int w) { return d * d + h * h + w * w <= 1; }
@@ -207,9 +197,6 @@ class Cell {
 
   POOLGRAD_SHARED static bool fits(int step, I at, I size) {
     return step == 0 || (step < 0 ? at > 0 : at + 1 < size);
-  }
-  POOLGRAD_SHARED bool has(int d, int h, int w) const {
-    return fits(d, at_.d, size_.d) && fits(h, at_.h, size_.h) && fits(w, at_.w, size_.w);
   }
   POOLGRAD_SHARED Index offset(int d, int h, int w) const {
     return Index{d * step_.d} + (h * step_.h) + (w * step_.w);

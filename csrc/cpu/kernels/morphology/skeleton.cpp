@@ -3,21 +3,31 @@
 // tap only on a comparison that holds. So a NaN never wins, and stays where it is: the passes run
 // along the whole buffer, and know no borders. An input with a NaN of its own is declined.
 //
-// Built for: avx2 neon
+// The box's maximum is separable, and so is its adjoint. For that, a cell keeps no winner of its
+// box, but its own pick along each axis: among three cells, three rows' maxima and three slices'.
+//
+// Built for: avx512 avx2 neon
 
 #include "core/morphology_skeleton.h"
 #include "cpu/kernels/morphology/vectors.h"
+#include "cpu/kernels/morphology/wavefront.h"
 
 namespace poolgrad::cpu {
 namespace {
 
-using skeleton::kBoxMask;
-using skeleton::kCrossShift;
+struct Layout {
+  // The elements from a cell to the next along each axis that is longer than one, innermost first.
+  Index steps[3];
+  // A level's codes have the cross's winner. Its picks lie so many bytes on, in two bits an axis.
+  Index picks;
 
-// The elements from a cell to the next along each axis that is longer than one, innermost first.
-using Steps = std::array<Index, 3>;
+  Index step(int axis) const { return axis == 0 ? 1 : steps[axis]; }
+};
 
-constexpr int taps_of_box(int axes) { return axes == 0 ? 1 : 3 * taps_of_box(axes - 1); }
+constexpr int kCentre = 0, kBefore = 1, kAfter = 2, kNoPick = 3;
+
+constexpr int pick_along(int axis, int pick) { return pick << 2 * axis; }
+constexpr int cross_code(int from_centre) { return 3 + from_centre; }
 
 template <typename L>
 struct Winner {
@@ -34,48 +44,44 @@ struct Winner {
   }
 };
 
-template <typename L>
-POOLGRAD_INLINE Winner<L> tap(const L* x, int code) {
-  return {read<Vector<L>>(x), Codes<L>{} + code};
-}
-
-// `code` is the centre's.
 template <int kAxes, typename L>
-POOLGRAD_INLINE Winner<L> box_maximum(const L* x, const Steps& steps, int code) {
+POOLGRAD_INLINE Winner<L> box_maximum(const L* x, const Layout& layout) {
   if constexpr (kAxes == 0) {
-    return tap(x, code);
+    return {read<Vector<L>>(x), Codes<L>{}};
   } else {
-    constexpr int kTaps = taps_of_box(kAxes - 1);
-    Winner<L> best = box_maximum<kAxes - 1>(x, steps, code);
-    best.template update<false>(box_maximum<kAxes - 1>(x - steps[kAxes - 1], steps, code - kTaps),
-                                box_maximum<kAxes - 1>(x + steps[kAxes - 1], steps, code + kTaps));
+    Winner<L> best = box_maximum<kAxes - 1>(x, layout);
+    const Index step = layout.step(kAxes - 1);
+    best.template update<false>({box_maximum<kAxes - 1>(x - step, layout).value,
+                                 best.code | pick_along(kAxes - 1, kBefore)},
+                                {box_maximum<kAxes - 1>(x + step, layout).value,
+                                 best.code | pick_along(kAxes - 1, kAfter)});
     return best;
   }
 }
 
-constexpr int cross_code(int from_centre) { return (3 + from_centre) << kCrossShift; }
-
 template <int kAxes, typename L>
-POOLGRAD_INLINE Winner<L> cross_minimum(const L* x, const Steps& steps) {
-  Winner<L> best = tap(x, cross_code(0));
+POOLGRAD_INLINE Winner<L> cross_minimum(const L* x, const Layout& layout) {
+  const auto tap = [x](Index offset, int from_centre) POOLGRAD_INLINE_LAMBDA {
+    return Winner<L>{read<Vector<L>>(x + offset), Codes<L>{} + cross_code(from_centre)};
+  };
+  Winner<L> best = tap(0, 0);
   for (int i = 0; i < kAxes; ++i) {
-    best.template update<true>(tap(x - steps[i], cross_code(-1 - i)),
-                               tap(x + steps[i], cross_code(1 + i)));
+    best.template update<true>(tap(-layout.step(i), -1 - i), tap(layout.step(i), 1 + i));
   }
   return best;
 }
 
 template <int kAxes, bool kCoded, typename L>
-void run_level(const skeleton::Level<L> level, const Steps steps, Range cells) {
+void run_level(const skeleton::Level<L> level, const Layout layout, Range cells) {
   using V = Vector<L>;
   for (Index i = cells.begin; i < cells.end; i += kWidth<L>) {
-    const Winner<L> least = cross_minimum<kAxes>(level.image + i, steps);
-    Codes<L> code = least.code;
+    const Winner<L> least = cross_minimum<kAxes>(level.image + i, layout);
     if (level.outer) {
-      const Winner<L> most = box_maximum<kAxes>(level.image + i, steps, taps_of_box(kAxes) / 2);
+      const Winner<L> most = box_maximum<kAxes>(level.image + i, layout);
       const V ridge = skeleton::relu(read<V>(level.outer + i) - most.value);
       if constexpr (kCoded) {
-        write(level.ridge + i, ridge), code |= most.code;
+        write(level.ridge + i, ridge);
+        store_codes<L>(level.code + layout.picks + i, most.code);
       } else if (level.starts) {
         write(level.skeleton + i, ridge);
       } else {
@@ -84,17 +90,12 @@ void run_level(const skeleton::Level<L> level, const Steps steps, Range cells) {
       }
     }
     if (level.eroded) write(level.eroded + i, least.value);
-    if constexpr (kCoded) store_codes<L>(level.code + i, code);
+    if constexpr (kCoded) store_codes<L>(level.code + i, least.code);
   }
 }
 
-template <int kAxes, typename L>
-void run_pass(const skeleton::Level<L>& level, const Steps& steps, Range cells) {
-  (level.code ? run_level<kAxes, true, L> : run_level<kAxes, false, L>)(level, steps, cells);
-}
-
-template <int kAxes, typename L>
-void run_pass(const skeleton::Slopes<L> slopes, const Steps&, Range cells) {
+template <typename L>
+void run_slopes(const skeleton::Slopes<L> slopes, Range cells) {
   using V = Vector<L>;
   for (Index i = cells.begin; i < cells.end; i += kWidth<L>) {
     L* const ridges = slopes.ridges + i;
@@ -108,40 +109,58 @@ void run_pass(const skeleton::Slopes<L> slopes, const Steps&, Range cells) {
 // The values whose codes have `wanted` in the bits of `mask`, and zeros for the others.
 template <typename L>
 POOLGRAD_INLINE Vector<L> chosen(const L* values, const uint8_t* codes, int mask, int wanted) {
-  return Vector<L>(((load_codes<L>(codes) & mask) == wanted) & read<Codes<L>>(values));
+  const auto value = read<Vector<L>>(values);
+  return (load_codes<L>(codes) & mask) == wanted ? value : Vector<L>{};
 }
 
-// A reader that lies before a cell has chosen it with a tap after its own centre.
-template <int kAxes, typename L>
-POOLGRAD_INLINE Vector<L> box_sum(const L* values, const uint8_t* codes, const Steps& steps,
-                                  int code) {
-  if constexpr (kAxes == 0) {
-    return chosen(values, codes, kBoxMask, code);
-  } else {
-    constexpr int kTaps = taps_of_box(kAxes - 1);
-    const Index step = steps[kAxes - 1];
-    return box_sum<kAxes - 1>(values - step, codes - step, steps, code + kTaps) +
-           box_sum<kAxes - 1>(values, codes, steps, code) +
-           box_sum<kAxes - 1>(values + step, codes + step, steps, code - kTaps);
+// The adjoint of the maximum along one axis. A reader before a cell has picked it as kAfter.
+template <typename L>
+POOLGRAD_INLINE Vector<L> spread(const L* values, const uint8_t* picks, int axis, Index step) {
+  const int mask = pick_along(axis, kNoPick);
+  return chosen(values - step, picks - step, mask, pick_along(axis, kAfter)) +
+         chosen(values, picks, mask, kCentre) +
+         chosen(values + step, picks + step, mask, pick_along(axis, kBefore));
+}
+
+// Spreads along all axes but the innermost, into scratch. Each covers the cells and the halo that
+// the next will read. Gives where the last has put the first cell.
+template <typename L>
+const L* spread_outer_axes(const L* values, const uint8_t* picks, Index count, int axes,
+                           const Layout layout, Scratch<L>& scratch) {
+  const Index halos[] = {0, 1, 1 + layout.step(1)};
+  const Index room = round_up(halos[axes - 1], kLine), pitch = count + 2 * room;
+  L* const memory = scratch.reserve((axes - 1) * pitch);
+  for (int axis = axes - 1; axis > 0; --axis) {
+    const Index halo = round_up(halos[axis], kWidth<L>), step = layout.steps[axis];
+    L* const sums = memory + (axis - 1) * pitch + room;
+    for (Index i = -halo; i < count + halo; i += kWidth<L>) {
+      const Index at = clamped(i, -halos[axis], count + halos[axis] - kWidth<L>);
+      write(sums + at, spread(values + at, picks + at, axis, step));
+    }
+    values = sums;
   }
+  return values;
 }
 
 template <int kAxes, typename L>
-void run_pass(const skeleton::Adjoint<L> adjoint, const Steps steps, Range cells) {
-  using V = Vector<L>;
+void run_adjoint(const skeleton::Adjoint<L> adjoint, const Layout layout, Range cells) {
+  const uint8_t* const picks = adjoint.code + layout.picks;
+  Scratch<L> scratch(0);
+  const L* const rows = adjoint.opened
+                            ? spread_outer_axes(adjoint.opened + cells.begin, picks + cells.begin,
+                                                cells.size(), kAxes, layout, scratch)
+                            : nullptr;
   for (Index i = cells.begin; i < cells.end; i += kWidth<L>) {
-    V sum{};
+    Vector<L> sum{};
     if (adjoint.own) {
-      sum = read<V>(adjoint.own + i);
+      sum = read<Vector<L>>(adjoint.own + i);
 #pragma GCC unroll 7
       for (int j = -kAxes; j <= kAxes; ++j) {
-        const Index reader = i + (j < 0 ? -steps[-j - 1] : j > 0 ? steps[j - 1] : 0);
-        sum += chosen(adjoint.eroded + reader, adjoint.code + reader, ~kBoxMask, cross_code(-j));
+        const Index reader = i + (j < 0 ? -layout.step(-j - 1) : j > 0 ? layout.step(j - 1) : 0);
+        sum += chosen(adjoint.eroded + reader, adjoint.code + reader, ~0, cross_code(-j));
       }
     }
-    if (adjoint.opened) {
-      sum -= box_sum<kAxes>(adjoint.opened + i, adjoint.code + i, steps, taps_of_box(kAxes) / 2);
-    }
+    if (rows) sum -= spread(rows + (i - cells.begin), picks + i, 0, 1);
     write(adjoint.result + i, sum);
   }
 }
@@ -154,48 +173,47 @@ class Skeletonizer {
       : call_(call), g_(call.geometry), ridges_(call.settings<skeleton::Settings>().ridges), b_(b) {
     constexpr Index kCellsPerThread = 1 << 15;
     for (Index* side : {&padded_.w, &padded_.h, &padded_.d}) {
-      if (*side > 1 || g_.input_cells() == 1) steps_[axes_++] = plane_, plane_ *= ++*side;
+      if (*side > 1 || g_.input_cells() == 1) layout_.steps[axes_++] = plane_, plane_ *= ++*side;
     }
     group_ = clamped<Index>(threads_for(call) * kCellsPerThread / plane_, 1, g_.outer * g_.inner);
     // Each buffer has a margin before it, which is also the one after the buffer before. An odd
     // number of lines keeps buffers out of each other's sets.
-    margin_ = round_up(steps_[0] + steps_[1] + steps_[2] + kWidth<L>, kLine);
-    work_.pitch = round_up(margin_ + group_ * plane_ + kWidth<L>, 2 * kLine) + kLine;
+    margin_ = round_up(layout_.steps[0] + layout_.steps[1] + layout_.steps[2], kLine);
+    work_.pitch = round_up(margin_ + group_ * plane_, 2 * kLine) + kLine;
     input_ = allocate<L>(b.code ? 4 + ridges_ : 4);
     other_ = input_ + work_.pitch, work_.images = other_ + work_.pitch;
     for (L* image : {input_, work_.image(0), work_.image(1)}) {
       std::fill(image - margin_, image, kPadding);
     }
     if (!b.code) return;
-    work_.ridges = work_.images + 2 * work_.pitch, work_.codes = allocate<uint8_t>(ridges_ + 1);
-    for (Index i = 0; i <= ridges_; ++i) std::memset(work_.code(i) - margin_, 0xff, margin_);
+    work_.ridges = work_.images + 2 * work_.pitch,
+    work_.codes = allocate<uint8_t>(2 * (ridges_ + 1));
+    layout_.picks = (ridges_ + 1) * work_.pitch;
+    for (Index i = 0; i < 2 * (ridges_ + 1); ++i)
+      std::memset(work_.code(i) - margin_, 0xff, margin_);
   }
 
   bool run() {
-    const auto each = [&](const auto& pass) {
-      parallel(piece(), ceil_div(planes_.size() * plane_, kLine), [&](Range lines) {
-        const Range cells{lines.begin * kLine, lesser(lines.end * kLine, planes_.size() * plane_)};
-        axes_ == 1   ? run_pass<1>(pass, steps_, cells)
-        : axes_ == 2 ? run_pass<2>(pass, steps_, cells)
-                     : run_pass<3>(pass, steps_, cells);
-      });
-    };
-    for (Index first = 0; first < g_.outer * g_.inner; first += group_) {
+    std::atomic<bool> nans{false};
+    std::vector<Pass> passes{[&](Range cells) {
+      if (pack(b_.source, input_, cells)) nans = true;
+      if (b_.code) pack(b_.code, other_, cells);
+    }};
+    const auto add = [&](const auto& pass) { passes.push_back(on_vectors(pass)); };
+    b_.code ? skeleton::backward<L>(ridges_, input_, other_, other_, work_, add)
+            : skeleton::forward<L>(ridges_, input_, other_, work_, add);
+    passes.push_back([&](Range cells) { unpack(cells); });
+
+    for (Index first = 0; first < g_.outer * g_.inner && !nans; first += group_) {
       planes_ = {first, lesser(first + group_, g_.outer * g_.inner)};
-      if (pack(b_.source, input_)) return false;
-      if (b_.code) {
-        pack(b_.code, other_);
-        skeleton::backward<L>(ridges_, input_, other_, other_, work_, each);
-      } else {
-        skeleton::forward<L>(ridges_, input_, other_, work_, each);
-      }
-      unpack();
+      Geometry group = g_;
+      group.outer = planes_.size(), group.inner = 1;
+      run_as_wavefront(call_.with(group), passes, planes_.size() * plane_, margin_, 3 * sizeof(L));
     }
-    return true;
+    return !nans;
   }
 
  private:
-  static constexpr Index kLine = 64;  // in elements: threads share no line of codes
   static constexpr L kPadding = std::numeric_limits<L>::quiet_NaN();
 
   template <typename T>
@@ -204,50 +222,64 @@ class Skeletonizer {
     return static_cast<T*>(call_.services.allocate(count * sizeof(T))) + margin_;
   }
 
-  Call piece() const {
-    Geometry g = g_;
-    g.outer = planes_.size(), g.inner = 1;
-    return call_.with(g);
+  template <typename P>
+  Pass by_axes(const P& pass, std::array<void (*)(P, Layout, Range), 3> runs) const {
+    return [pass, run = runs[axes_ - 1], this](Range cells) { run(pass, layout_, cells); };
   }
 
-  // Calls f(cell, element, count, padding) for each part of a row of the group: so many elements of
-  // a tensor, `inner` apart, lie from that cell of a buffer on, and then so much padding.
+  Pass on_vectors(const skeleton::Level<L>& level) const {
+    return level.code
+               ? by_axes(level,
+                         {run_level<1, true, L>, run_level<2, true, L>, run_level<3, true, L>})
+               : by_axes(level,
+                         {run_level<1, false, L>, run_level<2, false, L>, run_level<3, false, L>});
+  }
+  Pass on_vectors(const skeleton::Slopes<L>& slopes) const {
+    return [slopes](Range cells) { run_slopes(slopes, cells); };
+  }
+  Pass on_vectors(const skeleton::Adjoint<L>& adjoint) const {
+    return by_axes(adjoint, {run_adjoint<1, L>, run_adjoint<2, L>, run_adjoint<3, L>});
+  }
+
+  // Calls f(cell, element, count, padding) for each part of a row among some cells: so many
+  // elements of a tensor, `inner` apart, lie from that cell of a buffer on, and then so much
+  // padding.
   template <typename F>
-  void for_each_part(const F& f) const {
-    parallel(piece(), planes_.size() * plane_, [&](Range cells) {
-      Index cell = cells.begin;
-      for_each_box(padded_, cells, [&](Index number, const Box& box) {
-        const Index plane = planes_.begin + number;
-        const Index first = plane / g_.inner * g_.input_cells() * g_.inner + plane % g_.inner;
-        for (Index h = box.h.begin; h < box.h.end; ++h, cell += box.w.size()) {
-          const bool inside = box.d.begin < g_.d.input && h < g_.h.input;
-          const Index count = inside ? lesser(box.w.end, g_.w.input) - box.w.begin : 0;
-          f(cell, first + g_.input_cell({box.d.begin, h, box.w.begin}) * g_.inner, count,
-            box.w.size() - count);
-        }
-      });
+  void for_each_part(Range cells, const F& f) const {
+    Index cell = cells.begin;
+    cells.end = lesser(cells.end, planes_.size() * plane_);
+    for_each_box(padded_, cells, [&](Index number, const Box& box) {
+      const Index plane = planes_.begin + number;
+      const Index first = plane / g_.inner * g_.input_cells() * g_.inner + plane % g_.inner;
+      for (Index h = box.h.begin; h < box.h.end; ++h, cell += box.w.size()) {
+        const bool inside = box.d.begin < g_.d.input && h < g_.h.input;
+        const Index count = inside ? lesser(box.w.end, g_.w.input) - box.w.begin : 0;
+        f(cell, first + g_.input_cell({box.d.begin, h, box.w.begin}) * g_.inner, count,
+          box.w.size() - count);
+      }
     });
   }
 
   // Gives whether there was a NaN.
-  bool pack(const void* tensor, L* buffer) const {
-    std::atomic<bool> nans{false};
+  bool pack(const void* tensor, L* buffer, Range cells) const {
+    bool nans = false;
     const L* const x = static_cast<const L*>(tensor);
-    for_each_part([&, inner = g_.inner](Index cell, Index element, Index count, Index padding) {
-      int found = 0;
-      for (Index i = 0; i < count; ++i) {
-        const L value = buffer[cell + i] = x[element + i * inner];
-        found |= value != value;
-      }
-      std::fill_n(buffer + cell + count, padding, kPadding);
-      if (found) nans = true;
-    });
+    for_each_part(cells,
+                  [&, inner = g_.inner](Index cell, Index element, Index count, Index padding) {
+                    int found = 0;
+                    for (Index i = 0; i < count; ++i) {
+                      const L value = buffer[cell + i] = x[element + i * inner];
+                      found |= value != value;
+                    }
+                    std::fill_n(buffer + cell + count, padding, kPadding);
+                    nans |= found;
+                  });
     return nans;
   }
 
-  void unpack() const {
+  void unpack(Range cells) const {
     L* const y = static_cast<L*>(b_.result);
-    for_each_part([&, inner = g_.inner](Index cell, Index element, Index count, Index) {
+    for_each_part(cells, [&, inner = g_.inner](Index cell, Index element, Index count, Index) {
       for (Index i = 0; i < count; ++i) y[element + i * inner] = other_[cell + i];
     });
   }
@@ -257,7 +289,7 @@ class Skeletonizer {
   const Index ridges_;
   const Buffers& b_;
   Point padded_ = g_.input_size();
-  Steps steps_{};
+  Layout layout_{};
   int axes_ = 0;
   Index plane_ = 1, group_, margin_;
   Range planes_{};
