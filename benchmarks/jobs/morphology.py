@@ -62,6 +62,7 @@ def _skeleton(name: str, shape: tuple[int, ...], iterations: int) -> Job:
 JOBS = [
     _dilation("disk-dilation", (4, 3, 512, 512), 3),
     _dilation("disk-dilation-odd", (3, 2, 479, 641), 4),
+    _dilation("disk-dilation-wide", (1, 3, 384, 384), 7),
     _skeleton("skeleton", (1, 1, 96, 96, 96), 10),
     _skeleton("skeleton-odd", (1, 2, 67, 83, 79), 9),
 ]

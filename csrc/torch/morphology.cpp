@@ -7,6 +7,7 @@
 #include "core/morphology_skeleton.h"
 #include "torch/borders.h"
 #include "torch/devices.h"
+#include "torch/ops.h"
 #include "torch/tensors.h"
 
 namespace poolgrad {
@@ -76,14 +77,21 @@ struct Morphing {
     return call;
   }
 
-  Tensor extremes(const Tensor& footprint, const std::optional<Tensor>& weight, bool minimum,
-                  void* code) {
-    Footprint taps{
-        static_cast<const uint8_t*>(dense_taps(footprint, "footprint", ScalarType::Bool)), nullptr};
+  void take(const Tensor& footprint, const std::optional<Tensor>& weight) {
+    taps.on = static_cast<const uint8_t*>(dense_taps(footprint, "footprint", ScalarType::Bool));
     if (weight) taps.weight = dense_taps(*weight, "weight", wide_type("with a weight, input"));
+  }
+
+  // A max pool has the same codes, and its cost hardly grows with its window. Only the host can
+  // look at a footprint without a wait.
+  bool is_max_pool() const {
+    return !taps.weight && !memory.cuda() && !std::memchr(taps.on, 0, settings.entries());
+  }
+
+  Tensor extremes(bool minimum, void* code) {
     Tensor values = memory.empty(shapes, Side::kOutput, first.scalar_type());
     if (values.numel() == 0) return values;
-    settings.weighted = weight.has_value();
+    settings.weighted = taps.weight != nullptr;
     Call morph = call("morph");
     morph.minimum = minimum, morph.coded = code != nullptr;
     serve(memory.cuda(), morph,
@@ -98,22 +106,27 @@ struct Morphing {
   Sizes kernel;
   Geometry geometry;
   Morphology settings{};
+  Footprint taps{};
 };
 
 std::tuple<Tensor, Tensor> morph(const Tensor& input, const Tensor& footprint,
                                  const std::optional<Tensor>& weight, const Sizes& windows,
                                  bool channels_last, bool minimum, const std::string& mode) {
   Morphing op(input, "input", windows, channels_last, mode);
+  op.take(footprint, weight);
+  if (op.is_max_pool()) return select(input, windows, channels_last, minimum, mode);
   Tensor code =
       op.memory.empty(op.shapes, Side::kOutput, scalar_type_of(op.shapes.tap_code_type()));
-  return {op.extremes(footprint, weight, minimum, code.data_ptr()), code};
+  return {op.extremes(minimum, code.data_ptr()), code};
 }
 
 Tensor morph_values(const Tensor& input, const Tensor& footprint,
                     const std::optional<Tensor>& weight, const Sizes& windows, bool channels_last,
                     bool minimum, const std::string& mode) {
-  return Morphing(input, "input", windows, channels_last, mode)
-      .extremes(footprint, weight, minimum, nullptr);
+  Morphing op(input, "input", windows, channels_last, mode);
+  op.take(footprint, weight);
+  if (op.is_max_pool()) return select_values(input, windows, channels_last, minimum, mode);
+  return op.extremes(minimum, nullptr);
 }
 
 Tensor morph_tap_sums(const Tensor& values, const Tensor& code, const Sizes& windows,

@@ -11,6 +11,8 @@ from poolgrad._core._notes import noted
 from poolgrad._core._resize import wide
 from poolgrad.morphology._footprints import Array, as_footprint, as_weight
 
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32}
+
 
 def record_call(function: Callable[..., Tensor], input: Any, *args: Any, **kwargs: Any) -> Tensor:
     """As `_inputs.record_call`, for a function that takes no DTensor."""
@@ -44,6 +46,11 @@ def _of_masks(caller: str, input: Tensor, footprint: Tensor, minimum: bool, mode
     if input.dtype == torch.bool and _inputs.has_kernels(input):
         result = _extreme(caller, input.view(torch.uint8), footprint, None, minimum, mode)
         return (result.clamp(max=1) if minimum else result).view(torch.bool)
+    if input.dtype in _SIGNED and mode != "zeros" and _inputs.has_kernels(input):
+        signed = _SIGNED[input.dtype]
+        sign = torch.iinfo(signed).min  # With this bit flipped, signed numbers have the same order.
+        result = _extreme(caller, input.view(signed) ^ sign, footprint, None, minimum, mode)
+        return result.bitwise_xor_(sign).view(input.dtype)
     result = _extreme(caller, input.to(_inputs.WIDER[input.dtype]), footprint, None, minimum, mode)
     most = 1 if input.dtype == torch.bool else torch.iinfo(input.dtype).max
     return result.clamp(0, most).to(input.dtype)

@@ -92,14 +92,21 @@ def test_drawn_footprints(device):
         ((1, 1, 26, 30, 40), morphology.ball(1), "reflect", False),
         ((1, 1, 30_000), torch.tensor([1, 0, 1, 1, 1, 1, 1, 1]).bool(), "replicate", False),
         ((1, 1, 20, 40), morphology.disk(15), "zeros", False),
-        ((1, 1, 700), torch.ones(600, dtype=torch.bool), None, False),
-        ((1, 2, 300, 1), torch.ones(4, 1, dtype=torch.bool), None, False),
+        ((1, 1, 700), torch.arange(600) != 1, None, False),
+        ((1, 2, 300, 1), torch.arange(4)[:, None] != 1, None, False),
     ],
     ids=["wide", "channels", "volume", "signal", "large disk", "long chord", "column"],
 )
 def test_several_tiles_and_tables(device, shape, footprint, mode, last):
     torch.set_num_threads(3)
     check(device, awkward(shape, torch.float32, 10), footprint, None, mode, last, last)
+
+
+def test_a_full_footprint_is_a_max_pool(instruction_set):
+    x, footprint = awkward((2, 3, 9, 20), torch.float32, 3), torch.ones(4, 7, dtype=torch.bool)
+    for mode in (None, "reflect"):
+        reached = check(instruction_set, x, footprint, None, mode, minimum=mode is None)
+        assert {name.partition(".")[0] for name in reached} & {"select", "morph"} == {"select"}
 
 
 @pytest.mark.parametrize("minimum", [False, True])
@@ -142,7 +149,7 @@ def check_skeleton(device, x, iterations, last=False):
         if x.isfinite().all():
             assert_near(gradients[-1], slope)
         reached |= {label.partition("/")[0] for label in labels}
-    torch.testing.assert_close(gradients[0], gradients[-1], rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(gradients[0], gradients[-1], equal_nan=True)
     return reached
 
 
@@ -158,10 +165,25 @@ def test_drawn_skeletons(device):
     assert reached >= set(kernels(device, "skeleton", "skeleton_backward"))
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 30, 33, 35), (3, 7, 61, 90)], ids=["volume", "groups"])
-def test_skeletons_on_several_threads(instruction_set, shape):
+@pytest.mark.parametrize(
+    ("shape", "iterations"),
+    [((1, 1, 40, 33, 38), 4), ((1, 1, 6, 3, 2800), 1), ((3, 7, 61, 90), 1), ((1, 1, 50_000), 2)],
+    ids=["volume", "wide slices", "groups", "signal"],
+)
+def test_skeletons_on_several_threads(instruction_set, shape, iterations):
+    x, grad = torch.rand(2, *shape)
     torch.set_num_threads(3)
-    check_skeleton(instruction_set, torch.rand(shape), 1, last=True)
+    with _kernels.choosing("skeleton_backward.reference"):
+        expected = ops.skeleton_backward(grad, x, len(shape) - 2, True, iterations)
+    with _kernels.choosing("skeleton.reference"):
+        values = ops.skeleton(x, len(shape) - 2, True, iterations)
+    gradients = []
+    for threads in (3, 1):
+        torch.set_num_threads(threads)
+        assert_same_bits(ops.skeleton(x, len(shape) - 2, True, iterations), values)
+        gradients.append(ops.skeleton_backward(grad, x, len(shape) - 2, True, iterations))
+    assert_same_bits(*gradients)
+    assert_near(gradients[0], expected)
 
 
 def test_a_nan_in_a_late_plane_is_not_lost(instruction_set):

@@ -1,7 +1,16 @@
 #include "core/table.h"
 
-static const poolgrad::Rows kRows({
-    {"morph.chords"},
+namespace poolgrad::cpu {
+namespace {
+
+// Sixteen lanes gain by their masks, which only codes need (disk-dilation-wide), and only on rows
+// that fill them.
+bool chords_morph(const Call& call, int lanes) {
+  return lanes < 16 || (call.coded && call.geometry.w.input * call.geometry.inner >= lanes);
+}
+
+const Rows kRows({
+    {"morph.chords", chords_morph},
     {"morph.reference"},
     {"morph_tap_sums.reference"},
     {"skeleton.levels"},
@@ -9,3 +18,6 @@ static const poolgrad::Rows kRows({
     {"skeleton_backward.levels"},
     {"skeleton_backward.reference"},
 });
+
+}  // namespace
+}  // namespace poolgrad::cpu
