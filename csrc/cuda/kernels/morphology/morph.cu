@@ -184,7 +184,13 @@ bool morph(const Call& call, const Buffers& b) {
   Geometry padded = call.geometry;
   padded.w.input += padded.w.reach();
   return with_elements(call, b, [&](auto* x, auto* y) {
-    with_index(padded, [&](auto index) { morph_as<decltype(index)>(call, b, x, y); });
+    using T = std::remove_pointer_t<decltype(y)>;
+    // The rarer types are not worth a second build.
+    if constexpr (kInFloats<T> || std::is_same_v<T, uint8_t>) {
+      with_index(padded, [&](auto index) { morph_as<decltype(index)>(call, b, x, y); });
+    } else {
+      morph_as<Index>(call, b, x, y);
+    }
     return true;
   });
 }

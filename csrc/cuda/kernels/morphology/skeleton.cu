@@ -32,10 +32,13 @@ struct LaunchPass {
 
 bool soft_skeleton(const Call& call, const Buffers& b) {
   const Machine machine(call.services);
-  with_index(call.geometry, [&](auto index) {
-    const LaunchPass<decltype(index)> each{machine, call.geometry};
-    call.dtype == Dtype::kFloat32 ? skeleton::run_on_cells<float>(call, b, each)
-                                  : skeleton::run_on_cells<double>(call, b, each);
+  const Geometry& g = call.geometry;
+  if (call.dtype == Dtype::kFloat64) {
+    skeleton::run_on_cells<double>(call, b, LaunchPass<Index>{machine, g});
+    return true;
+  }
+  with_index(g, [&](auto index) {
+    skeleton::run_on_cells<float>(call, b, LaunchPass<decltype(index)>{machine, g});
   });
   return true;
 }
