@@ -26,7 +26,7 @@ __all__ = [
 
 def parse_q(caller: str, q: Any) -> float:
     is_number = isinstance(q, numbers.Real | torch.SymFloat) or getattr(q, "ndim", None) == 0
-    if isinstance(q, bool) or not is_number:
+    if isinstance(q, bool | str) or not is_number:
         raise TypeError(f"{caller}: q must be one number; got {q!r}")
     if not 0 <= float(q) <= 1:
         raise ValueError(f"{caller}: q must be from 0 to 1; got {q!r}")
@@ -39,7 +39,9 @@ def parse_footprint(caller: str, rank: int, footprint: Any) -> Tensor | None:
         return None
     if not isinstance(footprint, Tensor):
         try:
-            footprint = torch.tensor(_arguments.listed(footprint), device="cpu")
+            # Torch takes no array with negative strides, and Dynamo lists no array of floats.
+            entries = footprint if torch.compiler.is_compiling() else _arguments.listed(footprint)
+            footprint = torch.as_tensor(entries, device="cpu")
         except (TypeError, ValueError, RuntimeError) as error:
             raise TypeError(
                 f"{caller}: footprint must be a tensor, an array or nested lists of numbers; "
@@ -107,7 +109,11 @@ def _pool(
     _arguments.flag(caller, "return_indices", return_indices)
     _inputs.check_shape(caller, input.shape, rank)
     wide = _inputs.WIDER.get(input.dtype, input.dtype)
-    _inputs.check_dtype(caller, "input", wide)
+    if wide not in _inputs._DTYPES:
+        raise NotImplementedError(
+            f"{caller}: input must have a floating-point dtype of 16 bits or more, bool, or an "
+            f"integer dtype other than uint64; got {input.dtype}"
+        )
     footprint = None if footprint is None else footprint.to(input.device)
     # A trace's sizes are tensors, and torch's ops check them.
     windows = [] if torch.jit.is_tracing() else _borders.sliding(caller, window, input.shape, mode)

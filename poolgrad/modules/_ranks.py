@@ -46,12 +46,16 @@ class _Median(_layers.Layer):
         self.return_indices = return_indices
         self.ceil_mode = ceil_mode
         self.padding_mode = padding_mode
-        self.register_buffer("footprint", None if marks is None else marks.clone(), False)
+        self.register_buffer("footprint", None if marks is None else marks.clone())
         self._parse()
 
     def _q(self) -> tuple[float, ...]:
         """What our function takes before the window."""
         return ()
+
+    def _mode(self) -> str | None:
+        """Code that sets every layer's `padding_mode` does nothing to timm's."""
+        return self.padding_mode if self._converted_from is None else "reflect"
 
     def _arguments(self) -> tuple[Any, ...]:
         return self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
@@ -61,7 +65,7 @@ class _Median(_layers.Layer):
         footprint = parse_footprint(name, self._rank, self.footprint)
         window = parse_window(name, self._rank, footprint, *self._arguments())
         q = parse_q(name, *self._q() or (0.5,))
-        return tuple(window), q, _borders.parse(name, self.padding_mode)
+        return tuple(window), q, _borders.parse(name, self._mode())
 
     def __prepare_scriptable__(self) -> nn.Module:
         self._window: Any = self._parse()
@@ -69,7 +73,7 @@ class _Median(_layers.Layer):
 
     def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
         if not torch.jit.is_scripting():
-            mode, footprint = self.padding_mode, self.footprint
+            mode, footprint = self._mode(), self.footprint
             arguments = (*self._q(), *self._arguments(), self.return_indices)
             result = self._run((input,), *arguments, padding_mode=mode, footprint=footprint)
         elif self.return_indices:

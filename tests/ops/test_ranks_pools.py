@@ -34,6 +34,7 @@ def gradient(function, x):
     return torch.autograd.grad(y, x, torch.arange(y.numel()).view(y.shape).to(y) % 7)[0]
 
 
+@pytest.mark.core
 def test_values_worked_out_on_paper(real_device):
     x = torch.tensor([[5.0, 1, 4, 4, -0.0, 0, 9]], device=real_device, requires_grad=True)
     y, indices = P.median_pool1d(x, 3, 1, 1, return_indices=True)
@@ -122,6 +123,7 @@ def test_every_spelling_gives_the_same(real_device):
         ({"q": -0.1}, ValueError, "q must be from 0 to 1"),
         ({"q": math.nan}, ValueError, "q must be from 0 to 1; got nan"),
         ({"q": [0.2, 0.8]}, TypeError, "q must be one number"),
+        ({"q": np.str_("a")}, TypeError, "q must be one number"),
         ({"q": True}, TypeError, "q must be one number"),
         (
             {"footprint": torch.zeros(3, 3)},
@@ -153,6 +155,7 @@ def test_bad_arguments_are_named(change, error, message):
         P.quantile_pool2d(**{"input": torch.ones(1, 4, 4), "q": 0.5, "kernel_size": 3} | change)
 
 
+@pytest.mark.core
 def test_each_sample_may_have_its_own_footprint():
     """As in an ensemble of models, whose buffers are stacked."""
     x, footprints = distinct((2, 1, 6, 6)), torch.stack([disk(3), ~disk(3)])
@@ -200,8 +203,17 @@ def test_modules_survive_every_route(module, call):
     forms += [torch.jit.script(model), torch.jit.trace(model, x)]
     for form in forms:
         torch.testing.assert_close(form(other), call(other), rtol=0, atol=0)
-    assert not model.state_dict()
     assert "padding_mode=" in repr(model)
+
+
+def test_a_module_made_without_memory_loads_its_footprint():
+    with torch.device("meta"):
+        module = poolgrad.MedianPool2d(footprint=torch.ones(3, 3))
+    state = poolgrad.MedianPool2d(footprint=CROSS).state_dict()
+    module.to_empty(device="cpu").load_state_dict(state)
+    x = torch.randn(2, 9, 9)
+    assert torch.equal(module(x), P.median_pool2d(x, footprint=CROSS))
+    assert not poolgrad.MedianPool2d(3).state_dict()
 
 
 def test_a_module_checks_its_arguments_at_once():
@@ -228,6 +240,15 @@ def test_a_module_with_a_footprint_is_exported_and_compiled():
     for form in (program.module(), compiled):
         assert torch.equal(form(x), module(x))
         assert torch.equal(gradient(form, x), gradient(module, x))
+
+
+@pytest.mark.extended
+def test_an_array_is_a_footprint_under_compile():
+    def call(x):
+        return P.median_pool2d(x, footprint=np.eye(3)), P.median_pool2d(x, footprint=CROSS)
+
+    x = torch.randn(2, 9, 9)
+    torch.testing.assert_close(torch.compile(call, backend="eager", fullgraph=True)(x), call(x))
 
 
 @pytest.mark.extended
@@ -303,6 +324,7 @@ def test_timms_module_converts_and_reverts(arguments):
     ):
         assert torch.equal(form(x), module(x))
         assert torch.equal(gradient(form, x), gradient(module, x))
+    converted.padding_mode = "circular"  # as code that makes a model tile does to every layer
     last = channels_last(x, 2)
     torch.testing.assert_close(converted(last), module(last), check_stride=True)
     with torch.autocast("cpu"):
