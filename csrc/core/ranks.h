@@ -67,24 +67,18 @@ struct Quantile {
   POOLGRAD_SHARED Index rank_among(Index count) const { return Index(q * double(count - 1)); }
 };
 
-// Gives f(key), with a value of the call's type of key.
-template <typename F>
-bool with_key(const Call& call, const F& f) {
-  const int bytes = call.settings<Quantile>().encoding.bytes;
-  return bytes == 1   ? f(int8_t{})
-         : bytes == 2 ? f(int16_t{})
-         : bytes == 4 ? f(int32_t{})
-                      : f(int64_t{});
-}
-
-// Gives f(order, source, result), with the elements' bits in that type.
+// Gives f(order, source, result), with the elements' bits in signed integers of their size.
 template <typename F>
 bool with_order(const Call& call, const Buffers& b, const F& f) {
-  return with_key(call, [&](auto key) {
+  const Encoding& e = call.settings<Quantile>().encoding;
+  const auto as = [&](auto key) {
     using Key = decltype(key);
-    return f(Order<Key>(call.settings<Quantile>().encoding), static_cast<const Key*>(b.source),
-             static_cast<Key*>(b.result));
-  });
+    return f(Order<Key>(e), static_cast<const Key*>(b.source), static_cast<Key*>(b.result));
+  };
+  return e.bytes == 1   ? as(int8_t{})
+         : e.bytes == 2 ? as(int16_t{})
+         : e.bytes == 4 ? as(int32_t{})
+                        : as(int64_t{});
 }
 
 // In place of an input's number: a padded zero, and a position that does not count.
@@ -181,6 +175,13 @@ POOLGRAD_SHARED double sharing(const Geometry& g) {
     windows *= lesser(double(a.axis.kernel) / double(a.shift), double(a.most_windows()));
   }
   return windows;
+}
+
+// For choosing the number of threads: the call, as if it had that many times the elements.
+inline Call weighed(const Call& call, Index times) {
+  Geometry g = call.geometry;
+  g.outer *= times;
+  return call.with(g);
 }
 
 // Whether these are the medians of squares of that side, at stride 1, and none is empty.

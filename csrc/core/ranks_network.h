@@ -45,6 +45,8 @@ class SelectionNetwork {
     List wires{};         // one for each rank
   };
 
+  using LongList = typename Storage::template Long<int>;
+
   typename Storage::template Long<Comparator> comparators{};
   typename Storage::template Short<Result> results{};
 
@@ -55,19 +57,36 @@ class SelectionNetwork {
     select(all, cells, {}, block.taps, block.lowest);
   }
 
+  // For each wire: the results, and the comparators that lead to one, that read it.
+  constexpr LongList readers() const {
+    LongList counts = last_use_;
+    for (int wire = 0; wire < size(counts); ++wire) counts[wire] = 0;
+    for (int i = 0; i < size(results); ++i) {
+      for (int j = 0; j < size(results[i].wires); ++j) ++counts[results[i].wires[j]];
+    }
+    for (int c = size(comparators) - 1; c >= 0; --c) {
+      const bool is_needed = counts[cells_ + 2 * c] || counts[cells_ + 2 * c + 1];
+      counts[comparators[c].a] += is_needed, counts[comparators[c].b] += is_needed;
+    }
+    return counts;
+  }
+
  private:
   struct Windows {
     int begin[3], end[3];
   };
 
-  static constexpr int size(const List& list) { return static_cast<int>(list.size()); }
+  template <typename Vector>
+  static constexpr int size(const Vector& vector) {
+    return static_cast<int>(vector.size());
+  }
 
   // The wire of the minimum. Windows share a comparator by asking for the same one.
   constexpr int compare(int a, int b) {
     int c = last_use_[a];
     while (c >= 0 && comparators[c].b != b) c = earlier_use_[c];
     if (c < 0) {
-      c = static_cast<int>(comparators.size());
+      c = size(comparators);
       comparators.push_back({a, b});
       earlier_use_.push_back(last_use_[a]);
       last_use_[a] = c;
@@ -167,7 +186,7 @@ class SelectionNetwork {
       number = number * block_.windows[a] + windows.begin[a];
     }
     if (windows.end[axis] - windows.begin[axis] == 1) {
-      return results.push_back({number, static_cast<int>(comparators.size()), kept});
+      return results.push_back({number, size(comparators), kept});
     }
     Windows low = windows, high = windows;
     low.end[axis] = high.begin[axis] = (windows.begin[axis] + windows.end[axis]) / 2;
@@ -178,8 +197,17 @@ class SelectionNetwork {
   WindowBlock block_;
   int cells_ = block_.cells();
   // For each wire, a chain of the comparators whose first input it is.
-  typename Storage::template Long<int> last_use_{}, earlier_use_{};
+  LongList last_use_{}, earlier_use_{};
 };
+
+// Puts two values in order. On vectors of 64 bytes, Intel has one port for integer minima and
+// maxima, and two for logic.
+template <typename V>
+POOLGRAD_SHARED void exchange(V& a, V& b) {
+  const V minimum = a < b ? a : b;
+  b = sizeof(V) == 64 ? a ^ b ^ minimum : a > b ? a : b;
+  a = minimum;
+}
 
 // A vector for constant expressions.
 template <typename T, int kCapacity>
@@ -217,12 +245,16 @@ class SquareMedians {
   static constexpr SelectionNetwork<Storage> kNetwork{WindowBlock{
       {1, kSide, kSide}, {1, 1, 1}, {1, kRows, 1}, nullptr, kTaps, kTaps / 2, kTaps / 2}};
 
+  static constexpr auto kReaders = kNetwork.readers();
+
   // Device code may name only scalar constants.
   static constexpr int kComparators = kNetwork.comparators.size();
   template <int kNumber>
   static constexpr int kFirst = kNetwork.comparators[kNumber].a;
   template <int kNumber>
   static constexpr int kSecond = kNetwork.comparators[kNumber].b;
+  template <int kNumber>
+  static constexpr bool kNeedsMinimum = kReaders[kCells + 2 * kNumber] > 0;
   template <int kRow>
   static constexpr int kMedian = kNetwork.results[kRow].wires[0];
 
@@ -235,10 +267,14 @@ class SquareMedians {
     }
   }
 
-  template <typename V>
+  template <bool kMinimum, typename V>
   POOLGRAD_SHARED static void compare(V a, V b, V* wires) {
-    wires[0] = a < b ? a : b;
-    wires[1] = a > b ? a : b;
+    if constexpr (kMinimum) {
+      exchange(a, b);
+    } else {
+      b = a > b ? a : b;
+    }
+    wires[0] = a, wires[1] = b;
   }
 
   template <typename V, typename Cell, int... kNumber, int... kRow>
@@ -246,8 +282,8 @@ class SquareMedians {
                                    std::integer_sequence<int, kNumber...>,
                                    std::integer_sequence<int, kRow...>) {
     V wires[2 * kComparators];
-    (compare(value_on<kFirst<kNumber>>(cell, wires), value_on<kSecond<kNumber>>(cell, wires),
-             wires + 2 * kNumber),
+    (compare<kNeedsMinimum<kNumber>>(value_on<kFirst<kNumber>>(cell, wires),
+                                     value_on<kSecond<kNumber>>(cell, wires), wires + 2 * kNumber),
      ...);
     ((medians[kRow] = wires[kMedian<kRow> - kCells]), ...);
   }

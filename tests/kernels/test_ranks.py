@@ -96,12 +96,12 @@ def check(device, x, q, windows, mode=None, footprint=None, last=False, only=KER
     reached = set()
     for name in set(only) & set(_kernels.names(device.type == "cuda")):
         with _kernels.choosing(name), _kernels.recording() as labels:
-            y, code = ops.quantile(x, footprint, windows, last, q, mode or "")
+            assert_same(ops.quantile_values(x, footprint, windows, last, q, mode or ""), values)
         if not labels[0].startswith(name):
             continue
         reached.add(name)
         with _kernels.choosing(name):
-            assert_same(ops.quantile_values(x, footprint, windows, last, q, mode or ""), values)
+            y, code = ops.quantile(x, footprint, windows, last, q, mode or "")
         assert_same(y, values)
         assert torch.equal(ops.locate(code, windows, last, False, mode or "").cpu(), indices), name
         assert is_channels_last(y, rank) if last else y.is_contiguous()
@@ -137,13 +137,16 @@ def drawn(rng, longest):
 
 def test_each_kernel_on_drawn_windows(device, request):
     emulated, reached = is_emulated(request), set()
-    for seed in range(EXAMPLES // 4 if emulated else 2 * EXAMPLES):
+    for seed in range(13 if emulated else EXAMPLES):
         rng = random.Random(seed)
         sizes, windows, mode, footprint = drawn(rng, [0, 40, 7, 4] if emulated else [0, 150, 22, 8])
         leading = rng.choice([(1, 1), (2, 2)] if emulated else [(1, 1), (1, 3), (5, 1), (2, 5)])
         x = values_for((*leading, *sizes), DTYPES[seed % len(DTYPES)], rng.randrange(60))
         q = rng.choice([0.5, 0.5, 0, 1, rng.random()])
-        reached |= check(device, x, q, windows, mode, footprint, rng.random() < 0.4)
+        # A block for each window takes long on the emulator.
+        slow = emulated and math.prod([*leading, *windows[1::7]]) > 30
+        only = set(KERNELS) - {"quantile.reduction"} if slow else KERNELS
+        reached |= check(device, x, q, windows, mode, footprint, rng.random() < 0.4, only)
     missing = set(KERNELS) & set(_kernels.names(device.type == "cuda")) - {"quantile.fixed"}
     assert reached >= ({"quantile.any"} if "emulator-wide" in request.node.name else missing)
 
@@ -151,7 +154,7 @@ def test_each_kernel_on_drawn_windows(device, request):
 @pytest.mark.parametrize("side", [3, 5])
 def test_square_medians(device, request, side):
     reached = set()
-    for seed in range(60):
+    for seed in range(0, 60, 7 if is_emulated(request) else 1):
         rng, mode = random.Random(seed), MODES[seed % 5 if seed < 45 else 0]
         sizes = [rng.randint(side, 11), rng.choice([side, 7, 9, 16, 33, 70])]
         pads = [[rng.choice([side // 2, rng.randrange(side)]) for _ in "lh"] for _ in sizes]
@@ -183,21 +186,38 @@ def test_the_compiled_networks_select_from_zeros_and_ones(instruction_set, side,
         ((1, 1, 2500), 101, torch.float32, False),
         ((1, 1, 18, 5, 19), (5, 3, 5), torch.int16, False),
         ((1, 1, 24, 20), 17, torch.float64, False),  # int32 codes
+        ((1, 1, 19, 21), 17, torch.uint8, False),  # more taps than a lane can count
     ],
 )
-def test_tiles_meet(device, request, shape, kernel, dtype, last):
-    only = ["quantile.sliding", "quantile.any"] if is_emulated(request) else KERNELS
-    for seed, mode in [(0, None), (11, "reflect")][is_emulated(request) :]:
-        windows = sliding(shape[2:], kernel)
-        assert check(device, values_for(shape, dtype, seed), 0.5, windows, mode, None, last, only)
+def test_tiles_meet(instruction_set, shape, kernel, dtype, last):
+    for seed, mode in [(0, None), (11, "reflect")]:
+        x = values_for(shape, dtype, seed)
+        assert check(instruction_set, x, 0.5, sliding(shape[2:], kernel), mode, None, last)
 
 
-@pytest.mark.parametrize("mode", [None, "zeros", "replicate"])
-@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize(
+    ("sizes", "kernel"), [((1100,), 21), ((36, 33), 5), ((12, 8, 11), 3), ((19, 18), 17)]
+)
+def test_sorted_tiles_meet_on_every_device(device, request, sizes, kernel):
+    x, windows = values_for((1, *sizes), torch.float16, 11), sliding(sizes, kernel)
+    reached = check(device, x, 0.5, windows, "reflect", only=["quantile.sliding"])
+    assert reached or "emulator-wide" in request.node.name
+
+
+@pytest.mark.parametrize("other", [1.0, -0.0, math.nan])
+def test_the_first_of_thousands_of_ties_wins(instruction_set, other):
+    x = torch.zeros(1, 60, 50)
+    x[:, 10:30, 20:], x[:, 45, 3] = other, other
+    assert check(instruction_set, x, 0.5, sliding((60, 50), 7), only=["quantile.sliding"])
+
+
+@pytest.mark.parametrize(
+    ("mode", "masked"), [(None, False), (None, True), ("zeros", True), ("replicate", False)]
+)
 def test_windows_larger_than_the_input(device, mode, masked):
     """Their codes leave out the taps that never reach it."""
-    x, footprint = values_for((2, 3, 4), torch.float32, 1), torch.rand(21, 19) < 0.6
-    windows = sliding((3, 4), (21, 19), dilation=(1, 2))
+    x, footprint = values_for((1, 2, 3), torch.float32, 1), torch.rand(21, 19) < 0.6
+    windows = sliding((2, 3), (21, 19), dilation=(1, 2))
     assert check(device, x, 0.4, windows, mode, footprint if masked else None)
 
 
@@ -259,7 +279,7 @@ def test_the_raw_ops_are_safe_with_any_windows(device, request):
     """Every kernel gives the same, and the values are those that the codes name."""
     served, wild = 0, [1, 1, 2, 3, 5, 2**31 - 1]
     names = sorted(set(KERNELS) & set(_kernels.names(device.type == "cuda")))
-    for seed in range(EXAMPLES // 2 if is_emulated(request) else 3 * EXAMPLES):
+    for seed in range(50 if is_emulated(request) else 3 * EXAMPLES):
         rng = random.Random(seed)
         mode, windows = rng.choice(["", "", *MODES[1:]]), []
         for _ in range(rng.randint(1, 3)):

@@ -20,11 +20,11 @@ double whole_windows(const Geometry& g, Border border) {
 bool network_quantile(const Call& call, int lanes) {
   const Quantile& rule = call.settings<Quantile>();
   const Geometry& g = call.geometry;
-  // A few windows fill no lanes, and do not pay for a network.
-  if (g.outer * g.inner * g.output_cells() < rule.taps / 8) return false;
+  // Fewer windows do not pay for building a network, should its size change from call to call.
+  if (g.outer * g.inner * g.output_cells() < rule.taps) return false;
   const double bytes = double(rule.taps * rule.encoding.bytes);
   const double cost = bytes * (3 - 2 * whole_windows(g, rule.border)) / lanes;
-  return cost <= (call.coded ? 160 : 224) || sharing(g) < 8;
+  return cost <= (call.coded ? 144 : 176) || sharing(g) < 8;
 }
 
 const Rows kRows({

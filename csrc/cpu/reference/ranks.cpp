@@ -1,7 +1,7 @@
 // `quantile`, a window at a time, in time linear in its taps.
 #include "core/ranks.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "cpu/runtime/parallel.h"
 #include "cpu/runtime/scratch.h"
@@ -9,13 +9,38 @@
 namespace poolgrad::cpu {
 namespace {
 
+// Quickselect. It parts the keys without a branch, which could not be predicted.
+template <typename Key>
+Key nth_key(Key* keys, Key* spare, Index count, Index rank) {
+  for (uint64_t random = 1;;) {
+    const auto draw = [&] {
+      random = random * 6364136223846793005 + 1;
+      return keys[(random >> 32) * count >> 32];
+    };
+    const Key a = draw(), b = draw(), pivot = clamped(draw(), lesser(a, b), greater(a, b));
+    Index below = 0, above = 0;
+    for (Index i = 0; i < count; ++i) {
+      const Key key = keys[i];
+      keys[below] = spare[above] = key;
+      below += key<pivot, above += key> pivot;
+    }
+    if (rank < below) {
+      count = below;
+    } else if (rank >= count - above) {
+      rank -= count - above, count = above, std::swap(keys, spare);
+    } else {
+      return pivot;
+    }
+  }
+}
+
 template <typename Key>
 void select_each(const Call& call, Order<Key> order, const Key* x, Key* y, void* code) {
   const Geometry g = call.geometry;
   const Quantile rule = call.settings<Quantile>();
   const Index most = rule.border == Border::kNone ? lesser(rule.taps, g.input_cells()) : rule.taps;
-  parallel(call, g.outer * g.output_cells() * g.inner, [&](Range outputs) {
-    const Scratch<Key> scratch(most);
+  parallel(weighed(call, 8), g.outer * g.output_cells() * g.inner, [&](Range outputs) {
+    const Scratch<Key> scratch(2 * most);
     for (Index at = outputs.begin; at < outputs.end; ++at) {
       const Index cell = at / g.inner, row = cell / g.w.output, layer = row / g.h.output;
       const Point o{layer % g.d.output, row % g.h.output, cell % g.w.output};
@@ -29,11 +54,10 @@ void select_each(const Call& call, Order<Key> order, const Key* x, Key* y, void*
       y[at] = 0;
       int32_t winner = -1;
       if (end != keys) {
-        Key* wanted = end - 1;
-        if (!order.is_nan(*wanted)) {
-          std::nth_element(keys, wanted = keys + rule.rank_among(end - keys), end);
-        }
-        for_each_counted(g, rule, o, [&, key = *wanted](Index tap, Index offset) {
+        const Index count = end - keys;
+        const Key key =
+            order.is_nan(end[-1]) ? end[-1] : nth_key(keys, end, count, rule.rank_among(count));
+        for_each_counted(g, rule, o, [&](Index tap, Index offset) {
           if (order.key_of(bits_at(offset)) != key) return false;
           y[at] = bits_at(offset), winner = static_cast<int32_t>(tap);
           return true;

@@ -8,12 +8,8 @@ from poolgrad._core import _geometry
 from poolgrad._core._native import run_kernel
 from poolgrad._core._selftest.case import Calls, Draw, Family, Results, sliding
 
-_WIDTHS = (
-    torch.int8,
-    torch.bfloat16,
-    torch.float32,
-    torch.float64,
-)  # A kernel has a form for each.
+# Each is read and written in a way of its own.
+_WIDTHS = (torch.int8, torch.bfloat16, torch.float32, torch.float64)
 
 
 def _quantile(q: float, mode: str, draw: Draw, windows: list[int], last: bool) -> Results:

@@ -2,7 +2,7 @@
 // rows, as keys and with their padding, runs down a tile. Four rows of windows share one selection
 // network, which is compiled in.
 //
-// Built for: avx2 neon
+// Built for: avx512 avx2 neon
 
 #include "core/ranks_network.h"
 #include "cpu/kernels/ranks/key_lanes.h"
@@ -136,7 +136,8 @@ class MedianTiles {
       for (int r = 0; r < kRows; ++r) {
         values[r] = narrow ? few[r] : top + r < rows.end ? y + at + r * pitch : spare_.data();
       }
-      find_medians(values, length);
+      const Index next = g_.h.position(top + kRows, kSide - 1) * g_.w.input + first;
+      find_medians(values, length, slice, next * inner);
       for (int r = 0; r < kRows && top + r < rows.end; ++r) {
         uint8_t few_codes[kCount];
         uint8_t* const codes = !code ? nullptr : narrow ? few_codes : code + at + r * pitch;
@@ -167,10 +168,11 @@ class MedianTiles {
     for (int i = 0; sizeof(Key) == 8 && i < kCount; ++i) to[i] = static_cast<uint8_t>(codes[i]);
   }
 
-  // As if every tap counted, and were settled.
-  __attribute__((noinline)) void find_medians(Key* const* values, Index length) const {
+  // As if every tap counted, and were settled. The next rows of the slice start at `next`.
+  __attribute__((noinline)) void find_medians(Key* const* values, Index length, const Key* slice,
+                                              Index next) const {
     const Lanes lanes = ring_.lanes;
-    const Index inner = g_.inner;
+    const Index inner = g_.inner, inputs = g_.w.input * inner, outputs = g_.w.output * inner;
     const Key* rows[kRows + kSide - 1];
     for (int i = 0; i < kRows + kSide - 1; ++i) rows[i] = ring_.rows[i].keys;
     for_each_start({0, length}, length, [&](Index at) POOLGRAD_INLINE_LAMBDA {
@@ -179,7 +181,11 @@ class MedianTiles {
       };
       Keys medians[kRows];
       SquareMedians<kSide, kRows>::find(cell, medians);
-      for (int r = 0; r < kRows; ++r) write(values[r] + at, lanes.ordered(medians[r]));
+      for (int r = 0; r < kRows; ++r) {
+        write(values[r] + at, lanes.ordered(medians[r]));
+        prefetch(slice, (next + r * inputs + at) * sizeof(Key), 1);
+        prefetch(values[r] + at, kRows * outputs * sizeof(Key), 1);
+      }
     });
   }
 

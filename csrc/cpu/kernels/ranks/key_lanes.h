@@ -71,9 +71,11 @@ class KeyLanes {
   template <typename Tap, typename Mask>
   POOLGRAD_INLINE static Counts first_holding(Keys value, int taps, const Tap& tap,
                                               const Mask& counts) {
-    Counts seen{}, first = Counts{} + Bits<Key>(taps);
+    Counts first{};
 #pragma GCC unroll 25
-    for (int t = 0; t < taps; ++t) first += seen |= Counts((tap(t) == value) & counts(t));
+    for (int t = taps - 1; t >= 0; --t) {
+      first = ((tap(t) ^ value) | ~counts(t)) != 0 ? first + 1 : Counts{};
+    }
     return first;
   }
 
@@ -82,7 +84,7 @@ class KeyLanes {
   };
 
  private:
-  POOLGRAD_INLINE static Keys signs(Keys v) { return v < 0; }
+  POOLGRAD_INLINE static Keys signs(Keys v) { return v >> (8 * sizeof(Key) - 1); }
 
   Key flip_, infinity_, magnitude_;
 };

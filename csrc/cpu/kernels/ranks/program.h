@@ -59,17 +59,11 @@ class Program {
   // so that few are in the cache.
   explicit Program(const WindowBlock& block) {
     const SelectionNetwork<Storage> network(block);
-    const int cells = block.cells(), count = static_cast<int>(network.comparators.size());
-    std::vector<int> readers(cells + 2 * count);
-    for (const auto& result : network.results) {
-      for (const int wire : result.wires) ++readers[wire];
-    }
+    const int cells = block.cells();
+    std::vector<int> readers = network.readers();
     const auto is_needed = [&](int c) {
       return readers[cells + 2 * c] + readers[cells + 2 * c + 1];
     };
-    for (int c = count - 1; c >= 0; --c) {
-      if (is_needed(c)) ++readers[network.comparators[c].a], ++readers[network.comparators[c].b];
-    }
 
     const int unread = cells;  // the slot for a minimum or maximum that nothing needs
     slots = cells + 1;

@@ -1,4 +1,5 @@
-// The ranks that a sliding window holds, a bit for each.
+// The ranks that a sliding window holds. Each has a byte, so that a change is a plain store that
+// waits for no other. A search reads them 64 at a time, as the bits of a word.
 #pragma once
 
 #include "cpu/simd/lanes.h"
@@ -6,70 +7,85 @@
 namespace poolgrad::cpu {
 namespace {
 
-// With kPaged, it also counts the members of each page of 4096 ranks. A search then leaps over
-// empty pages, and cells that do not count can be given a rank on a last page of their own.
+constexpr uint32_t kPage = 4096;
+
+// A rank's byte. Transposing each 8x8 square lets eight shifts put a word's bits in order.
+constexpr uint32_t place_of(uint32_t rank) { return rank / 64 * 64 + rank % 8 * 8 + rank / 8 % 8; }
+
+// With kPaged, it also counts the members of each page of ranks, and a search leaps over the empty.
 template <bool kPaged>
 class RankSet {
  public:
-  static constexpr uint32_t kPage = 4096, kWords = kPage / 64;
-
   // Empty, on memory for that many pages.
-  RankSet(uint64_t* words, int32_t* counts, Index pages) : words_(words), counts_(counts) {
-    std::fill_n(words, pages * kWords, 0);
+  RankSet(uint8_t* bytes, int32_t* counts, Index pages) : bytes_(bytes), counts_(counts) {
+    std::fill_n(bytes, pages * kPage, 0);
     std::fill_n(counts, pages, 0);
   }
 
-  template <int kChange>
-  POOLGRAD_INLINE void toggle(uint32_t rank) {
-    words_[rank / 64] ^= uint64_t{1} << rank % 64;
-    below_ += kChange * (rank / 64 < word_);
-    if constexpr (kPaged) counts_[rank / kPage] += kChange;
+  POOLGRAD_INLINE void insert(uint32_t place) {
+    bytes_[place] = 1, below_ += place < pivot_;
+    if constexpr (kPaged) ++counts_[place / kPage];
   }
 
-  int32_t on_page_of(uint32_t rank) const { return counts_[rank / kPage]; }
+  POOLGRAD_INLINE void erase(uint32_t place) {
+    bytes_[place] = 0, below_ -= place < pivot_;
+    if constexpr (kPaged) --counts_[place / kPage];
+  }
 
   // The member with n others below it. The search starts where the last one ended.
   POOLGRAD_INLINE uint32_t nth(int32_t n) {
+    uint64_t bits = word_at(pivot_);
     while (below_ > n) {
-      while (kPaged && word_ % kWords == 0 && counts_[word_ / kWords - 1] == 0) word_ -= kWords;
-      below_ -= __builtin_popcountll(words_[--word_]);
+      while (kPaged && pivot_ % kPage == 0 && counts_[pivot_ / kPage - 1] == 0) pivot_ -= kPage;
+      below_ -= __builtin_popcountll(bits = word_at(pivot_ -= 64));
     }
-    for (int count; below_ + (count = __builtin_popcountll(words_[word_])) <= n;) {
-      below_ += count, word_ = after(word_);
+    for (int count; below_ + (count = __builtin_popcountll(bits)) <= n;) {
+      below_ += count, bits = word_at(pivot_ = after(pivot_));
     }
-    return word_ * 64 + nth_bit(words_[word_], n - below_);
+    return pivot_ + nth_bit(bits, n - below_);
   }
 
-  // The first member from that rank on, which must exist.
-  POOLGRAD_INLINE uint32_t first_from(uint32_t rank) const {
-    uint32_t word = rank / 64;
-    uint64_t bits = words_[word] >> rank % 64 << rank % 64;
-    while (bits == 0) bits = words_[word = after(word)];
-    return word * 64 + __builtin_ctzll(bits);
+  // The first member of a range, or if it has none, a rank past it. There must be one from `begin`
+  // on.
+  POOLGRAD_INLINE uint32_t first_of(uint32_t begin, uint32_t end) const {
+    uint32_t start = begin / 64 * 64;
+    uint64_t bits = word_at(start) >> begin % 64 << begin % 64;
+    while (bits == 0 && start + 64 < end) bits = word_at(start = after(start));
+    return bits ? start + __builtin_ctzll(bits) : end;
   }
 
  private:
-  POOLGRAD_INLINE uint32_t after(uint32_t word) const {
-    ++word;
-    while (kPaged && word % kWords == 0 && counts_[word / kWords] == 0) word += kWords;
-    return word;
+  POOLGRAD_INLINE uint64_t word_at(uint32_t start) const {
+    uint64_t bits = 0;
+    for (int i = 7; i >= 0; --i) bits = 2 * bits + read<uint64_t>(bytes_ + start + 8 * i);
+    return bits;
   }
 
-  // Without a branch, since none could be predicted.
+  POOLGRAD_INLINE uint32_t after(uint32_t start) const {
+    start += 64;
+    while (kPaged && start % kPage == 0 && counts_[start / kPage] == 0) start += kPage;
+    return start;
+  }
+
+  // Finds the byte by its running count, and then the bit likewise. No branch could be predicted.
   POOLGRAD_INLINE static uint32_t nth_bit(uint64_t bits, int32_t n) {
-    uint32_t at = 0;
-    for (uint32_t half = 32; half > 0; half /= 2) {
-      const int32_t low = __builtin_popcountll(bits >> at & ((uint64_t{1} << half) - 1));
-      const int32_t passes = -(low <= n);
-      n -= low & passes, at += half & passes;
-    }
-    return at;
+    constexpr uint64_t kEach = 0x0101010101010101;
+    const auto passed = [](uint64_t running, uint64_t most) {
+      return uint32_t((((most | 0x80) * kEach - running) >> 7 & kEach) * kEach >> 56);
+    };
+    uint64_t counts = bits - (bits >> 1 & 0x55 * kEach);
+    counts = (counts & 0x33 * kEach) + (counts >> 2 & 0x33 * kEach);
+    const uint64_t running = ((counts + (counts >> 4)) & 0x0f * kEach) * kEach;
+    const uint32_t byte = 8 * passed(running, n);
+    const uint64_t spread = (bits >> byte & 0xff) * kEach & 0x8040201008040201;
+    const uint64_t ones = (spread + 0x7f * kEach) >> 7 & kEach;
+    return byte + passed(ones * kEach, n - (running << 8 >> byte & 0xff));
   }
 
-  uint64_t* const words_;
+  uint8_t* const bytes_;
   int32_t* const counts_;
-  uint32_t word_ = 0;
-  int32_t below_ = 0;  // the members before that word
+  uint32_t pivot_ = 0;  // the first rank of a word
+  int32_t below_ = 0;   // the members before it
 };
 
 }  // namespace

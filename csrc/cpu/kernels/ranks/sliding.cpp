@@ -10,8 +10,6 @@
 namespace poolgrad::cpu {
 namespace {
 
-constexpr Index kPage = RankSet<true>::kPage;
-
 // Larger tiles sort fewer cells twice, but spread a window over more ranks.
 struct TileShape {
   explicit TileShape(const Call& call)
@@ -80,51 +78,66 @@ class RankedTile {
  public:
   explicit RankedTile(const Plan& plan)
       : plan_(plan),
-        uncounted_(static_cast<uint32_t>(round_up(plan.cells(), kPage))),
+        uncounted_(static_cast<uint32_t>(plan.cells() / 64 * 64 + 64)),
         pages_(uncounted_ / kPage + 1),
-        ranks_(plan.cells()),
+        places_(plan.cells()),
         cells_(plan.cells()),
         first_ties_(plan.cells()),
-        words_(pages_ * RankSet<true>::kWords),
+        bytes_(pages_ * kPage),
         counts_(pages_) {}
 
-  // Takes the cells that count, in order.
+  // Takes the cells that count, in order. With `any_tie`, it does not matter which of those wins.
   template <typename Item>
-  void assign(const Item* sorted, Index count, Index nans) {
-    uint32_t *const ranks = ranks_.data(), *const cells = cells_.data(),
-                    *const ties = first_ties_.data();
+  void assign(const Item* sorted, Index count, Index nans, bool any_tie) {
+    uint32_t *const places = places_.data(), *const cells = cells_.data();
+    uint32_t* const ties = first_ties_.data();
     clipped_ = count < plan_.cells(), nans_ = static_cast<uint32_t>(nans);
-    if (clipped_) std::fill_n(ranks, plan_.cells(), uncounted_);
+    if (clipped_) std::fill_n(places, plan_.cells(), uncounted_);
     for (uint32_t rank = 0, tie = 0; rank < count; ++rank) {
-      tie = sorted[rank].key == sorted[rank - (rank > 0)].key ? tie : rank;
-      ranks[cells[rank] = sorted[rank].cell] = rank, ties[rank] = tie;
+      tie = any_tie || sorted[rank].key != sorted[rank - (rank > 0)].key ? rank : tie;
+      places[cells[rank] = sorted[rank].cell] = place_of(rank), ties[rank] = tie;
     }
   }
 
-  // Writes each window's winning cell, or -1.
+  // Writes each window's winning cell, or -1. Pages pay where a search could outlast many moves.
   void find_winners(const Index (&held)[3], int32_t* winners) const {
-    clipped_ || pages_ > 5 ? slide<true>(held, winners) : slide<false>(held, winners);
+    const bool paged = pages_ > 2 + Index(plan_.moves[0].leaving.size());
+    paged ? slide<true>(held, winners) : slide<false>(held, winners);
   }
 
  private:
+  // Of some ranks that tie, the first in the window that starts at cell `origin`.
+  template <typename Set>
+  POOLGRAD_INLINE uint32_t first_tie(const Set& set, uint32_t begin, uint32_t end,
+                                     Index origin) const {
+    const uint32_t* const cells = cells_.data();
+    for (uint32_t left = end - begin; left > 128; left -= left / 2) {
+      begin += cells[begin + left / 2] <= origin ? left / 2 : 0;
+    }
+    return set.first_of(begin, end);
+  }
+
   template <bool kPaged>
   __attribute__((noinline)) void slide(const Index (&held)[3], int32_t* winners) const {
-    RankSet<kPaged> set(words_.data(), counts_.data(), pages_);
-    const uint32_t* ranks = ranks_.data();  // from the window's first cell
+    RankSet<kPaged> set(bytes_.data(), counts_.data(), pages_);
+    const uint32_t* places = places_.data();  // from the window's first cell
     const Quantile rule = plan_.rule;
-    for (const int32_t tap : plan_.taps) set.template toggle<1>(ranks[tap]);
-    Index left[3];
+    const uint32_t uncounted = uncounted_;
+    Index count = 0;
+    for (const int32_t tap : plan_.taps) set.insert(places[tap]), count += places[tap] != uncounted;
+    Index left[3], wanted = rule.rank_among(count);
     bool backwards[3] = {};
     for (int i = 0; i < 3; ++i) left[i] = held[plan_.moves[i].axis] - 1;
     for (;;) {
-      const Index count = rule.taps - (kPaged ? set.on_page_of(uncounted_) : 0);
       if (count == 0) {
         *winners = -1;
       } else {
-        uint32_t rank = nans_ ? set.first_from(0) : 0;
+        const Index origin = places - places_.data();
+        uint32_t rank = nans_ ? first_tie(set, 0, nans_, origin) : 0;
         if (rank >= nans_) {
-          rank = set.nth(static_cast<int32_t>(rule.rank_among(count)));
-          rank = set.first_from(first_ties_.data()[rank]);
+          rank = set.nth(static_cast<int32_t>(wanted));
+          const uint32_t tie = first_ties_.data()[rank];
+          if (tie != rank) rank = first_tie(set, tie, rank, origin);
         }
         *winners = cells_.data()[rank];
       }
@@ -137,20 +150,25 @@ class RankedTile {
       --left[i];
       const Plan::Move& move = plan_.moves[i];
       const int32_t *out = move.leaving.data(), *in = move.entering.data();
-      if (backwards[i]) ranks -= move.cells, winners -= move.windows, std::swap(out, in);
-      for (Index j = 0, edge = move.leaving.size(); j < edge; ++j) {
-        set.template toggle<-1>(ranks[out[j]]);
-        set.template toggle<1>(ranks[in[j]]);
+      const Index edge = move.leaving.size();
+      if (backwards[i]) places -= move.cells, winners -= move.windows, std::swap(out, in);
+#pragma GCC unroll 2
+      for (Index j = 0; j < edge; ++j) set.erase(places[out[j]]), set.insert(places[in[j]]);
+      if (clipped_) {
+        for (Index j = 0; j < edge; ++j) {
+          count += (places[out[j]] == uncounted) - (places[in[j]] == uncounted);
+        }
+        wanted = rule.rank_among(count);
       }
-      if (!backwards[i]) ranks += move.cells, winners += move.windows;
+      if (!backwards[i]) places += move.cells, winners += move.windows;
     }
   }
 
   const Plan& plan_;
-  const uint32_t uncounted_;  // the rank of all such cells
+  const uint32_t uncounted_;  // the place of all such cells
   const Index pages_;
-  const Scratch<uint32_t> ranks_, cells_, first_ties_;  // by cell, and by rank
-  const Scratch<uint64_t> words_;
+  const Scratch<uint32_t> places_, cells_, first_ties_;  // by cell, and by rank
+  const Scratch<uint8_t> bytes_;
   const Scratch<int32_t> counts_;
   uint32_t nans_ = 0;
   bool clipped_ = false;
@@ -178,7 +196,7 @@ class TileSelector {
     const Item* const sorted = sort(count);
     Index nans = 0;
     while (order_.floating() && nans < count && sorted[nans].key == 0) ++nans;
-    ranked_.assign(sorted, count, nans);
+    ranked_.assign(sorted, count, nans, !code && !order_.floating());
     ranked_.find_winners(held, winners_.data());
 
     const Geometry& g = plan_.g;
@@ -265,7 +283,7 @@ bool run(const Call& call, const Buffers& b) {
   const Geometry& g = plan.g;
   const Point size{plan.axes[0].blocks(), plan.axes[1].blocks(), plan.axes[2].blocks()};
   return with_order(call, b, [&](auto order, auto* x, auto* y) {
-    parallel(call, g.outer * size.d * size.h * size.w * g.inner, [&](Range tasks) {
+    parallel(weighed(call, 16), g.outer * size.d * size.h * size.w * g.inner, [&](Range tasks) {
       TileSelector selector(plan, order);
       for (Index task = tasks.begin; task < tasks.end; ++task) {
         const Index channel = task % g.inner, tile = task / g.inner, row = tile / size.w;

@@ -6,34 +6,45 @@
 
 namespace poolgrad::cuda {
 
-template <typename Key, int kSide>
+template <int kSide>
 struct SquareMedian {
+  using Key = int32_t;
   static constexpr int kRegisters = kSide == 3 ? 80 : 128;
   static constexpr int kRows = kSide == 3 ? 4 : 2, kHeld = kRows + kSide - 1, kTaps = kSide * kSide;
+  static constexpr uint32_t kFirstRow = (1u << kSide) - 1;
+  static constexpr uint32_t kFirstColumn = ((1u << kHeld * kSide) - 1) / kFirstRow;
 
   Ranked<Key, int32_t> p;
 
   POOLGRAD_DEVICE void operator()(Item<int32_t> item) const {
     const GeometryOf<int32_t>& g = p.g;
-    const Key* const plane = p.plane(item.slice, item.channel);
+    const char* const plane = p.plane(item.slice, item.channel);
     item.at.h *= kRows;
-    int32_t keys[kHeld * kSide], columns[kSide];
-    uint32_t uncounted = 0;  // a bit for each key
-    bool has_nan = false;
+    int32_t rows[kHeld], columns[kSide];  // offsets, or negative
+    uint32_t uncounted = 0;               // a bit for each key
     POOLGRAD_UNROLL
     for (int j = 0; j < kSide; ++j) {
-      columns[j] = input_at(p.rule.border, g.w, item.at.w - g.w.low + j);
+      columns[j] = offset_of(g, {0, 0, input_at(p.rule.border, g.w, item.at.w - g.w.low + j)});
+      uncounted |= columns[j] == kUncounted ? kFirstColumn << j : 0;
     }
     POOLGRAD_UNROLL
     for (int i = 0; i < kHeld; ++i) {
-      const int32_t row = input_at(p.rule.border, g.h, item.at.h - g.h.low + i);
+      rows[i] = offset_of(g, {item.at.d, input_at(p.rule.border, g.h, item.at.h - g.h.low + i), 0});
+      uncounted |= rows[i] == kUncounted ? kFirstRow << i * kSide : 0;
+    }
+    const auto offset = [&](int cell) {
+      const int32_t row = rows[cell / kSide], column = columns[cell % kSide];
+      return (row | column) < 0 ? -1 : row + column;
+    };
+    Key keys[kHeld * kSide];
+    p.load(plane, offset, keys);
+    bool has_nan = false;
+    if (p.order.floating()) {
       POOLGRAD_UNROLL
-      for (int j = 0; j < kSide; ++j) {
-        const int32_t offset = offset_of(g, {item.at.d, row, columns[j]});
-        const Key key = p.key_at(plane, offset);
-        keys[i * kSide + j] = key, has_nan |= p.order.is_nan(key);
-        uncounted |= uint32_t{offset == kUncounted} << (i * kSide + j);
-      }
+      for (Key& key : keys) has_nan |= p.order.is_nan(key = p.order.key_of(key));
+    } else {
+      POOLGRAD_UNROLL
+      for (Key& key : keys) key = p.order.key_of(key);
     }
 
     int32_t medians[kRows];
@@ -61,7 +72,7 @@ struct SquareMedian {
       for (int t = 0; t < kTaps; ++t) holders |= taps[t] == median ? 1u << t : 0;
       winner = lowest_bit(holders & ~missing);
     }
-    loses_bits ? p.put_tap(window, winner) : p.put(window, p.order.bits_of(Key(median)), winner);
+    loses_bits ? p.put_tap(window, winner) : p.put(window, p.order.bits_of(median), winner);
   }
 
   // The missing taps become the lowest and the highest key by turns, which keeps the lower median
@@ -95,14 +106,9 @@ void launch_medians(const Call& call, const Buffers& b) {
 }
 
 bool run(const Call& call, const Buffers& b) {
-  return with_key(call, [&](auto key) {
-    using Key = decltype(key);
-    if constexpr (sizeof(Key) <= 4) {
-      call.geometry.w.kernel == 3 ? launch_medians<SquareMedian<Key, 3>>(call, b)
-                                  : launch_medians<SquareMedian<Key, 5>>(call, b);
-    }
-    return sizeof(Key) <= 4;
-  });
+  call.geometry.w.kernel == 3 ? launch_medians<SquareMedian<3>>(call, b)
+                              : launch_medians<SquareMedian<5>>(call, b);
+  return true;
 }
 
 constexpr Kernel kKernels[] = {{"quantile.fixed", supports, run}};

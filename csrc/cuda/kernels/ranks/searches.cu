@@ -19,7 +19,7 @@ struct BisectWindow {
   };
 
   POOLGRAD_DEVICE Pass pass_over(const Item<I>& window, Key middle) const {
-    const Key* const plane = p.plane(window.slice, window.channel);
+    const char* const plane = p.plane(window.slice, window.channel);
     Pass pass;
     for_each_counted(p.g, p.rule, window.at, [&](I code, I offset) {
       const Key key = p.key_at(plane, offset);
@@ -69,7 +69,7 @@ struct RadixSelectWindow {
   template <typename F>
   POOLGRAD_DEVICE void for_each_own(int32_t thread, const Item<int32_t>& window, const F& f) const {
     const Border border = p.rule.border;
-    const Key* const plane = p.plane(window.slice, window.channel);
+    const char* const plane = p.plane(window.slice, window.channel);
     const RangeOf<int32_t> d = counted_taps(border, p.g.d, window.at.d),
                            h = counted_taps(border, p.g.h, window.at.h),
                            w = counted_taps(border, p.g.w, window.at.w);
@@ -104,7 +104,7 @@ struct RadixSelectWindow {
     if (thread.id == 0) shared.winner = INT32_MAX;
     Bits<Key> wanted = 0, known = 0;
     POOLGRAD_NO_UNROLL
-    for (int shift = 8 * sizeof(Key) - 8; shift >= 0; shift -= 8) {
+    for (int shift = 8 * sizeof(Key) - 8; shift >= p.spare_bits; shift -= 8) {
       shared.histogram[thread.id] = 0;
       barrier();
       bool has_nan = false;

@@ -98,7 +98,8 @@ struct SlideOverRanks {
     return sizeof(Counts) + (tile.sorted + 1) * (sizeof(Key) + 5) + 4 * p.g.taps();
   }
 
-  POOLGRAD_DEVICE void fetch(int32_t thread, const Shared& s, const Key* plane, Point start) const {
+  POOLGRAD_DEVICE void fetch(int32_t thread, const Shared& s, const char* plane,
+                             Point start) const {
     const Border border = p.rule.border;
     for (int32_t cell = thread; cell < tile.sorted; cell += kThreads) {
       int32_t number = cell, offset = kUncounted;
