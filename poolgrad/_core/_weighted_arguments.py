@@ -144,6 +144,14 @@ def sigmas(caller: str, sigma: Any, rank: int) -> list[float | Tensor]:
 
 def _gaussian(size: int, sigma: float | Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Weights that add up to 1. Any so small that products would be slow subnormals are 0."""
+    if device.type == "cpu" and not isinstance(sigma, Tensor) and not torch.compiler.is_compiling():
+        # One op in place of six, which on a small image take as long as the blur.
+        terms = [
+            math.exp(-0.5 * (i / max(sigma, 1e-3)) ** 2) for i in range(-(size // 2), size // 2 + 1)
+        ]
+        total = math.fsum(terms)
+        weights = [term / total if term > 1e-20 * total else 0.0 for term in terms]
+        return torch.tensor(weights, dtype=dtype, device=device)
     steps = torch.arange(-(size // 2), size // 2 + 1, dtype=dtype, device=device)
     if isinstance(sigma, Tensor):
         sigma = sigma.to(device, dtype)

@@ -6,13 +6,13 @@ import random
 
 import pytest
 import torch
-from support import FLOATS, TOLERANCE, assert_near, assert_same_bits, channels_last
+from support import FLOATS, TOLERANCE, assert_near, assert_same_bits, channels_last, reaching
 from support import weighted as exact
 from support.operations.weighted import KERNELS
 
 import poolgrad.functional as P
-from poolgrad import losses
-from poolgrad._core import _kernels
+from poolgrad import _C, losses
+from poolgrad._core import _kernels, _native
 
 pytestmark = pytest.mark.kernels
 ops = torch.ops.poolgrad
@@ -20,25 +20,38 @@ MODES = [None, "zeros", "reflect", "replicate", "circular"]
 TILES = [name for name in KERNELS if name.endswith((".tiles", ".shifted"))]
 
 
+def on(*others):
+    """The best instruction set, any GPU, and these. The baseline set adds only the reference."""
+    best, gpu = (
+        _C.instruction_sets()[0],
+        ["cuda"] * (_native.HAS_CUDA and torch.cuda.is_available()),
+    )
+    marks = {
+        name: pytest.mark.emulator if "emulator" in name else pytest.mark.extended
+        for name in others
+    }
+    served = [n for n in others if "emulator" in n or n in _C.instruction_sets()[1:]]
+    devices = [best, *gpu, *[pytest.param(name, marks=marks[name]) for name in served]]
+    return pytest.mark.parametrize("device", devices, indirect=True)
+
+
+def kernels_of(device, op):
+    names = _kernels.names(device.type == "cuda")
+    return [name for name in names if name in KERNELS and name.startswith(op)]
+
+
 def each_kernel(device, op):
-    """Yields while each of an op's kernels is forced, and gives those that then ran."""
-    for name in _kernels.names(device.type == "cuda"):
-        if name in KERNELS and name.startswith(op):
-            with _kernels.choosing(name), _kernels.recording() as labels:
-                yield name
-            REACHED.update(label.partition("/")[0] for label in labels)
-
-
-REACHED = set()
+    """Yields while each of an op's kernels is forced."""
+    for name in kernels_of(device, op):
+        with _kernels.choosing(name):
+            yield
 
 
 @contextlib.contextmanager
-def reaching_all(device, request, *names):
-    REACHED.clear()
-    yield
-    wanted = {n for n in _kernels.names(device.type == "cuda") if n.startswith(names)} & {*KERNELS}
-    assert wanted
-    assert wanted - REACHED == (wanted & {*TILES} if "wide" in request.node.name else set())
+def reaching_all(device, op):
+    with _kernels.recording() as labels:
+        yield
+    assert {*kernels_of(device, op)} <= {label.partition("/")[0] for label in labels}
 
 
 class Case:
@@ -60,7 +73,7 @@ class Case:
             self.rows.append(row.double())
             self.padding.append(pair), self.stride.append(s), self.dilation.append(d)
         leading = rng.choice([(1, 1), (2, 3), (1, 8), (9, 1), (1, 27)][: 5 if self.rank < 3 else 3])
-        while math.prod(leading) * math.prod(sizes) * math.prod(map(len, self.rows)) > 3e5:
+        while math.prod(leading) * math.prod(sizes) * math.prod(map(len, self.rows)) > 1e5:
             if leading == (1, 1):
                 break
             leading = (1, max(leading[1] // 2, 1))
@@ -89,8 +102,9 @@ def assert_all_near(results, expected):
         assert_near(result, answer)
 
 
-def test_pools_and_their_gradients(device, request):
-    with reaching_all(device, request, "weighted_"):
+@on("avx2", "emulator-forward")
+def test_pools_and_their_gradients(device):
+    with reaching_all(device, "weighted_"):
         for seed in range(45):
             c = Case(seed, device, dense=seed % 2 == 0)
             x, wide = c.tensor(), torch.promote_types(c.dtype, torch.float32)
@@ -110,8 +124,34 @@ def test_pools_and_their_gradients(device, request):
                     torch.testing.assert_close(result.cpu().double(), answer, rtol=1e-5, atol=atol)
 
 
-def test_moments_and_their_gradients(device, request):
-    with reaching_all(device, request, "local_moments.t", "local_moments.a", "local_moments.r"):
+@pytest.mark.parametrize(
+    ("shape", "last", "dtype", "mode"),
+    [
+        ((3, 49, 5, 9), False, torch.float32, "reflect"),
+        ((1, 17, 3, 4, 3), False, torch.bfloat16, "circular"),
+        ((1, 20, 40), False, torch.float16, "replicate"),
+        ((2, 75, 4, 5), True, torch.float32, None),
+        ((1, 19, 3, 4, 5), True, torch.float16, "replicate"),
+    ],
+)
+def test_feature_maps(instruction_set, shape, last, dtype, mode):
+    """From a crop, and with a broadcast gradient, too."""
+    rank, whole = len(shape) - 2, torch.randn(*shape[:-1], shape[-1] + 1).to(dtype)
+    crop = (channels_last(whole, rank) if last else whole)[..., 1:]
+    rows, padding, stride = torch.randn(rank, 3).unbind(), [(1, 2)] * rank, [1, 2, 1][-rank:]
+    expected = exact.pool(*(wide := doubles(crop)), rows, padding, mode, stride)
+    for x, grad in ((crop.clone(), torch.randn(expected.shape)), (crop, torch.ones(()))):
+        grad = grad.to(dtype).expand(expected.shape)
+        with reaching("weighted_pool.direct"):
+            y = P.weighted_pool(x.requires_grad_(), rows, stride, padding, padding_mode=mode)
+            assert_near(y, expected)
+            (gradient,) = torch.autograd.grad(y, x, grad)
+        assert_near(gradient, *torch.autograd.grad(expected, wide, grad, retain_graph=True))
+
+
+@on("avx2", "emulator-forward")
+def test_moments_and_their_gradients(device):
+    with reaching_all(device, ("local_moments.t", "local_moments.a", "local_moments.r")):
         for seed in range(30):
             c = Case(seed, device, dense=True)
             tensors = [c.tensor() for _ in range(1 + seed % 2)]
@@ -127,8 +167,9 @@ def test_moments_and_their_gradients(device, request):
                 assert_all_near(with_gradients(moments, inputs, grads), expected)
 
 
-def test_similarities_and_their_gradients(device, request):
-    with reaching_all(device, request, "local_"):
+@on("avx2", "emulator-reverse")
+def test_similarities_and_their_gradients(device):
+    with reaching_all(device, "local_"):
         for seed in range(100, 130):
             c = Case(seed, device, dense=True)
             measure, mean = ["ssim", "lncc", "contrast", "lncc"][seed % 4], seed % 7 < 3
@@ -166,15 +207,16 @@ def step(function, *inputs):
     ("shape", "kernel", "mode"),
     [
         ((1, 1, 3300), 71, "circular"),
-        ((1, 2, 70, 500), 5, "reflect"),
+        ((1, 1, 70, 500), 5, "reflect"),
         ((1, 1, 135, 270), 13, "circular"),
         ((1, 1, 19, 66, 21), 7, "replicate"),
         ((1, 1, 17, 30, 25), 13, None),
     ],
 )
-def test_tiles_join_and_threads_change_no_bit(instruction_set, shape, kernel, mode):
+@on()
+def test_tiles_join_and_threads_change_no_bit(device, shape, kernel, mode):
     sizes = (kernel,) * (len(shape) - 2)
-    x, y = torch.randn(2, *shape)
+    x, y = torch.randn(2, *shape, device=device)
     for function in (
         lambda x, y: P.gaussian_blur(x * y, sizes, 3.0, mode),
         lambda x, y: losses.lncc(x, y, kernel, reduction="none", padding_mode=mode),
@@ -210,6 +252,7 @@ def scan(shape):
     ],
     ids=["signal", "lopsided", "gaussian", "box", "volume"],
 )
+@on("emulator-forward")
 def test_every_variance_keeps_its_digits_beside_a_large_mean(device, shape, rows):
     x, y = scan(shape), scan(shape)
     expected = exact.moments(x, y, rows, [(0, 0)] * len(rows))
@@ -223,8 +266,9 @@ def test_every_variance_keeps_its_digits_beside_a_large_mean(device, shape, rows
         assert ((moments[4] - expected[4]).abs() <= 2e-5 * scale).all()
 
 
-@pytest.mark.parametrize(("shape", "kernel"), [((1, 1, 30, 90), 13), ((1, 1, 9, 9, 60), 7)])
+@pytest.mark.parametrize(("shape", "kernel"), [((1, 1, 16, 90), 13), ((1, 1, 7, 8, 42), 7)])
 @pytest.mark.parametrize("padding", ["same", "valid"])
+@on("emulator-forward")
 def test_the_gradients_keep_theirs(device, shape, kernel, padding):
     """In each column, so that large gradients in the air hide no error in the bone."""
     x, y, rank = scan(shape), scan(shape), len(shape) - 2
@@ -243,6 +287,7 @@ def test_the_gradients_keep_theirs(device, shape, kernel, padding):
 
 
 @pytest.mark.parametrize("poison", [math.nan, math.inf, 1e30])
+@on("emulator-forward")
 def test_a_bad_value_harms_only_the_windows_that_hold_it(device, poison):
     x = torch.randn(1, 1, 40, 50)
     spoilt, box = x.clone(), [torch.ones(13)] * 2
@@ -257,6 +302,7 @@ def test_a_bad_value_harms_only_the_windows_that_hold_it(device, poison):
             assert not (result[~clear].abs() < 1e20).any()
 
 
+@on("avx2", "emulator-forward")
 def test_bytes_round_and_saturate(device):
     x = torch.randint(256, (2, 3, 13, 37), dtype=torch.uint8)
     rows = [torch.tensor([-0.5, 1.25, 0.5]), torch.tensor([0.25, 0.75])]
@@ -270,14 +316,15 @@ def test_bytes_round_and_saturate(device):
             assert torch.equal(result.cpu(), expected)
 
 
+@on("emulator-forward")
 def test_any_strides_give_the_same_bits(device):
-    whole = torch.randn(2, 3, 4, 24, 50, device=device)
+    whole = torch.randn(2, 2, 3, 14, 50, device=device)
     for x in (
         whole[0, :, :, 3:, 1::2],
         whole[:, 0].transpose(-1, -2),
         whole[0].transpose(0, 1),
         whole[0, :1, :1, :1, :30].expand(2, 3, 12, 30),
-        whole[0, :, :, :, :1].expand(3, 4, 24, 30),
+        whole[0, :, :, :, :1].expand(2, 3, 14, 30),
     ):
         y = torch.randn(x.shape, device=device)
         for function in (
@@ -287,10 +334,11 @@ def test_any_strides_give_the_same_bits(device):
             assert_same_bits(function(x), function(x.contiguous()))
 
 
+@on("emulator-forward")
 def test_windows_and_padding_far_larger_than_the_input(device):
     x, y = torch.randn(2, 1, 2, 3, 4)
-    expected = exact.lncc(x, y, [torch.ones(201)] * 2, [(100, 100)] * 2)
-    assert_near(losses.lncc(x.to(device), y.to(device), 201, reduction="none"), expected)
+    expected = exact.lncc(x, y, [torch.ones(161)] * 2, [(80, 80)] * 2)
+    assert_near(losses.lncc(x.to(device), y.to(device), 161, reduction="none"), expected)
     far, x = 2**30, x.to(device).requires_grad_()
     pooled = P.weighted_pool(x, [[2.0, 3.0]], far, [(far, far)], far)
     assert torch.equal(pooled, torch.stack([3 * x[..., 0], 2 * x[..., 0]], -1))
@@ -313,6 +361,7 @@ def raw_calls(x, y, weights, windows, last, mode):
     yield lambda: ops.local_similarity_gradients(x, x, weights, y, *options)[2]
 
 
+@on("emulator-forward")
 def test_wild_arguments_give_an_error_or_finite_numbers(device):
     outcomes = set()
     for seed in range(60):

@@ -196,6 +196,51 @@ def test_little_is_saved():
     assert saved_bytes(lambda: losses.ssim(x, y), [x, y]) <= x.nbytes + 88
 
 
+class Objective(nn.Module):
+    def forward(self, x, y):
+        structure = losses.ms_ssim(x, y, 1.0, 3, weights=(0.4, 0.6))
+        return structure + losses.lncc(P.gaussian_blur(x, 3), y, 3)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("route", ["compile", "export", "vmap"])
+def test_the_losses_are_traced_whole(route):
+    x, y = torch.rand(2, 1, 2, 9, 12)
+    y = (x + y) / 2
+    traced = {
+        "compile": lambda: torch.compile(Objective(), backend="aot_eager", fullgraph=True),
+        "export": lambda: torch.export.export(Objective(), (x, y)).module(),
+        "vmap": lambda: lambda x, y: torch.vmap(Objective(), (0, None))(x[None], y)[0],
+    }[route]()
+    inputs = (x.requires_grad_(), y.requires_grad_())
+    values = [function(*inputs) for function in (traced, Objective())]
+    torch.testing.assert_close(*[(value, torch.autograd.grad(value, inputs)) for value in values])
+
+
+@pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
+def test_tracing_sees_the_shapes_and_strides_of_the_kernels(last):
+    def results(device):
+        x, weights = torch.ones(2, 3, 5, 6, device=device).half(), torch.ones(5, device=device)
+        window, ops = (
+            (weights, [5, 3, 3, 1, 1, 0, 0, 6, 6, 2, 1, 1, 0, 1], last, ""),
+            torch.ops.poolgrad,
+        )
+        moments, measure = ops.local_covariance(x, x, *window), ("lncc", [0.1])
+        tensors = [
+            *moments,
+            *ops.local_variance(x, *window),
+            ops.weighted_pool(moments[0], *window, True),
+            ops.local_moments_backward(*moments[:3], x, x, *window),
+            *[ops.local_similarity(x, x, *window, *measure, mean) for mean in (False, True)],
+            *ops.local_similarity_gradients(
+                x, x, weights, None, *window[1:], *measure, True, False
+            )[:2],
+        ]
+        return [(t.shape, t.stride(), t.dtype) for t in tensors]
+
+    assert results("meta") == results("cpu")
+
+
 X = torch.rand(1, 2, 20, 24)
 REFUSED = [
     (

@@ -1,4 +1,4 @@
-"""Weighted windows by their definitions, in float64, on whole windows and with two passes."""
+"""Weighted windows by their definitions, in float64. Moments take two passes over each window."""
 
 import functools
 
@@ -6,16 +6,21 @@ import torch
 import torch.nn.functional as F
 
 
-def windows(x, kernel, padding, mode=None, stride=None, dilation=None):
-    """With the taps on as many more axes. The padding is a (low, high) pair for each axis."""
-    rank, ones = len(kernel), [1] * len(kernel)
+def padded(x, padding, mode):
+    """By a (low, high) pair for each axis."""
+    rank = len(padding)
     sides = [side for pair in reversed(padding) for side in pair]
     planes = x.double().reshape(-1, 1, *x.shape[-rank:])
     planes = F.pad(planes, sides, "constant" if mode in (None, "zeros") else mode)
-    x = planes.reshape(*x.shape[:-rank], *planes.shape[2:])
-    for k, s, d in zip(kernel, stride or ones, dilation or ones, strict=True):
-        x = x.unfold(-rank, (k - 1) * d + 1, s)[..., ::d]
-    return x.flatten(-rank)
+    return planes.reshape(*x.shape[:-rank], *planes.shape[2:])
+
+
+def windows(x, kernel, padding, mode):
+    """With the taps on one more axis."""
+    x = padded(x, padding, mode)
+    for size in kernel:
+        x = x.unfold(-len(kernel), size, 1)
+    return x.flatten(-len(kernel))
 
 
 def outer(rows):
@@ -23,7 +28,12 @@ def outer(rows):
 
 
 def pool(x, rows, padding, mode=None, stride=None, dilation=None):
-    return windows(x, [len(row) for row in rows], padding, mode, stride, dilation) @ outer(rows)
+    x, ones = padded(x, padding, mode), [1] * len(rows)
+    for axis, row, s, d in zip(
+        range(-len(rows), 0), rows, stride or ones, dilation or ones, strict=True
+    ):
+        x = x.unfold(axis, (len(row) - 1) * d + 1, s)[..., ::d] @ row.double()
+    return x
 
 
 def moments(x, y, rows, padding, mode=None):

@@ -14,7 +14,18 @@ bool has_few_holes(const Call& call, int lanes) {
   return true;
 }
 
+// Set against the tiles on maps from 512x7x7 to 64x56x56. Those are poor on small planes.
+bool has_few_taps(const Call& call, int) {
+  const Geometry& g = call.geometry;
+  double taps = 1;  // for each input
+  for (const Axis* a : {&g.d, &g.h, &g.w})
+    taps *= double(a->kernel) / double(lesser(a->stride, a->kernel));
+  if (g.inner > 1) return taps <= 27;
+  return g.input_cells() <= 1024 ? taps <= 49 : g.input_cells() <= 4096 && taps < 4;
+}
+
 const Rows kRows({
+    {"weighted_pool.direct", has_few_taps},
     {"weighted_pool.tiles", has_few_holes},
     {"weighted_pool.reference"},
     {"weighted_lags.reference"},

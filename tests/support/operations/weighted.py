@@ -38,6 +38,7 @@ KERNELS = [
         for op in ("weighted_pool", "local_moments", "local_gradient")
         for kind in ("tiles", "any", "reference")
     ],
+    "weighted_pool.direct",
     "local_moments.shifted",
     "local_gradient.shifted",
     "weighted_lags.any",

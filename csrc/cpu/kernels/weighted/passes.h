@@ -161,31 +161,5 @@ struct Method {
   }
 };
 
-// Lane i of `to`'s rows is row i of `from`, for one square.
-POOLGRAD_INLINE void transpose(const float* from, Index from_step, float* to, Index to_step) {
-  Floats v[kLanes];
-  if constexpr (kLanes < 16) {
-    load_transposed(from, from_step, v);
-  } else {
-    for (int i = 0; i < kLanes; ++i) v[i] = load(from + i * from_step);
-#pragma GCC unroll 4
-    for (int round = 1; round < kLanes; round *= 2) {
-      Pair pairs[kLanes / 2];
-      for (int i = 0; i < kLanes / 2; ++i) pairs[i] = zip(v[i], v[i + kLanes / 2]);
-      for (int i = 0; i < kLanes / 2; ++i)
-        v[2 * i] = pairs[i].first, v[2 * i + 1] = pairs[i].second;
-    }
-  }
-  for (int i = 0; i < kLanes; ++i) store(to + i * to_step, v[i]);
-}
-
-POOLGRAD_INLINE void transpose(const double* from, Index from_step, double* to, Index to_step) {
-  for (Index i = 0; i < kWidth<double>; ++i) {
-    Doubles v{};
-    for (Index j = 0; j < kWidth<double>; ++j) v[j] = from[j * from_step + i];
-    store(to + i * to_step, v);
-  }
-}
-
 }  // namespace
 }  // namespace poolgrad::cpu

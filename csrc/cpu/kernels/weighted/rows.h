@@ -49,6 +49,33 @@ POOLGRAD_INLINE void store_one(T* to, W value) {
   }
 }
 
+// Lane i of `to`'s rows is row i of `from`, for one square.
+template <typename From, typename To>
+__attribute__((noinline)) void transpose(const From* from, Index from_step, To* to, Index to_step) {
+  Floats v[kLanes];
+  if constexpr (kLanes < 16) {
+    load_transposed(from, from_step, v);
+  } else {
+    for (int i = 0; i < kLanes; ++i) v[i] = load(from + i * from_step);
+#pragma GCC unroll 4
+    for (int round = 1; round < kLanes; round *= 2) {
+      Pair pairs[kLanes / 2];
+      for (int i = 0; i < kLanes / 2; ++i) pairs[i] = zip(v[i], v[i + kLanes / 2]);
+      for (int i = 0; i < kLanes / 2; ++i)
+        v[2 * i] = pairs[i].first, v[2 * i + 1] = pairs[i].second;
+    }
+  }
+  for (int i = 0; i < kLanes; ++i) store(to + i * to_step, storable<To>(v[i]));
+}
+
+POOLGRAD_INLINE void transpose(const double* from, Index from_step, double* to, Index to_step) {
+  for (Index i = 0; i < kWidth<double>; ++i) {
+    Doubles v{};
+    for (Index j = 0; j < kWidth<double>; ++j) v[j] = from[j * from_step + i];
+    store(to + i * to_step, v);
+  }
+}
+
 // Covers at least one vector's worth of elements; the last vector steps back.
 template <typename W, typename F>
 POOLGRAD_INLINE void for_each_whole_vector(Index count, const F& f) {

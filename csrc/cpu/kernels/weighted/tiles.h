@@ -55,7 +55,11 @@ struct Plan {
     if (inner == 1 && outer >= kWidth<W> && sweeps.w.axis.input < kNarrowPlane) {
       take_planes_for_channels();
     }
-    depth = 2 * inner <= 3 * kChannels ? inner : kChannels;
+    // A short row takes more channels, so that it is still worth its set-up.
+    const Index row =
+        (sweeps.w.sources() + sweeps.w.axis.reach()) * method.fields * Index{sizeof(W)};
+    depth = clamped<Index>(kRowBytes / row / kChannels, 1, 4) * kChannels;
+    if (2 * inner <= 3 * depth && (inner <= depth || depth == kChannels)) depth = inner;
     const bool alone = sweeps.h.results() == 1 && depth % kWidth<W> != 0;
     const Index least[] = {kLeastBox, kLeastBox, alone ? kLeastBoxAlone : kLeastBoxAcross};
     for (int i = 0; i < 3; ++i) {
