@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch._subclasses import FakeTensorMode
 
 import poolgrad.functional as P
-from poolgrad._core import _autograd, _devices, _primitives
+from poolgrad._core import _autograd, _devices, _ops, _primitives
 from poolgrad._core._strides import with_torch_strides
 from poolgrad.functional import _fractional, _interpolate
 
@@ -45,9 +45,9 @@ def test_fractional_windows_are_placed_in_float32(dtype):
 
 def test_a_cuda_tensor_gets_the_cuda_rules(fake_cuda):
     x = fake_cuda(1, 2, 10, 10, dtype=torch.bfloat16)
-    with mock.patch.object(_fractional, "_starts", wraps=_fractional._starts) as starts:
+    with mock.patch.object(_ops, "fractional", wraps=_ops.fractional) as fractional:
         P.fractional_max_pool2d(x, 2, (5, 4))
-    assert [call.args[-1] for call in starts.call_args_list] == [True, True]
+    assert fractional.call_args.args[1].dtype == torch.float32
     with mock.patch.object(_primitives, "resample", wraps=_primitives.resample) as resample:
         for input in (x, x.cpu(), x):  # No plan may be cached for the other device.
             P.interpolate(input, scale_factor=2.05)
