@@ -233,6 +233,30 @@ def test_tiles_join_and_threads_change_no_bit(device, shape, kernel, mode):
         torch.set_num_threads(1)
 
 
+@on("emulator-reverse")
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+@pytest.mark.parametrize(("shape", "kernel"), [((1, 1, 18, 35), 9), ((1, 1, 3, 4, 5), 5)])
+def test_tiles_fold_the_gradient_of_their_padding(device, shape, kernel, mode):
+    rows, padding = [torch.rand(kernel) for _ in shape[2:]], [(kernel // 2,) * 2] * len(shape[2:])
+    x = torch.randn(shape)
+    for kernel_name, ours, definition in (
+        (
+            "weighted_pool.tiles",
+            lambda x: P.weighted_pool(x, rows, 1, padding, padding_mode=mode),
+            lambda x: exact.pool(x, rows, padding, mode),
+        ),
+        (
+            "local_gradient.tiles",
+            lambda x: P.local_moments(x, weights=rows, padding=padding, padding_mode=mode)[1],
+            lambda x: exact.moments(x, x, rows, padding, mode)[2],
+        ),
+    ):
+        with _kernels.choosing(kernel_name), _kernels.recording() as labels:
+            results = step(ours, x.to(device))
+        assert labels[-1].startswith(kernel_name) or not kernels_of(device, kernel_name)
+        assert_all_near(results, step(definition, x.double()))
+
+
 def scan(shape):
     """Bone at 1000 beside air at -1000, of which some is flat and some differs in its last bit."""
     x, width = 1000 + torch.randn(shape), shape[-1]

@@ -20,6 +20,8 @@ bool has_few_taps(const Call& call, int) {
   double taps = 1;  // for each input
   for (const Axis* a : {&g.d, &g.h, &g.w})
     taps *= double(a->kernel) / double(lesser(a->stride, a->kernel));
+  const Index longest = greater(g.d.input, greater(g.h.input, g.w.input));
+  if (g.outer * g.inner * g.input_cells() / longest < 512) return false;  // lines to a list of taps
   if (g.inner > 1) return taps <= 27;
   return g.input_cells() <= 1024 ? taps <= 49 : g.input_cells() <= 4096 && taps < 4;
 }

@@ -14,7 +14,7 @@ def _pair(draw: Draw, windows: list[int]) -> list[torch.Tensor]:
 
 
 def _weights(x: torch.Tensor, windows: list[int]) -> torch.Tensor:
-    """They are equal, and a power of two, so that sums are exact."""
+    """They are equal. In halves they must be a power of two, so that sums are exact."""
     dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
     weights = [1 / size for size in _geometry.kernel_sizes(windows) for _ in range(size)]
     return torch.tensor(weights, dtype=dtype, device="cpu").to(x.device)
@@ -55,6 +55,7 @@ _FLOAT, _WIDE = TUNED[:1], (torch.float32, torch.float64)
 
 FAMILIES: list[Family] = [
     ("weighted image", _pools, sliding([9, 15], 2, 1, 1), TUNED),
+    ("reflected image", _pools, sliding([9, 15], 3, 1, 1), _FLOAT),
     ("weighted volume", _pools, sliding([2, 9, 15], 2, 1, 1), _FLOAT),
     ("weighted signal", _pools, sliding([20], 8, 1, 3), _WIDE),
     ("moments of an image", _moments, sliding([9, 15], 2, 1, 1), TUNED[:2]),

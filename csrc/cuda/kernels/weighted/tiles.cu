@@ -8,18 +8,54 @@ namespace weighted {
 
 constexpr int kRows = 16, kColumns = 32, kWarps = 8;
 
+// Transposed, a result also takes what falls on its copies in the padding. Where the windows that
+// read a copy read the result too, that only adds to the weights of its taps.
+struct Copies {
+  RangeOf<int32_t> low{0, 0}, high{0, 0};  // relative to the result
+
+  static bool are_within_reach(const Sweep& s) {
+    const Axis& a = s.axis;
+    return s.border != Border::kCircular && a.dilation == 1 &&
+           2 * greater(a.low, a.high) <= a.reach();
+  }
+
+  POOLGRAD_SHARED static Copies of(const Sweep& s, Index result) {
+    if (!s.folds()) return {};
+    const auto side = [&](bool low) {
+      const Range copies = copies_of(s.border, s.axis, result, low);
+      return RangeOf<int32_t>{int32_t(copies.begin - result), int32_t(copies.end - result)};
+    };
+    return {side(true), side(false)};
+  }
+
+  template <typename Plain>
+  POOLGRAD_SHARED float weight(int32_t t, int32_t taps, const Plain& plain) const {
+    float sum = plain(t);
+    POOLGRAD_TAP_LOOP
+    for (int32_t n = 0; n < low.size() + high.size(); ++n) {
+      const int32_t tap = t - (n < low.size() ? low.begin + n : high.begin + n - low.size());
+      if (tap >= 0 && tap < taps) sum += plain(tap);
+    }
+    return sum;
+  }
+};
+
 // A line of cells in shared memory.
 template <typename R>
 struct SharedLine {
   const float* cells;
   int32_t step, pitch;
   const float* weights;
+  int32_t taps;
+  Copies copies;
 
   POOLGRAD_SHARED typename R::Tap tap(int32_t slot) const {
     return fields_at<R::kRead>(cells + slot * step, pitch);
   }
 
-  POOLGRAD_SHARED float weight(int32_t t) const { return weights[t]; }
+  POOLGRAD_SHARED float weight(int32_t t) const {
+    return copies.weight(t, taps, [&](int32_t tap) { return weights[tap]; });
+  }
 };
 
 // Shared memory: the slots, the rows after the pass along H, the weights, and a sum for each warp.
@@ -53,6 +89,7 @@ struct WeightedTile {
     Place at;
     bool counts;
     Point pivots;
+    Copies copies;
 
     POOLGRAD_SHARED typename First::Tap tap(Index slot) const {
       const Sweep& d = op.sweeps.d;
@@ -61,11 +98,19 @@ struct WeightedTile {
       return op.load(own, counts && source >= 0, pivots);
     }
 
-    POOLGRAD_SHARED float weight(Index t) const { return op.sweeps.d.weight(op.weights(), t); }
+    POOLGRAD_SHARED float weight(Index t) const {
+      const Sweep& d = op.sweeps.d;
+      return copies.weight(int32_t(t), int32_t(d.axis.kernel),
+                           [&](int32_t tap) { return d.weight(op.weights(), tap); });
+    }
   };
 
   POOLGRAD_DEVICE Index pivot(const Sweep& sweep) const {
     return Later::kPivots > 0 ? sweep.profile(op.weights()).pivot : 0;
+  }
+
+  POOLGRAD_DEVICE static Copies copies(const Sweep& sweep, Index result) {
+    return Later::kAdjoint || Later::kPivots == 0 ? Copies::of(sweep, result) : Copies{};
   }
 
   POOLGRAD_DEVICE void operator()(Thread thread) const {
@@ -89,7 +134,7 @@ struct WeightedTile {
       const Index y = h.source(row), x = w.source(column);
       const Place at{tile.slice, 0, y < 0 ? h.nearest_source(row) : y,
                      x < 0 ? w.nearest_source(column) : x, tile.channel};
-      const Beam beam{op, at, y >= 0 && x >= 0, pivots};
+      const Beam beam{op, at, y >= 0 && x >= 0, pivots, copies(d, tile.at.d)};
       if constexpr (kVolume) {
         put_fields(
             slots + i, height * width,
@@ -102,7 +147,8 @@ struct WeightedTile {
 
     POOLGRAD_NO_UNROLL
     for (int32_t i = thread.id; i < kRows * width; i += kThreads) {
-      const SharedLine<Down> line{slots + i, width, height * width, weights};
+      const SharedLine<Down> line{slots + i, width,  height * width,
+                                  weights,   taps_h, copies(h, top + i / width)};
       put_fields(rows + i, kRows * width,
                  correlated<Down>(line, 0, taps_h, int32_t(h.axis.dilation), int32_t(pivots.h)));
     }
@@ -113,7 +159,8 @@ struct WeightedTile {
     POOLGRAD_NO_UNROLL
     for (int32_t row = warp; row < kRows; row += kWarps) {
       if (top + row >= h.results() || left + lane >= w.results()) break;
-      const SharedLine<Later> line{rows + row * width, 1, kRows * width, weights + taps_h};
+      const SharedLine<Later> line{rows + row * width, 1,      kRows * width,
+                                   weights + taps_h,   taps_w, copies(w, left + lane)};
       sum += op.store(
           {tile.slice, tile.at.d, top + row, left + lane, tile.channel},
           correlated<Later>(line, lane, taps_w, int32_t(w.axis.dilation), int32_t(pivots.w)));
@@ -148,7 +195,8 @@ bool fits(const Call& call) {
   if (call.dtype == Dtype::kFloat64 || settings.rank == 1 || !fits_32_bits(g)) return false;
   for (int i = 0; i < 3; ++i) {
     const Axis& a = sweeps[i].axis;
-    if (a.stride > 1 || sweeps[i].folds() || a.reach() > kMaxSharedBytes) return false;
+    if (a.stride > 1 || a.reach() > kMaxSharedBytes) return false;
+    if (sweeps[i].folds() && !Copies::are_within_reach(sweeps[i])) return false;
   }
   const Point tiles = tiles_of(sweeps);
   return room_for<Op>(call).bytes() <= kMaxSharedBytes &&
