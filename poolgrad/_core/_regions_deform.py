@@ -17,7 +17,7 @@ every order.
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -34,7 +34,7 @@ _library.define(
     "bool[] wanted) -> (Tensor, Tensor, Tensor, Tensor)",
     tags=torch.Tag.pt2_compliant_tag,
 )
-partials: Callable[..., tuple[Tensor, ...]] = torch.ops.poolgrad.deform_partials.default
+partials: Any = torch.ops.poolgrad.deform_partials.default
 
 # The zeros before and after each axis of a plane, so that no sample needs a test of its bounds.
 BEFORE, AFTER = 1, 2

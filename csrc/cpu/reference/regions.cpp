@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <sstream>
+#include <stdexcept>
 
-#include "cpu/runtime/parallel.h"
-#include "cpu/runtime/scratch.h"
+#ifdef _OPENMP
+#include <omp.h>
+#endif
 
 namespace poolgrad::cpu {
 namespace {
@@ -127,6 +129,14 @@ template BoxTable<double> make_box_table(const Call&, const Buffers&);
 Call sized_for_threads(const Call& call) {
   const Regions& r = call.settings<Regions>();
   return with_work(call, r.channels * (4.0 * r.boxes * r.bin_count() + r.images * r.cells()));
+}
+
+int thread_number() {
+#ifdef _OPENMP
+  return omp_get_thread_num();
+#else
+  return 0;
+#endif
 }
 
 Index count_strips(const Call& call, Index planes, Index bytes_per_cell) {
@@ -259,8 +269,8 @@ void transpose(const Call& call, const Buffers& b, const T* values, T* maps) {
   const int32_t* const codes = static_cast<const int32_t*>(b.code);
   const Index inner = r.channels_last ? r.channels : 1, planes = r.channels / inner;
   const Index strips = count_strips(call, r.images * planes, inner * sizeof(Wide<T>));
+  const PerThread<Wide<T>> sums(call, ceil_div<Index>(r.height, strips) * r.width * inner);
   parallel(sized_for_threads(call), planes * r.images * strips, [&](Range tasks) {
-    const Scratch<Wide<T>> sums(ceil_div<Index>(r.height, strips) * r.width * inner);
     for_each_row({r.images, strips, 1}, tasks, [&](Index, Index plane, Index image, Index part) {
       const Range rows = part_of(r.height, strips, part);
       const Strip<T> strip{r, inner, {int32_t(rows.begin), int32_t(rows.end)}, sums.data()};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/regions.h"
+#include "cpu/runtime/parallel.h"
 
 namespace poolgrad::cpu {
 
@@ -43,6 +44,25 @@ BoxTable<W> make_box_table(const Call&, const Buffers&);
 
 // The call as `parallel` should see it, whose work may lie on either side.
 Call sized_for_threads(const Call&);
+
+int thread_number();
+
+// Uninitialised memory for each thread of that `parallel`, which lasts until the op returns. A
+// Scratch in each share would fragment the heap, and fault in a large plane again and again.
+template <typename T>
+class PerThread {
+ public:
+  POOLGRAD_SHARED PerThread(const Call& call, Index count)
+      : threads_(threads_for(sized_for_threads(call))),
+        pitch_(round_up(count, 64)),
+        all_(static_cast<T*>(call.services.allocate(threads_ * pitch_ * sizeof(T)))) {}
+
+  POOLGRAD_SHARED T* data() const { return all_ + thread_number() % threads_ * pitch_; }
+
+ private:
+  Index threads_, pitch_;
+  T* all_;
+};
 
 POOLGRAD_SHARED Interval overlap(Interval a, Interval b) {
   return {greater(a.begin, b.begin), lesser(a.end, b.end)};

@@ -60,9 +60,9 @@ class Planes {
         b_(b),
         r_(call.settings<Regions>()),
         table_(table),
-        map_(r_.cells() * kBlock),
-        bins_(r_.bin_count() * kBlock * (1 + Op::kCodes)),
-        needed_(r_.height) {}
+        map_(call, r_.cells() * kBlock),
+        bins_(call, r_.bin_count() * kBlock * (1 + Op::kCodes)),
+        needed_(call, r_.height) {}
 
   // For some places in the table's order, which are of one image.
   void run(Index image, Index channel, Range places) const {
@@ -98,6 +98,7 @@ class Planes {
 
   // Rows with little between them are one run, and a run is at least a vector long.
   void take_marked(Index first, Index channels) const {
+    const Interval* const needed = needed_.data();
     Range run{0, 0};
     const auto flush = [&] {
       if (run.empty()) return;
@@ -107,7 +108,7 @@ class Planes {
                   {map_.data() + run.begin * kBlock, kBlock, channels, run.size()});
     };
     for (Index h = 0; h < r_.height; ++h) {
-      const Interval columns = needed_.data()[h];
+      const Interval columns = needed[h];
       if (columns.empty()) continue;
       const Index begin = h * r_.width + columns.begin;
       if (run.empty() || begin > run.end + 32) flush(), run.begin = begin;
@@ -131,8 +132,8 @@ class Planes {
   const Buffers& b_;
   const Regions& r_;
   const Boxes& table_;
-  const Scratch<float> map_, bins_;
-  const Scratch<Interval> needed_;  // the columns of each row
+  const PerThread<float> map_, bins_;
+  const PerThread<Interval> needed_;  // the columns of each row
 };
 
 template <typename Op>
@@ -142,9 +143,9 @@ bool run(const Call& call, const Buffers& b) {
   const Call sized = sized_for_threads(call);
   const Index blocks = ceil_div<Index>(r.channels, kBlock);
   const Index pieces = even_pieces(blocks * r.images, threads_for(sized));
+  const Planes<Op> planes(call, b, table);
   // The images are within the blocks, since one may have all the boxes.
   parallel(sized, blocks * r.images * pieces, [&](Range tasks) {
-    const Planes<Op> planes(call, b, table);
     for_each_row({r.images, pieces, 1}, tasks, [&](Index, Index block, Index image, Index piece) {
       const Index first = table.starts[image];
       const Range part = part_of(table.starts[image + 1] - first, pieces, piece);

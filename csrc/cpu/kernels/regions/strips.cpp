@@ -16,9 +16,9 @@ class Strip {
         b_(b),
         r_(call.settings<Regions>()),
         pitch_(pitch),
-        sums_(most_rows * r_.width * pitch),
-        values_(r_.bin_count() * pitch),
-        codes_(r_.maximum ? r_.bin_count() * pitch : 0) {}
+        sums_(call, most_rows * r_.width * pitch),
+        values_(call, r_.bin_count() * pitch),
+        codes_(call, r_.bin_count() * pitch) {}
 
   void run(const Boxes& table, Index image, Index channel, Range rows) {
     rows_ = {int32_t(rows.begin), int32_t(rows.end)};
@@ -43,16 +43,17 @@ class Strip {
     const Index end =
         lesser(r_.bin_count(), greater<Index>(Index{reaching.end} * r_.bins_across, kLanes));
     const Index first = clamped<Index>(end - kLanes, 0, Index{reaching.begin} * r_.bins_across);
-    Blocked bins{values_.data() + first * pitch_, pitch_, channels_, end - first};
+    float *const values = values_.data(), *const codes = codes_.data();
+    Blocked bins{values + first * pitch_, pitch_, channels_, end - first};
     take_source(call_, b_, r_.values.of(k, channel_, first), r_.values, bins);
     if (r_.maximum) {
-      bins.data = codes_.data() + first * pitch_;
+      bins.data = codes + first * pitch_;
       take(static_cast<const float*>(b_.code) + r_.bins.of(k, channel_, first), r_.bins, bins);
     }
     for (Index i = reaching.begin; i < reaching.end; ++i) {
       const Index at = i * r_.bins_across * pitch_;
-      r_.maximum ? scatter(box.down[i], box.across, values_.data() + at, codes_.data() + at)
-                 : spread(box.down[i], box.across, values_.data() + at);
+      r_.maximum ? scatter(box.down[i], box.across, values + at, codes + at)
+                 : spread(box.down[i], box.across, values + at);
     }
   }
 
@@ -108,7 +109,7 @@ class Strip {
   const Buffers& b_;
   const Regions& r_;
   const Index pitch_;
-  const Scratch<float> sums_, values_, codes_;
+  const PerThread<float> sums_, values_, codes_;
   Interval rows_{};
   Index channel_ = 0, channels_ = 0;
 };
@@ -120,8 +121,9 @@ bool run(const Call& call, const Buffers& b) {
   const Index pitch = r.channels_last ? round_up(widest, kBlock) : kBlock;
   const Index blocks = ceil_div(r.channels, pitch);
   const Index strips = count_strips(call, blocks * r.images, pitch * sizeof(float));
+  const Strip blank(call, b, ceil_div<Index>(r.height, strips), pitch);
   parallel(sized_for_threads(call), blocks * r.images * strips, [&](Range tasks) {
-    Strip strip(call, b, ceil_div<Index>(r.height, strips), pitch);
+    Strip strip = blank;
     for_each_row({r.images, strips, 1}, tasks, [&](Index, Index block, Index image, Index part) {
       strip.run(table, image, block * pitch, part_of(r.height, strips, part));
     });
