@@ -149,6 +149,22 @@ def test_feature_maps(instruction_set, shape, last, dtype, mode):
         assert_near(gradient, *torch.autograd.grad(expected, wide, grad, retain_graph=True))
 
 
+@on("avx2")
+@pytest.mark.parametrize("shape", [(83, 9, 7), (19, 30, 21), (1, 3, 4200), (17, 500, 2)])
+def test_the_weights_gradient_is_the_same_on_any_threads(device, shape):
+    x, rows = torch.randint(-4, 5, shape).float(), [torch.tensor([1.0, -2.0, 3.0])] * 2
+    padding, mode = [(1, 1)] * 2, "reflect"
+    expected = step(lambda *r: exact.pool(x, r, padding, mode, [1, 2]), *doubles(*rows))[1:]
+    results = []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        results += step(
+            lambda *r: P.weighted_pool(x.to(device), r, (1, 2), 1, padding_mode=mode), *rows
+        )[1:]
+    assert_all_near(results[:2], expected)
+    assert all(map(torch.equal, results[:2], results[2:]))
+
+
 @on("avx2", "emulator-forward")
 def test_moments_and_their_gradients(device):
     with reaching_all(device, ("local_moments.t", "local_moments.a", "local_moments.r")):

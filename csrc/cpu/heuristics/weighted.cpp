@@ -23,13 +23,14 @@ bool has_few_taps(const Call& call, int) {
   const Index longest = greater(g.d.input, greater(g.h.input, g.w.input));
   if (g.outer * g.inner * g.input_cells() / longest < 512) return false;  // lines to a list of taps
   if (g.inner > 1) return taps <= 27;
-  return g.input_cells() <= 1024 ? taps <= 49 : g.input_cells() <= 4096 && taps < 4;
+  return g.input_cells() <= 1024 ? taps <= 49 : g.input_cells() <= 4096 && taps < 3;
 }
 
 const Rows kRows({
     {"weighted_pool.direct", has_few_taps},
     {"weighted_pool.tiles", has_few_holes},
     {"weighted_pool.reference"},
+    {"weighted_lags.direct"},
     {"weighted_lags.reference"},
     {"local_moments.shifted"},
     {"local_moments.tiles"},

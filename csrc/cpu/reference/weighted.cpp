@@ -1,6 +1,6 @@
 // The weighted family cell by cell, and the gradient by the weights.
+#include "cpu/reference/weighted.h"
 #include "core/weighted_stages.h"
-#include "cpu/runtime/parallel.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -47,14 +47,12 @@ double dot(const W* a, const W* b, Index count) {
 // The geometry is [outer, W, inner], with the gradient as the other input, and both dense.
 template <typename W>
 void add_up_lags(const Call& call, const WeightedBuffers& b) {
-  constexpr Index kPiece = 2048, kMostShares = 256;  // A piece stays in L1 for all the taps.
+  constexpr Index kPiece = 2048;  // A piece stays in L1 for all the taps.
   const Geometry& g = call.geometry;
   const Sweep sweep = sweeps_of(g, call.settings<Weighted>()).w;
   const Axis& a = g.w;
   const Index width = greater<Index>(kPiece / g.inner, 1), across = ceil_div(a.output, width);
   const Index down = ceil_div(g.inner, kPiece), pieces = g.outer * across * down;
-  const Index shares = lesser(pieces, kMostShares);
-  std::vector<double> sums(shares * a.kernel);
 
   const auto add_piece = [&](Index piece, double* to) {
     const Index outer = piece / down / across, first = piece % down * kPiece;
@@ -70,19 +68,9 @@ void add_up_lags(const Call& call, const WeightedBuffers& b) {
       }
     }
   };
-  parallel(call, shares, [&](Range some) {
-    for (Index share = some.begin; share < some.end; ++share) {
-      const Range own = part_of(pieces, shares, share);
-      for (Index piece = own.begin; piece < own.end; ++piece) {
-        add_piece(piece, &sums[share * a.kernel]);
-      }
-    }
+  add_up_shares<W>(call, b.results[0], pieces, [&](Range some, double* lags) {
+    for (Index piece = some.begin; piece < some.end; ++piece) add_piece(piece, lags);
   });
-  for (Index t = 0; t < a.kernel; ++t) {
-    double total = 0;
-    for (Index share = 0; share < shares; ++share) total += sums[share * a.kernel + t];
-    b.results[0].wide<W>({t, 0, 0, 0, 0}) = W(total);
-  }
 }
 
 bool lags(const Call& call, const Buffers& b) {

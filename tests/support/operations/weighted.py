@@ -41,6 +41,7 @@ KERNELS = [
     "weighted_pool.direct",
     "local_moments.shifted",
     "local_gradient.shifted",
+    "weighted_lags.direct",
     "weighted_lags.any",
     "weighted_lags.reference",
 ]

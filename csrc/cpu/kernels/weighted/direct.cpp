@@ -1,14 +1,18 @@
 // Small windows on feature maps, whose lanes are channels. There are too few taps to pay for a tile
 // and a pass for each axis, so each result adds up its whole window in registers. Channels-last
-// that is straight from and to the tensors; small planes are transposed a few at a time.
+// that is straight from and to the tensors; small planes are transposed a few at a time. The
+// gradient by the weights finds its lanes in the same two ways.
 // Built for: avx512 avx2 neon
 #include "cpu/kernels/weighted/rows.h"
+#include "cpu/reference/weighted.h"
 
 namespace poolgrad::cpu {
 namespace {
 
 // Of a plane, and of a window along one axis. They bound the scratch and the lists of taps.
 constexpr Index kMostCells = 1 << 13, kMostTaps = 128;
+// That are transposed together: a group of vectors, and what is left over.
+constexpr Index kMostPlanes = (kGroup + 1) * kLanes;
 
 bool has_channels_for_lanes(const Call& call) {
   const Geometry& g = call.geometry;
@@ -48,6 +52,29 @@ class TapLists {
   std::vector<Index> starts_;
   std::vector<Tap> taps_;
 };
+
+template <typename From, typename To>
+void transpose_matrix(const From* from, Index rows, Index columns, To* to) {
+  if (lesser(rows, columns) < kLanes) {
+    // A short row's vector runs on into the next rows, whose lanes are dropped.
+    Index r = 0;
+    for (To square[kLanes * kLanes]; (rows - r - kLanes + 1) * columns >= kLanes; r += kLanes) {
+      transpose(from + r * columns, columns, square, kLanes);
+      for (Index c = 0; c < columns; ++c)
+        std::copy_n(square + c * kLanes, kLanes, to + c * rows + r);
+    }
+    for (; r < rows; ++r) {
+      for (Index c = 0; c < columns; ++c)
+        store_one(to + c * rows + r, load_one(from + r * columns + c));
+    }
+    return;
+  }
+  for_each_whole_vector<float>(rows, [&](Index r) {
+    for_each_whole_vector<float>(columns, [&](Index c) {
+      transpose(from + r * columns + c, columns, to + c * rows + r, rows);
+    });
+  });
+}
 
 template <typename T>
 class DirectPool {
@@ -136,30 +163,13 @@ class DirectPool {
     const Index planes = call_.geometry.outer, from = cells(sources_), to = cells(results_);
     const Index groups = ceil_div<Index>(planes / kLanes, kGroup);
     parallel(call_, groups, [&](Range some) {
-      constexpr Index kMost = (kGroup + 1) * kLanes;
-      const Scratch<float> before(from * kMost), after(to * kMost);
+      const Scratch<float> before(from * kMostPlanes), after(to * kMostPlanes);
       for (Index group = some.begin; group < some.end; ++group) {
         const Range own = part_of(planes, groups, group, kLanes);
         transpose_matrix(source + own.begin * from, own.size(), from, before.data());
         pool_rows<float>(before.data(), own.size(), {0, results_.d * results_.h}, after.data());
         transpose_matrix(after.data(), to, own.size(), result + own.begin * to);
       }
-    });
-  }
-
-  template <typename From, typename To>
-  static void transpose_matrix(const From* from, Index rows, Index columns, To* to) {
-    if (lesser(rows, columns) < kLanes) {
-      for (Index r = 0; r < rows; ++r) {
-        for (Index c = 0; c < columns; ++c)
-          store_one(to + c * rows + r, load_one(from + r * columns + c));
-      }
-      return;
-    }
-    for_each_whole_vector<float>(rows, [&](Index r) {
-      for_each_whole_vector<float>(columns, [&](Index c) {
-        transpose(from + r * columns + c, columns, to + c * rows + r, rows);
-      });
     });
   }
 
@@ -178,7 +188,76 @@ bool pool_directly(const Call& call, const Buffers& buffers) {
       });
 }
 
-constexpr Kernel kKernels[] = {{"weighted_pool.direct", has_channels_for_lanes, pool_directly}};
+// The geometry of the lags is [outer, W, inner].
+bool has_lanes_for_lags(const Call& call) {
+  const Geometry& g = call.geometry;
+  const bool few_cells = greater(g.w.input, g.w.output) * g.inner <= kMostCells;
+  return call.dtype == Dtype::kFloat32 && (g.inner >= kLanes || (g.outer >= kLanes && few_cells));
+}
+
+// Of some outputs, which stay in L1 for all the taps. Cells are `step` apart.
+void add_lags(const Sweep& sweep, const float* input, const float* grad, Index step, Index lanes,
+              Range outputs, double* lags) {
+  const Index last = lanes - kLanes;
+  const Ints is_new = kLaneNumbers >= int32_t(round_up(lanes, kLanes) - lanes);
+  for (Index t = 0; t < sweep.axis.kernel; ++t) {
+    Floats even{}, odd{};
+    for (Index o = outputs.begin; o < outputs.end; ++o) {
+      const Index i = sweep.input_at(sweep.axis.position(o, t));
+      if (i < 0) continue;
+      const float *const x = input + i * step, *const g = grad + o * step;
+      for (Index j = 0; j < last; j += kLanes) {
+        const Floats sum = even + load(x + j) * load(g + j);
+        even = odd, odd = sum;
+      }
+      odd += keep(is_new, load(x + last) * load(g + last));
+    }
+    lags[t] += sum_of_lanes(even + odd);
+  }
+}
+
+bool lags_directly(const Call& call, const Buffers& buffers) {
+  constexpr Index kPiece = 4096;
+  const WeightedBuffers& b = buffers.more<WeightedBuffers>();
+  const Geometry& g = call.geometry;
+  const Sweep sweep = sweeps_of(g, call.settings<Weighted>()).w;
+  const float *const input = static_cast<const float*>(b.input.data), *const grad =
+                                                                          static_cast<const float*>(
+                                                                              b.other.data);
+  const Index inputs = g.w.input * g.inner, outputs = g.w.output * g.inner;
+  if (g.inner >= kLanes) {
+    const Index width = greater<Index>(kPiece / g.inner, 1), across = ceil_div(g.w.output, width),
+                down = ceil_div(g.inner, kPiece);
+    add_up_shares<float>(
+        call, b.results[0], g.outer * across * down, [&](Range pieces, double* lags) {
+          for (Index piece = pieces.begin; piece < pieces.end; ++piece) {
+            const Index outer = piece / down / across, begin = piece / down % across * width;
+            const Range lanes = part_of(g.inner, down, piece % down);
+            add_lags(sweep, input + outer * inputs + lanes.begin,
+                     grad + outer * outputs + lanes.begin, g.inner, lanes.size(),
+                     {begin, lesser(begin + width, g.w.output)}, lags);
+          }
+        });
+    return true;
+  }
+  const Index groups = ceil_div<Index>(g.outer / kLanes, kGroup);
+  add_up_shares<float>(call, b.results[0], groups, [&](Range some, double* lags) {
+    const Scratch<float> x(inputs * kMostPlanes), y(outputs * kMostPlanes);
+    for (Index group = some.begin; group < some.end; ++group) {
+      const Range own = part_of(g.outer, groups, group, kLanes);
+      const Index lanes = own.size() * g.inner, width = greater<Index>(kPiece / lanes, 1);
+      transpose_matrix(input + own.begin * inputs, own.size(), inputs, x.data());
+      transpose_matrix(grad + own.begin * outputs, own.size(), outputs, y.data());
+      for (Index o = 0; o < g.w.output; o += width) {
+        add_lags(sweep, x.data(), y.data(), lanes, lanes, {o, lesser(o + width, g.w.output)}, lags);
+      }
+    }
+  });
+  return true;
+}
+
+constexpr Kernel kKernels[] = {{"weighted_pool.direct", has_channels_for_lanes, pool_directly},
+                               {"weighted_lags.direct", has_lanes_for_lags, lags_directly}};
 
 }  // namespace
 }  // namespace poolgrad::cpu
