@@ -258,23 +258,19 @@ class SquareMedians {
   template <int kRow>
   static constexpr int kMedian = kNetwork.results[kRow].wires[0];
 
-  template <int kWire, typename V, typename Cell>
-  POOLGRAD_SHARED static V value_on(const Cell& cell, const V* wires) {
-    if constexpr (kWire < kCells) {
-      return cell(kWire);
-    } else {
-      return wires[kWire - kCells];
-    }
-  }
-
-  template <bool kMinimum, typename V>
-  POOLGRAD_SHARED static void compare(V a, V b, V* wires) {
-    if constexpr (kMinimum) {
-      exchange(a, b);
-    } else {
-      b = a > b ? a : b;
-    }
-    wires[0] = a, wires[1] = b;
+  template <typename V, typename Cell>
+#ifdef __SANITIZE_ADDRESS__  // Each copy would be instrumented anew.
+  __attribute__((noinline))
+#else
+  POOLGRAD_SHARED
+#endif
+  static void compare(const Cell& cell, V* wires, int number, int first, int second,
+                      bool needs_minimum) {
+    V a = first < kCells ? cell(first) : wires[first - kCells];
+    V b = second < kCells ? cell(second) : wires[second - kCells];
+    const V maximum = a > b ? a : b;
+    exchange(a, b);
+    wires[2 * number] = a, wires[2 * number + 1] = needs_minimum ? b : maximum;
   }
 
   template <typename V, typename Cell, int... kNumber, int... kRow>
@@ -282,9 +278,7 @@ class SquareMedians {
                                    std::integer_sequence<int, kNumber...>,
                                    std::integer_sequence<int, kRow...>) {
     V wires[2 * kComparators];
-    (compare<kNeedsMinimum<kNumber>>(value_on<kFirst<kNumber>>(cell, wires),
-                                     value_on<kSecond<kNumber>>(cell, wires), wires + 2 * kNumber),
-     ...);
+    (compare(cell, wires, kNumber, kFirst<kNumber>, kSecond<kNumber>, kNeedsMinimum<kNumber>), ...);
     ((medians[kRow] = wires[kMedian<kRow> - kCells]), ...);
   }
 };
