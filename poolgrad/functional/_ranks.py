@@ -73,12 +73,14 @@ def _check_any(marks: Tensor, message: str) -> None:
 def parse_window(
     caller: str, rank: int, footprint: Tensor | None, kernel_size: Any, *arguments: Any
 ) -> Window:
-    """The arguments after `kernel_size` are those of `_geometry.parse_window`."""
     if kernel_size is None and footprint is None:
         raise TypeError(f"{caller}: give kernel_size or footprint; got neither")
     shape = [] if footprint is None else [int(size) for size in footprint.shape]
     kernel = shape if kernel_size is None else kernel_size
-    window = _geometry.parse_window(caller, rank, kernel, *arguments, ValueError)
+    stride, padding, dilation, ceil_mode = arguments
+    window = _geometry.parse_window(
+        caller, rank, kernel, stride, padding, dilation, ceil_mode, ValueError
+    )
     if footprint is not None and window.kernel != shape:
         raise ValueError(
             f"{caller}: footprint must have the shape of kernel_size, {tuple(window.kernel)}; "
