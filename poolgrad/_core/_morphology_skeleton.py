@@ -36,7 +36,8 @@ _ops.register(skeleton_backward, _fake_skeleton_backward)
 
 def cross(radius: int, rank: int, device: Any) -> Tensor:
     """The cells that are off the centre along at most one axis."""
-    off = (torch.arange(-radius, radius + 1, device=device) != 0).long()
+    side = torch.ones(radius, dtype=torch.uint8, device=device)
+    off = torch.cat([side, side.new_zeros(1), side])
     return functools.reduce(lambda a, b: a.unsqueeze(-1) + b, [off] * rank) <= 1
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import numbers
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -15,8 +16,16 @@ from poolgrad._core import _arguments, _inputs, _morphology_skeleton, _torch_pri
 Array: TypeAlias = Tensor | Sequence[Any]
 
 
+def _radius(caller: str, value: Any, rank: int) -> int:
+    radius = _arguments.bounded(caller, "radius", value, 0, ValueError)
+    most = (int(_arguments.LIMIT ** (1 / rank)) - 1) // 2  # A code must number the entries.
+    if radius > most:
+        raise ValueError(f"{caller}: radius must be at most {most}; got {radius}")
+    return radius
+
+
 def _round(caller: str, radius: int, rank: int, device: Device) -> Tensor:
-    radius = _arguments.bounded(caller, "radius", radius, 0, ValueError)
+    radius = _radius(caller, radius, rank)
     squares = torch.arange(-radius, radius + 1, device=device) ** 2
     room = functools.reduce(lambda a, b: a.unsqueeze(-1) + b, [squares] * (rank - 1))
     return squares <= radius**2 - room.unsqueeze(-1)
@@ -34,11 +43,10 @@ def ball(radius: int, *, device: Device = None) -> Tensor:
 
 def cross(radius: int = 1, rank: int = 2, *, device: Device = None) -> Tensor:
     """The centre, and `radius` cells to each side of it along each of `rank` axes."""
-    radius = _arguments.bounded("cross", "radius", radius, 0, ValueError)
     rank = _arguments.integer("cross", "rank", rank)
     if not 1 <= rank <= 3:
         raise ValueError(f"cross: rank must be 1, 2 or 3; got {rank}")
-    return _morphology_skeleton.cross(radius, rank, device)
+    return _morphology_skeleton.cross(_radius("cross", radius, rank), rank, device)
 
 
 def as_tensor(caller: str, name: str, value: Any, dtype: torch.dtype | None = None) -> Tensor:
@@ -71,10 +79,21 @@ def as_footprint(caller: str, value: Any) -> Tensor:
             f"{caller}: footprint must have 1 to 3 axes, such as torch.ones(3, 3) or disk(1); "
             f"got shape {tuple(footprint.shape)}"
         )
+    if isinstance(value, tuple | list) and len(value) <= 3 and _is_size(value):
+        raise ValueError(
+            f"{caller}: footprint must be a mask, not a size; got {value!r}. "
+            f"For a box of that size, pass torch.ones({value!r})"
+        )
     footprint = footprint.bool()
     if not torch.jit.is_tracing():
         _check_not_empty(caller, footprint)
     return footprint
+
+
+def _is_size(entries: Sequence[Any]) -> bool:
+    """Scipy takes one in the footprint's place."""
+    whole = all(isinstance(entry, numbers.Integral) for entry in entries)
+    return whole and any(entry > 1 for entry in entries)
 
 
 def _check_not_empty(caller: str, footprint: Tensor) -> None:

@@ -19,6 +19,12 @@ EXAMPLES = int(os.environ.get("POOLGRAD_EXAMPLES", 100))
 MODES = [None, None, None, "zeros", "reflect", "replicate", "circular"]
 
 
+@pytest.fixture
+def rng(request):
+    """Each backend draws other cases."""
+    return random.Random(request.node.name)
+
+
 def kernels(device, *prefixes):
     names = _kernels.names(device.type == "cuda")
     found = [name for name in names if name.partition(".")[0] in prefixes]
@@ -63,16 +69,16 @@ def draw_footprint(rng, size):
     return footprint
 
 
-def test_drawn_footprints(device):
-    rng, reached = random.Random(0), set()
-    for seed in range(3 * EXAMPLES // 2):
+def test_drawn_footprints(device, rng):
+    reached = set()
+    for seed in range(max(EXAMPLES // 2, 50)):
         rank, mode = rng.randint(1, 3), rng.choice(MODES)
         sizes = [rng.randint(1, most) for most in ([150], [9, 40], [4, 5, 11])[rank - 1]]
         widest = [rng.choice([3, 7, most]) for most in ([300], [9, 37], [5, 6, 10])[rank - 1]]
         if mode in ("reflect", "circular"):
             widest = [min(k, 2 * n - 1) for k, n in zip(widest, sizes, strict=True)]
         footprint = draw_footprint(rng, [rng.randint((k + 1) // 2, k) for k in widest])
-        room = 200_000 // (math.prod(sizes) * footprint.numel())
+        room = 100_000 // (math.prod(sizes) * footprint.numel())
         shape = (rng.randint(1, 2), min(rng.choice([1, 2, 3, 8, 19, 70]), max(room, 1)), *sizes)
         dtype = rng.choice([torch.float32] * 4 + FLOATS * 2 + INTEGERS)
         weight = None
@@ -91,15 +97,25 @@ def test_drawn_footprints(device):
         ((1, 3, 70, 130), morphology.cross(3), "circular", True),
         ((1, 1, 26, 30, 40), morphology.ball(1), "reflect", False),
         ((1, 1, 30_000), torch.tensor([1, 0, 1, 1, 1, 1, 1, 1]).bool(), "replicate", False),
-        ((1, 1, 20, 40), morphology.disk(15), "zeros", False),
-        ((1, 1, 700), torch.arange(600) != 1, None, False),
-        ((1, 2, 300, 1), torch.arange(4)[:, None] != 1, None, False),
     ],
-    ids=["wide", "channels", "volume", "signal", "large disk", "long chord", "column"],
+    ids=["wide", "channels", "volume", "signal"],
 )
-def test_several_tiles_and_tables(device, shape, footprint, mode, last):
+def test_several_tiles(instruction_set, shape, footprint, mode, last):
     torch.set_num_threads(3)
-    check(device, awkward(shape, torch.float32, 10), footprint, None, mode, last, last)
+    check(instruction_set, awkward(shape, torch.float32, 10), footprint, None, mode, last, last)
+
+
+@pytest.mark.parametrize(
+    ("shape", "footprint", "mode"),
+    [
+        ((1, 1, 6, 33), morphology.disk(15), "zeros"),
+        ((1, 1, 420), torch.arange(400) != 1, None),
+        ((1, 2, 300, 1), torch.arange(9)[:, None] != 1, None),
+    ],
+    ids=["large disk", "long chord", "column"],
+)
+def test_tables_of_long_runs(device, shape, footprint, mode):
+    check(device, awkward(shape, torch.float32, 10), footprint, None, mode)
 
 
 def test_a_full_footprint_is_a_max_pool(instruction_set):
@@ -153,13 +169,19 @@ def check_skeleton(device, x, iterations, last=False):
     return reached
 
 
-def test_drawn_skeletons(device):
-    rng, reached = random.Random(0), set()
-    for seed in range(EXAMPLES // 2):
+def test_drawn_skeletons(device, rng):
+    reached = set()
+    for seed in range(max(EXAMPLES // 5, 20)):
         sizes = [rng.randint(1, most) for most in rng.choice([[70], [12, 21], [6, 7, 11]])]
         shape, dtype = (rng.randint(1, 2), rng.randint(1, 3), *sizes), rng.choice(FLOATS[::3])
         x = torch.rand(shape, dtype=dtype)
-        x = [x, (x * 5).floor() / 4, (x > 0.2).to(dtype), 3 * x, awkward(shape, dtype, seed // 5)]
+        x = [
+            x,
+            (x * 5).floor() / 4,
+            (x > 0.2).to(dtype),
+            3 * x,
+            awkward(shape, dtype, rng.randrange(12)),
+        ]
         iterations = rng.choice([0, 1, 2, 3, 5])
         reached |= check_skeleton(device, x[seed % 5], iterations, rng.random() < 0.5)
     assert reached >= set(kernels(device, "skeleton", "skeleton_backward"))

@@ -67,8 +67,8 @@ def test_masks_are_scipys(real_device, name):
 @pytest.mark.extended
 def test_values_and_gradients_are_kornias(name):
     theirs = getattr(pytest.importorskip("kornia.morphology"), name)
-    x, footprint = distinct((2, 3, 9, 12)), lopsided((3, 5))
-    weight = torch.randn(3, 5, dtype=x.dtype, requires_grad=True)
+    x, footprint = distinct((2, 3, 9, 12)), lopsided((4, 5))
+    weight = torch.randn(4, 5, dtype=x.dtype, requires_grad=True)
     for addend, leaves in ((None, [x]), (weight, [x, weight])):
         y = getattr(morphology, name)(x, footprint, weight=addend)
         expected = theirs(x, footprint.to(x.dtype), addend, engine="unfold")
@@ -85,6 +85,9 @@ def test_values_are_opencvs():
         y = ours(image.permute(2, 0, 1), kernel).permute(1, 2, 0)
         assert y.is_contiguous()
         assert y.tolist() == theirs(image.numpy(), kernel).tolist()
+    plane, footprint = image[..., 0].contiguous(), lopsided((3, 5)).byte()
+    expected = cv2.dilate(plane.numpy(), footprint.numpy())
+    assert dilation(plane, footprint.flip(0, 1)).tolist() == expected.tolist()
 
 
 def test_the_footprints_are_those_of_scikit_image_and_scipy():
@@ -231,6 +234,8 @@ def test_arguments_may_be_spelled_as_users_do():
         ),
         (lambda: dilation(X, [1], padding_mode="wrap"), ValueError, "padding_mode must be None or"),
         (lambda: erosion(X, disk(6), padding_mode="reflect"), RuntimeError, "at most 5 along axis"),
+        (lambda: dilation(X, (3, 3)), ValueError, r"not a size.*torch.ones\(\(3, 3\)\)"),
+        (lambda: ball(645), ValueError, "ball: radius must be at most 644; got 645"),
         (lambda: disk(-1), ValueError, "disk: radius must be from 0"),
         (lambda: ball(1.5), TypeError, "ball: radius must be made of ints"),
         (lambda: cross(1, 4), ValueError, "cross: rank must be 1, 2 or 3; got 4"),

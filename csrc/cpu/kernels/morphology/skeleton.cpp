@@ -186,11 +186,12 @@ class Skeletonizer {
       std::fill(image - margin_, image, kPadding);
     }
     if (!b.code) return;
-    work_.ridges = work_.images + 2 * work_.pitch,
-    work_.codes = allocate<uint8_t>(2 * (ridges_ + 1));
-    layout_.picks = (ridges_ + 1) * work_.pitch;
-    for (Index i = 0; i < 2 * (ridges_ + 1); ++i)
-      std::memset(work_.code(i) - margin_, 0xff, margin_);
+    const Index code_buffers = 2 * (ridges_ + 1);
+    work_.ridges = work_.images + 2 * work_.pitch;
+    work_.codes = allocate<uint8_t>(code_buffers), layout_.picks = code_buffers / 2 * work_.pitch;
+    for (Index i = 0; i < code_buffers; ++i) {
+      std::memset(work_.code(i) - margin_, 0xff, margin_);  // These readers choose nothing.
+    }
   }
 
   bool run() {
