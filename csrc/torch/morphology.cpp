@@ -82,10 +82,11 @@ struct Morphing {
     if (weight) taps.weight = dense_taps(*weight, "weight", wide_type("with a weight, input"));
   }
 
-  // A max pool has the same codes, and its cost hardly grows with its window. Only the host can
-  // look at a footprint without a wait.
+  // A max pool has the same codes, and for these types its cost hardly grows with its window. Only
+  // the host can look at a footprint without a wait.
   bool is_max_pool() const {
-    return !taps.weight && !memory.cuda() && !std::memchr(taps.on, 0, settings.entries());
+    const bool tuned = dtype <= Dtype::kBFloat16 || dtype == Dtype::kUInt8;
+    return tuned && !taps.weight && !memory.cuda() && !std::memchr(taps.on, 0, settings.entries());
   }
 
   Tensor extremes(bool minimum, void* code) {

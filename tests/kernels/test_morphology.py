@@ -123,6 +123,9 @@ def test_a_full_footprint_is_a_max_pool(instruction_set):
     for mode in (None, "reflect"):
         reached = check(instruction_set, x, footprint, None, mode, minimum=mode is None)
         assert {name.partition(".")[0] for name in reached} & {"select", "morph"} == {"select"}
+    for dtype in (torch.int16, torch.float64):  # Their max pools would visit every tap.
+        reached = check(instruction_set, awkward(x.shape, dtype, 3), footprint)
+        assert "morph.reference" in reached
 
 
 @pytest.mark.parametrize("minimum", [False, True])

@@ -1,16 +1,7 @@
 #include "core/table.h"
 
-namespace poolgrad::cpu {
-namespace {
-
-// Sixteen lanes gain by their masks, which only codes need (disk-dilation-wide), and only on rows
-// that fill them.
-bool chords_morph(const Call& call, int lanes) {
-  return lanes < 16 || (call.coded && call.geometry.w.input * call.geometry.inner >= lanes);
-}
-
-const Rows kRows({
-    {"morph.chords", chords_morph},
+static const poolgrad::Rows kRows({
+    {"morph.chords"},
     {"morph.reference"},
     {"morph_tap_sums.reference"},
     {"skeleton.levels"},
@@ -18,6 +9,3 @@ const Rows kRows({
     {"skeleton_backward.levels"},
     {"skeleton_backward.reference"},
 });
-
-}  // namespace
-}  // namespace poolgrad::cpu

@@ -2,7 +2,7 @@
 // buffer, in which every tap is an offset. It tabulates the runs that the chords need, and then
 // joins the chords for a row of outputs at a time.
 //
-// Built for: avx512 avx2 neon
+// Built for: avx2 neon
 
 #include "cpu/kernels/morphology/chords.h"
 #include "cpu/kernels/morphology/rows.h"
