@@ -114,13 +114,13 @@ def main() -> None:
             f"{name:7} lncc: {lncc(images[name], fixed, WINDOW, EPS, padding_mode='reflect'):.3f}"
         )
         if truth is not None:
-            error = (displacement - truth).norm(dim=1).median() * args.size / 2
-            line += f"  median error: {error:.2f} pixels"
+            distance = (displacement - truth).norm(dim=1).median() * args.size / 2
+            line += f"  median error: {distance:.2f} pixels"
         print(line)
     try:
         draw(fixed, images).save(args.output)
-    except (OSError, ValueError) as failure:
-        parser.error(f"--output must be an image file that can be written: {failure}")
+    except (OSError, ValueError) as error:
+        parser.error(f"--output must be an image file that can be written: {error}")
     print(f"drew {args.output}")
 
 

@@ -71,12 +71,16 @@ def can_read(tensor: Tensor) -> bool:
     return plain and not _torch_private._are_functorch_transforms_active()
 
 
+def has_axes(value: Any) -> bool:
+    """Whether it is a sequence, or an array or tensor that is no scalar."""
+    if isinstance(value, int | float | tuple | list):
+        return isinstance(value, tuple | list)
+    return getattr(value, "ndim", 0) > 0
+
+
 def rows_of(caller: str, weights: Any, dtype: torch.dtype | None = None) -> list[Tensor]:
     """A 1-D tensor for each axis. One row alone is for one axis. Numbers become this dtype."""
-    is_sequence = isinstance(weights, tuple | list) and len(weights) > 0
-    nested = is_sequence and (
-        isinstance(weights[0], tuple | list) or getattr(weights[0], "ndim", 0)
-    )
+    nested = isinstance(weights, tuple | list) and len(weights) > 0 and has_axes(weights[0])
     expected = f"{caller}: weights must be one 1-D tensor of real numbers for each of 1 to 3 axes"
     rows = []
     for row in weights if nested else [weights]:

@@ -106,7 +106,8 @@ class MomentsBackward(Function):
         grads: list[Tensor | None] = [None] * 9
         if u is None:
             return tuple(grads)
-        by_x, by_y, x, y, *window = (*ctx.saved_tensors, *ctx.settings)
+        by_x, by_y, x, y, weights = ctx.saved_tensors
+        window = (weights, *ctx.settings)
         if needs[0] or needs[1]:
             grads[0], *_, grads[1] = covariance(u, x, *window)
         if needs[2]:

@@ -32,10 +32,14 @@ def _pool(input: Tensor, rows: Sequence[Tensor], window: Window, settings: Seque
     return (pooled if input.is_floating_point() else pooled.round()).to(input.dtype)
 
 
-def _window(caller: str, input: Tensor, rows: Sequence[Tensor], *steps: Any) -> Window:
+def _window(
+    caller: str, input: Tensor, rows: Sequence[Tensor], stride: Any, padding: Any, dilation: Any
+) -> Window:
     _given.check_axes(caller, input, len(rows))
     kernel = [_given.length(row) for row in rows]
-    return _geometry.parse_window(caller, len(rows), kernel, *steps, False, ValueError, "weights")
+    return _geometry.parse_window(
+        caller, len(rows), kernel, stride, padding, dilation, False, ValueError, "weights"
+    )
 
 
 @noted
@@ -73,7 +77,7 @@ def parse_gaussian(
     if isinstance(sizes, tuple | list):
         rank = len(sizes)
     else:
-        rank = len(sigma) if isinstance(sigma, tuple | list) or getattr(sigma, "ndim", 0) else 2
+        rank = max(len(sigma), 2) if _given.has_axes(sigma) else 2
     if not 1 <= rank <= 3:
         raise ValueError(
             f"{caller}: kernel_size and sigma must be for 1 to 3 axes; "
@@ -111,7 +115,12 @@ def gaussian_blur(
     if input.is_floating_point():
         return _pool(x, rows, window, settings)
     blurred = _pool(x, [row.detach() for row in rows], window, settings)
-    return blurred if x.dtype == input.dtype else blurred.round().to(input.dtype)
+    if x.dtype == input.dtype:
+        return blurred
+    most = torch.iinfo(
+        input.dtype
+    ).max  # As a double, the largest of 64 bits would be one too large.
+    return blurred.round().clamp(max=float(most - (most >> 53))).to(input.dtype)
 
 
 def _normalised(caller: str, row: Tensor) -> Tensor:

@@ -6,7 +6,14 @@ import math
 import numpy as np
 import pytest
 import torch
-from support import assert_near, assert_same_bits, channels_last, is_channels_last, saved_bytes
+from support import (
+    INTEGERS,
+    assert_near,
+    assert_same_bits,
+    channels_last,
+    is_channels_last,
+    saved_bytes,
+)
 from support import weighted as exact
 from torch import nn
 
@@ -147,6 +154,8 @@ def test_arguments_as_users_give_them():
     expected = P.gaussian_blur(x, 5, 1.5)
     for size, sigma in (
         ([5, 5], [1.5]),
+        (5, [1.5]),
+        (5, torch.tensor([1.5])),
         (np.int64(5), np.float32(1.5)),
         (np.array([5, 5]), np.array([1.5, 1.5])),
         (torch.tensor([5, 5]), torch.tensor(1.5)),
@@ -158,6 +167,12 @@ def test_arguments_as_users_give_them():
     assert_near(losses.ssim(x, y.double(), np.float32(1), 5).float(), losses.ssim(x, y, 1, 5))
     assert_near(losses.lncc(x > 0.5, y, 3), losses.lncc((x > 0.5).float(), y, 3))
     assert_near(losses.lncc((999 * x).short(), y, 3), losses.lncc((999 * x).floor(), y, 3))
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_a_blur_of_the_largest_integers_does_not_wrap(dtype):
+    x = torch.full((4, 4), torch.iinfo(dtype).max, dtype=dtype)
+    torch.testing.assert_close(P.gaussian_blur(x, 3).double(), x.double(), rtol=1e-15, atol=0)
 
 
 def test_empty_batches():

@@ -103,10 +103,17 @@ bool with_gradients(const Call& call, const Buffers& b, Common& common) {
 
 using Serve = bool (*)(const Call&, const Buffers&, Common&);
 
-template <Serve kFloats, Serve kDoubles>
+// Doubles are rare, and not worth a second build on x86-64.
+using Widest = std::conditional_t<kLanes == 16, float, double>;
+
+bool is_built_for(const Call& call) {
+  return (call.dtype != Dtype::kFloat64 || std::is_same_v<Widest, double>) && fits_tiles(call);
+}
+
+template <Serve kFloats, Serve kWidest>
 bool on_tiles(const Call& call, const Buffers& b) {
   Common common;
-  return (call.dtype == Dtype::kFloat64 ? kDoubles : kFloats)(call, b, common);
+  return (call.dtype == Dtype::kFloat64 ? kWidest : kFloats)(call, b, common);
 }
 
 template <Serve kServe>
@@ -116,13 +123,13 @@ bool from_centres(const Call& call, const Buffers& b) {
 }
 
 constexpr Kernel kKernels[] = {
-    {"weighted_pool.tiles", fits_tiles,
-     on_tiles<in_one_pass<float, PoolTiles<float>>, in_one_pass<double, PoolTiles<double>>>},
-    {"local_moments.tiles", fits_tiles,
-     on_tiles<in_one_pass<float, MomentTiles<float>>, in_one_pass<double, MomentTiles<double>>>},
-    {"local_gradient.tiles", fits_tiles,
+    {"weighted_pool.tiles", is_built_for,
+     on_tiles<in_one_pass<float, PoolTiles<float>>, in_one_pass<Widest, PoolTiles<Widest>>>},
+    {"local_moments.tiles", is_built_for,
+     on_tiles<in_one_pass<float, MomentTiles<float>>, in_one_pass<Widest, MomentTiles<Widest>>>},
+    {"local_gradient.tiles", is_built_for,
      on_tiles<with_gradients<float, MomentTiles<float>, SlopeTiles<float>>,
-              with_gradients<double, MomentTiles<double>, SlopeTiles<double>>>},
+              with_gradients<Widest, MomentTiles<Widest>, SlopeTiles<Widest>>>},
     {"local_moments.shifted", can_shift, from_centres<in_one_pass<float, ShiftedMomentTiles>>},
     {"local_gradient.shifted", can_shift,
      from_centres<with_gradients<float, ShiftedMomentTiles, ShiftedSlopeTiles>>}};

@@ -85,12 +85,14 @@ __attribute__((noinline)) void correlate_strip(const Window<W>& window, const Pa
   }
 }
 
-template <typename R, typename W>
+// It takes as many vectors as there are registers for.
+template <typename R, typename W, int kVectors = R::kFields == 1 ? 8 : 12 / R::kFields>
 void correlate(const Window<W>& window, const Pass<W>& pass) {
-  // As many as there are registers for.
-  constexpr int kVectors = R::kFields == 1 ? 8 : 12 / R::kFields;
   constexpr Index kStrip = kVectors * kWidth<W>;
   const Index lanes = round_up(pass.lanes, kWidth<W>);
+  if constexpr (kVectors == 8) {
+    if (lanes < kStrip) return correlate<R, W, 4>(window, pass);
+  }
   Index lane = 0;
   for (; lane + kStrip <= lanes; lane += kStrip) correlate_strip<R, kVectors>(window, pass, lane);
   if (lane > 0 && 2 * (lanes - lane) > kStrip) {
