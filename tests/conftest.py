@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import zlib
 
 import pytest
 import torch
@@ -28,11 +29,23 @@ GPU = ["cuda"] if _native.HAS_CUDA and torch.cuda.is_available() else []
 EMULATED = [pytest.param(f"emulator-{mode}", marks=pytest.mark.emulator) for mode in emulator.MODES]
 
 
+def is_another_modes_turn(item):
+    """The emulator is slow, so its modes share out the cases of a test that has several."""
+    given = getattr(getattr(item, "callspec", None), "params", {})
+    backend = str(given.get("device"))
+    if not backend.startswith("emulator-") or len(given) == 1 or item.get_closest_marker("forced"):
+        return False
+    turn = zlib.crc32(item.name.replace(backend, "").encode()) % len(emulator.MODES)
+    return backend != f"emulator-{emulator.MODES[turn]}"
+
+
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("emulator"):
             item.add_marker("extended")
+        if is_another_modes_turn(item):
+            item.add_marker("slow")
 
 
 def poison_new_memory(byte):
