@@ -55,7 +55,7 @@ def detail(image: Tensor) -> Tensor:
 
 
 def draw(fixed: Tensor, images: dict[str, Tensor]) -> Image.Image:
-    """A row for each image. Its overlay is grey where it is aligned."""
+    """A row for each image. In its overlay, edges that are aligned are grey."""
     height, width = fixed.shape[2] + 18, fixed.shape[3] + 4
     picture = Image.new("RGB", (4 * width, len(images) * height), "white")
     for row, (name, image) in enumerate(images.items()):
