@@ -85,6 +85,7 @@ def check(device, pool, x, mode, last, minimum=False):
 
 
 @pytest.mark.kernels
+@pytest.mark.forced
 @given(
     pools(largest=5),
     st.sampled_from(MODES),
@@ -129,6 +130,7 @@ def test_the_cuda_kernels_add_a_piece_of_padding_to_its_inputs(device):
 
 
 @pytest.mark.kernels
+@pytest.mark.forced
 def test_raw_calls_give_an_error_or_a_pair_of_adjoints(device):
     rng, served = random.Random(0), 0
     for _ in range(300):

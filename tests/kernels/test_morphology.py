@@ -13,7 +13,7 @@ from support.operations.morphology import KERNELS
 from poolgrad import morphology
 from poolgrad._core import _kernels
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.forced]
 ops = torch.ops.poolgrad
 EXAMPLES = int(os.environ.get("POOLGRAD_EXAMPLES", 100))
 MODES = [None, None, None, "zeros", "reflect", "replicate", "circular"]

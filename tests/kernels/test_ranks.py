@@ -14,7 +14,7 @@ from support.operations.ranks import KERNELS
 import poolgrad.functional as P
 from poolgrad._core import _kernels
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.forced]
 ops = torch.ops.poolgrad
 EXAMPLES = int(os.environ.get("POOLGRAD_EXAMPLES", 100))
 DTYPES = [*FLOATS, *INTEGERS, torch.uint16, torch.uint32, torch.bool]

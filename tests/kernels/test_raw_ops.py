@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from poolgrad._core import _kernels
 
 ops = torch.ops.poolgrad
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.forced]
 
 WILD = [-(2**63), -1, 0, 255, 256, 65536, 2**31 - 1, 2**31, 2**40, 2**59, 2**62, 2**63 - 1]
 FILTERS = ["sum", "mean", "mean_padded", "blur_zeros", "blur_reflect", "blur_replicate"]

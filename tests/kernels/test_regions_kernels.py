@@ -17,7 +17,7 @@ from support.regions import random_boxes, step
 import poolgrad.functional as P
 from poolgrad._core import _kernels, _regions_portable
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.forced]
 ops = torch.ops.poolgrad
 EXAMPLES = int(os.environ.get("POOLGRAD_EXAMPLES", 100))
 

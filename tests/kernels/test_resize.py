@@ -13,7 +13,7 @@ from support.resize import KERNELS, assert_argmax, resized
 import poolgrad.functional as P
 from poolgrad._core import _geometry, _kernels
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.forced]
 ops = torch.ops.poolgrad
 EXAMPLES = int(os.environ.get("POOLGRAD_EXAMPLES", 100))
 WORDS = ["linear"] * 5 + ["nearest", "nearest-exact", "cubic", "area"]

@@ -15,7 +15,7 @@ from support.segments import REDUCTIONS, is_cuda_code, names_on
 import poolgrad.functional as P
 from poolgrad._core import _kernels, _segments_linear
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.forced]
 ops = torch.ops.poolgrad
 EXAMPLES = int(os.environ.get("POOLGRAD_EXAMPLES", 100))
 

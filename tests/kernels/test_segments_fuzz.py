@@ -12,7 +12,7 @@ from support.segments import is_cuda_code
 
 from poolgrad._core import _segments_linear
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.forced]
 ops = torch.ops.poolgrad
 EXAMPLES = int(os.environ.get("POOLGRAD_EXAMPLES", 100))
 

@@ -17,7 +17,7 @@ from poolgrad import _C
 from poolgrad._core import _kernels
 
 ops = torch.ops.poolgrad
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.forced]
 
 EXAMPLES = int(os.environ.get("POOLGRAD_EXAMPLES", 100))
 TUNED = [torch.float32, torch.bfloat16, torch.float16]

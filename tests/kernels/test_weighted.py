@@ -14,7 +14,7 @@ import poolgrad.functional as P
 from poolgrad import _C, losses
 from poolgrad._core import _kernels, _native
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.forced]
 ops = torch.ops.poolgrad
 MODES = [None, "zeros", "reflect", "replicate", "circular"]
 TILES = [name for name in KERNELS if name.endswith((".tiles", ".shifted"))]
