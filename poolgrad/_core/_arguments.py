@@ -1,5 +1,6 @@
 """Reads the spellings of an argument that torch accepts, with errors of torch's types."""
 
+import numbers
 import operator
 import warnings
 from collections.abc import Sequence
@@ -105,3 +106,23 @@ def flag(caller: str, name: str, value: Any) -> bool:
     if not isinstance(value, bool):
         raise TypeError(f"{caller}: {name} must be a bool; got {value!r}")
     return value
+
+
+def real(caller: str, name: str, value: Any) -> float:
+    """A float, from any real number or a tensor of one."""
+    is_tensor = isinstance(value, torch.Tensor)
+    is_number = isinstance(value, numbers.Real | torch.SymFloat | torch.SymInt)
+    if not is_number and not (is_tensor and value.numel() == 1):
+        got = f"shape {tuple(value.shape)}" if is_tensor else repr(value)
+        raise TypeError(f"{caller}: {name} must be one number; got {got}")
+    return float(value)
+
+
+def word(caller: str, name: str, value: Any, words: Sequence[str]) -> str:
+    """One of `words`, from any letter case."""
+    if not isinstance(value, str) or value.lower() not in words:
+        got = "a Tensor" if isinstance(value, torch.Tensor) else repr(value)
+        raise ValueError(
+            f"{caller}: {name} must be one of {', '.join(map(repr, words))}; got {got}"
+        )
+    return value.lower()

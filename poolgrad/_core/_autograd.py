@@ -5,7 +5,6 @@ routes give wrong numbers without an error: see tests/ops/test_silent_failures.p
 reverse mode take a shorter way, csrc/torch/eager/linear.h, to the same results.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,19 +13,8 @@ from torch.autograd import Function
 
 from poolgrad._core import _ops
 from poolgrad._core._direct import register, unless_plain
+from poolgrad._core._rules import adjoint, keep
 from poolgrad._core._torch_private import as_kernel, below_autograd
-
-
-def _keep(ctx: Any, code: Tensor, *settings: Any) -> None:
-    ctx.save_for_backward(code)
-    ctx.save_for_forward(code)
-    ctx.settings = settings
-    ctx.set_materialize_grads(False)
-
-
-def _adjoint(ctx: Any, op: Callable[..., Tensor], grad: Tensor | None) -> Tensor | None:
-    """An undefined gradient stays undefined."""
-    return None if grad is None else op(grad, *ctx.saved_tensors, *ctx.settings)
 
 
 class Select(Function):
@@ -37,12 +25,12 @@ class Select(Function):
         ctx: Any, input: Tensor, windows: list[int], channels_last: bool, minimum: bool, *mode: str
     ) -> tuple[Tensor, Tensor]:
         values, code = below_autograd(_ops.select, input, windows, channels_last, minimum, *mode)
-        _keep(ctx, code, windows, channels_last, True, *mode)
+        keep(ctx, [code], (windows, channels_last, True, *mode))
         return values, code
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, _: None) -> Any:
-        return _adjoint(ctx, scatter, grad), *[None] * 4
+        return adjoint(ctx, scatter, grad), *[None] * 4
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
@@ -70,12 +58,12 @@ class Scatter(Function):
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, code: Tensor, *settings: Any) -> Any:
-        _keep(ctx, code, *settings)
+        keep(ctx, [code], settings)
         return below_autograd(_ops.scatter, values, code, *settings)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> Any:
-        return _adjoint(ctx, gather, grad), *[None] * 5
+        return adjoint(ctx, gather, grad), *[None] * 5
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
@@ -87,12 +75,12 @@ class Gather(Function):
 
     @staticmethod
     def forward(ctx: Any, input: Tensor, code: Tensor, *settings: Any) -> Any:
-        _keep(ctx, code, *settings)
+        keep(ctx, [code], settings)
         return below_autograd(_ops.gather, input, code, *settings)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> Any:
-        return _adjoint(ctx, scatter, grad), *[None] * 5
+        return adjoint(ctx, scatter, grad), *[None] * 5
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
@@ -110,10 +98,8 @@ class Resample(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> Any:
-        adjoint = (
-            None if grad is None else resample(grad, *ctx.bands, not ctx.transposed, *ctx.mode)
-        )
-        return adjoint, *[None] * 7
+        slope = None if grad is None else resample(grad, *ctx.bands, not ctx.transposed, *ctx.mode)
+        return slope, *[None] * 7
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:

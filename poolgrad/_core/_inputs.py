@@ -48,6 +48,24 @@ def record_call(function: Callable[..., _T], input: Any, *args: Any, **kwargs: A
     return handle_torch_function(function, (input,), input, *args, **kwargs)
 
 
+def check_local(caller: str, name: str, value: Any) -> None:
+    """For a function that takes no DTensor."""
+    if not is_dense(value):
+        refuse(caller, name, value)
+    if not is_local(value):
+        raise NotImplementedError(
+            f"{caller}: {name} must not be a DTensor; pass its to_local() if each rank's part can "
+            "be taken alone, and else its full_tensor()"
+        )
+
+
+def record_local_call(function: Callable[..., _T], input: Any, *args: Any, **kwargs: Any) -> _T:
+    """As `record_call`, for a function that takes no DTensor."""
+    if is_dense(input):
+        check_local(function.__name__, "input", input)
+    return record_call(function, input, *args, **kwargs)
+
+
 def exporting_to_onnx() -> bool:
     # Asked second, since that imports torch.onnx.
     tracing = torch.jit.is_tracing() or torch.compiler.is_compiling()
@@ -91,6 +109,28 @@ def check_shape(caller: str, shape: Sequence[int], rank: int) -> None:
         raise RuntimeError(
             f"{caller}: only the batch axis of input may be empty; got shape {tuple(shape)}"
         )
+
+
+def check_batch(caller: str, input: Tensor) -> None:
+    """Checks for `(N, C, ...)`, where the number of axes says how many are spatial."""
+    if not 3 <= input.dim() <= 5:
+        raise ValueError(
+            f"{caller}: input must be (N, C, ...) with 1 to 3 spatial axes; "
+            f"got shape {tuple(input.shape)}"
+        )
+    check_shape(caller, input.shape, input.dim() - 2)
+
+
+def check_beside(caller: str, name: str, value: Any, input: Tensor) -> None:
+    """Checks for a tensor that can be used together with the input."""
+    if not is_dense(value) or (is_local(input) and not is_local(value)):
+        refuse(caller, name, value)
+    if value.device != input.device:
+        raise RuntimeError(f"{caller}: {name} must be on {input.device}; got {value.device}")
+
+
+def differ(a: Sequence[int], b: Sequence[int]) -> bool:
+    return not torch.jit.is_tracing() and tuple(a) != tuple(b)  # A trace's sizes are tensors.
 
 
 def narrowed(result: Any, dtype: torch.dtype) -> Any:

@@ -5,7 +5,6 @@ one. Its windows keep the input's size. Near its arguments it is `gather` of the
 weight of each code's tap, so only the code is saved.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -18,7 +17,8 @@ from torch.autograd import Function
 
 from poolgrad._core import _autograd, _borders, _geometry, _ops, _portable, _torch_private
 from poolgrad._core._geometry import Window
-from poolgrad._core._resize import _keep, _primals, wide
+from poolgrad._core._ops import wide
+from poolgrad._core._rules import added, keep, primals
 from poolgrad._core._torch_private import as_kernel, below_autograd
 
 morph: Callable[..., tuple[Tensor, Tensor]] = torch.ops.poolgrad.morph.default
@@ -38,36 +38,9 @@ def _fake_tap_sums(values: Tensor, code: Tensor, windows: list[int], *_: Any) ->
     return values.new_empty(_geometry.kernel_sizes(windows), dtype=wide(values.dtype))
 
 
-def _looped(op: Callable[..., Any]) -> Callable[..., Any]:
-    """The vmap rule that takes a call for each sample."""
-
-    def rule(info: Any, dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
-        def sample(i: int) -> list[Any]:
-            pairs = zip(args, dims, strict=True)
-            return [arg.select(dim, i) if isinstance(dim, int) else arg for arg, dim in pairs]
-
-        results = [op(*sample(i)) for i in range(info.batch_size)]
-        if isinstance(results[0], Tensor):
-            return torch.stack(results), 0
-        return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0, 0)
-
-    return rule
-
-
-def _batched(op: Callable[..., Any]) -> Callable[..., Any]:
-    """A call has one footprint and one set of weights, but any number of leading axes."""
-
-    def rule(info: Any, dims: Sequence[Any], input: Tensor, *rest: Any) -> tuple[Any, Any]:
-        if dims[1] is not None or dims[2] is not None:
-            return _looped(op)(info, dims, input, *rest)
-        return _ops.batched(lambda x: op(x, *rest))(info, dims, input)
-
-    return rule
-
-
-_ops.register(morph, _fake_morph, _batched(morph))
-_ops.register(morph_values, lambda *args: _fake_morph(*args)[0], _batched(morph_values))
-_ops.register(tap_sums, _fake_tap_sums, _looped(tap_sums))
+_ops.register(morph, _fake_morph, _ops.batched(morph, 1, 2))
+_ops.register(morph_values, lambda *args: _fake_morph(*args)[0], _ops.batched(morph_values, 1, 2))
+_ops.register(tap_sums, _fake_tap_sums, _ops.looped(tap_sums))
 
 
 def _at_codes(weight: Tensor, code: Tensor, windows: list[int], mode: str) -> Tensor:
@@ -88,12 +61,12 @@ def _along(
     """The derivative in a direction of the input and of the weights."""
     windows, channels_last, _, mode = rest
     parts = []
-    with _primals([code]):
+    with primals([code]):
         if tangent is not None:
             parts.append(_autograd.gather(tangent, code, windows, channels_last, True, mode))
         if by_weight is not None:
             parts.append(_at_codes(by_weight, code, windows, mode))
-        return functools.reduce(torch.add, parts).to(dtype)
+        return added(parts).to(dtype)
 
 
 class Morph(Function):
@@ -102,7 +75,7 @@ class Morph(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> tuple[Tensor, Tensor]:
         values, code = below_autograd(morph, *args)
-        _keep(ctx, [code], args[3:])
+        keep(ctx, [code], args[3:])
         ctx.dtype = values.dtype
         return values, code
 
@@ -143,7 +116,7 @@ class TapSums(Function):
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, code: Tensor, *settings: Any) -> Any:
-        _keep(ctx, [code], settings)
+        keep(ctx, [code], settings)
         ctx.dtype = values.dtype
         return below_autograd(tap_sums, values, code, *settings)
 
@@ -156,7 +129,7 @@ class TapSums(Function):
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:
-        with _primals(ctx.saved_tensors) as (code,):
+        with primals(ctx.saved_tensors) as (code,):
             return tap_sums(tangent, code, *ctx.settings)
 
 

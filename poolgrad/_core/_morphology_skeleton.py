@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from poolgrad._core import _autograd, _geometry, _morphology, _ops, _portable, _torch_private
-from poolgrad._core._resize import _keep, _primals
-from poolgrad._core._torch_private import as_kernel, below_autograd
+from poolgrad._core import _autograd, _geometry, _morphology, _ops, _portable
+from poolgrad._core._rules import added, differentiate, keep, primals
+from poolgrad._core._torch_private import below_autograd
 
 skeleton: Callable[..., Tensor] = torch.ops.poolgrad.skeleton.default
 skeleton_backward: Callable[..., Tensor] = torch.ops.poolgrad.skeleton_backward.default
@@ -124,7 +124,7 @@ class Skeleton(Function):
 
     @staticmethod
     def forward(ctx: Any, input: Tensor, *settings: Any) -> Any:
-        _keep(ctx, [input], settings)
+        keep(ctx, [input], settings)
         return below_autograd(skeleton, input, *settings)
 
     @staticmethod
@@ -134,7 +134,7 @@ class Skeleton(Function):
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:
-        with _primals(ctx.saved_tensors) as (input,):
+        with primals(ctx.saved_tensors) as (input,):
             return _Derivatives(input, *ctx.settings).along(tangent)
 
 
@@ -143,7 +143,7 @@ class SkeletonBackward(Function):
 
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
-        _keep(ctx, args[:2], args[2:])
+        keep(ctx, args[:2], args[2:])
         return below_autograd(skeleton_backward, *args)
 
     @staticmethod
@@ -159,14 +159,13 @@ class SkeletonBackward(Function):
     @staticmethod
     def jvp(ctx: Any, grad_tangent: Tensor | None, tangent: Tensor | None, *_: Any) -> Any:
         parts = []
-        with _primals(ctx.saved_tensors) as (grad, input):
+        with primals(ctx.saved_tensors) as (grad, input):
             if grad_tangent is not None:
                 parts.append(skeleton_backward(grad_tangent, input, *ctx.settings))
             if tangent is not None:
                 parts.append(_Derivatives(input, *ctx.settings).hessian_times(tangent, grad))
-            return functools.reduce(torch.add, parts)
+            return added(parts)
 
 
-if _torch_private.AVAILABLE:
-    _ops.library.impl(skeleton, as_kernel(Skeleton), "Autograd")
-    _ops.library.impl(skeleton_backward, as_kernel(SkeletonBackward), "Autograd")
+differentiate(skeleton, Skeleton)
+differentiate(skeleton_backward, SkeletonBackward)

@@ -30,6 +30,11 @@ resample: Callable[..., Tensor] = torch.ops.poolgrad.resample.default
 library = torch.library.Library("poolgrad", "IMPL")
 
 
+def wide(dtype: torch.dtype) -> torch.dtype:
+    """The type that sums of this one are made in."""
+    return torch.promote_types(dtype, torch.float32)
+
+
 def empty(
     like: Tensor, sizes: Sequence[int], channels_last: bool, dtype: torch.dtype | None = None
 ) -> Tensor:
@@ -97,17 +102,42 @@ def _fake_resample(input: Tensor, windows: list[int], channels_last: bool, *band
     return empty(input, sizes, channels_last)
 
 
-def batched(op: Callable[..., Any]) -> Callable[..., Any]:
-    """The vmap rule: every op takes any number of leading axes, so the batch is one more."""
+def _with_batch_axes(result: Any) -> tuple[Any, Any]:
+    return result, 0 if isinstance(result, Tensor) else (0,) * len(result)
+
+
+def looped(op: Callable[..., Any]) -> Callable[..., Any]:
+    """The vmap rule that makes a call for each sample."""
 
     def rule(info: Any, dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
-        def batch_first(arg: Any, dim: Any) -> Any:
-            if not isinstance(arg, Tensor):
+        def sample(i: int) -> list[Any]:
+            pairs = zip(args, dims, strict=True)
+            return [arg.select(dim, i) if isinstance(dim, int) else arg for arg, dim in pairs]
+
+        results = [op(*sample(i)) for i in range(info.batch_size)]
+        if isinstance(results[0], Tensor):
+            return _with_batch_axes(torch.stack(results))
+        return _with_batch_axes(tuple(map(torch.stack, zip(*results, strict=True))))
+
+    return rule
+
+
+def batched(op: Callable[..., Any], *shared: int) -> Callable[..., Any]:
+    """The usual vmap rule: an op takes any number of leading axes, so the batch is one more.
+
+    All samples of a call share the arguments at `shared`, so a batch of those takes a call each.
+    """
+
+    def rule(info: Any, dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
+        def batch_first(i: int) -> Any:
+            arg, dim = args[i], dims[i]
+            if i in shared or not isinstance(arg, Tensor):
                 return arg
             return arg.expand(info.batch_size, *arg.shape) if dim is None else arg.movedim(dim, 0)
 
-        result = op(*map(batch_first, args, dims))
-        return result, (0, 0) if isinstance(result, tuple) else 0
+        if any(dims[i] is not None for i in shared):
+            return looped(op)(info, dims, *args)
+        return _with_batch_axes(op(*map(batch_first, range(len(args)))))
 
     return rule
 

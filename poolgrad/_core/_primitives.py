@@ -149,3 +149,11 @@ def gather(input: Tensor, indices: Tensor, rank: int) -> Tensor:
         return _portable.gather(input, indices, rank)
     windows = _geometry.between(input.shape[-rank:], indices.shape[-rank:])
     return _autograd.gather(input, indices, windows, is_channels_last(input, rank), False)
+
+
+def total(values: Tensor) -> Tensor:
+    """The sum of all. Unlike torch's, it is the same with any number of threads."""
+    if values.numel() == 0:
+        return values.sum()
+    windows = _geometry.between([values.numel()], [1])
+    return resample(values.flatten(), windows, False, "sum", [1.0]).squeeze(0)

@@ -4,14 +4,15 @@
 every derivative is a `scatter` or a `gather`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from poolgrad._core import _autograd, _ops, _torch_private
+from poolgrad._core import _autograd, _ops
+from poolgrad._core._rules import adjoint, differentiate, keep
 from poolgrad._core._torch_private import as_kernel, below_autograd
 
 quantile: Callable[..., tuple[Tensor, Tensor]] = torch.ops.poolgrad.quantile.default
@@ -24,24 +25,8 @@ def _fake(input: Tensor, footprint: Tensor | None, *settings: Any) -> tuple[Tens
     return _ops._fake_select(input, *settings)
 
 
-def _batched(op: Callable[..., Any]) -> Callable[..., Any]:
-    """The vmap rule. A call has one footprint, so a batch of them takes a call each."""
-
-    def rule(info: Any, dims: Sequence[Any], input: Tensor, *others: Any) -> tuple[Any, Any]:
-        if dims[1] is None:
-            return _ops.batched(lambda batch: op(batch, *others))(info, dims[:1], input)
-        inputs = [input] * info.batch_size if dims[0] is None else input.unbind(dims[0])
-        pairs = zip(inputs, others[0].unbind(dims[1]), strict=True)
-        results = [op(*pair, *others[1:]) for pair in pairs]
-        if isinstance(results[0], Tensor):
-            return torch.stack(results), 0
-        return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0, 0)
-
-    return rule
-
-
-_ops.register(quantile, _fake, _batched(quantile))
-_ops.register(quantile_values, lambda *args: _fake(*args)[0], _batched(quantile_values))
+_ops.register(quantile, _fake, _ops.batched(quantile, 1))
+_ops.register(quantile_values, lambda *args: _fake(*args)[0], _ops.batched(quantile_values, 1))
 
 
 def _following(windows: list[int], channels_last: bool, _: float, mode: str) -> tuple[Any, ...]:
@@ -55,12 +40,12 @@ class Quantile(Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, footprint: Tensor | None, *settings: Any) -> Any:
         values, code = below_autograd(quantile, input, footprint, *settings)
-        _autograd._keep(ctx, code, *_following(*settings))
+        keep(ctx, [code], _following(*settings))
         return values, code
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, _: None) -> Any:
-        return _autograd._adjoint(ctx, _autograd.scatter, grad), *[None] * 5
+        return adjoint(ctx, _autograd.scatter, grad), *[None] * 5
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
@@ -97,6 +82,5 @@ def quantile_with_indices(
 
 
 _with_code, _without_code = as_kernel(Quantile), as_kernel(QuantileValues)
-if _torch_private.AVAILABLE:
-    _ops.library.impl(quantile, _with_code, "Autograd")
-    _ops.library.impl(quantile_values, _record_values, "Autograd")
+differentiate(quantile, _with_code)
+differentiate(quantile_values, _record_values)

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from poolgrad._core import _autograd, _ops, _torch_private
-from poolgrad._core._torch_private import as_kernel, below_autograd
+from poolgrad._core import _ops
+from poolgrad._core._rules import adjoint, differentiate, keep
+from poolgrad._core._torch_private import below_autograd
 
 align: Callable[..., Tensor] = torch.ops.poolgrad.roi_align.default
 align_transposed: Callable[..., Tensor] = torch.ops.poolgrad.roi_align_transposed.default
@@ -86,27 +87,21 @@ _ops.register(gather, _with_code(_fake_bins), _batched(gather))
 _ops.register(scatter, _with_code(_fake_maps), _batched(scatter))
 
 
-def _keep(ctx: Any, *arguments: Any) -> None:
-    """Of the arguments after the first, whose tensors come before the settings."""
-    tensors = [arg for arg in arguments if isinstance(arg, Tensor)]
-    ctx.save_for_backward(*tensors)
-    ctx.save_for_forward(*tensors)
-    ctx.settings = arguments[len(tensors) :]
-    ctx.set_materialize_grads(False)
-
-
-def _linear(name: str, op: Callable[..., Tensor], adjoint: Callable[..., Tensor]) -> type[Function]:
+def _linear(
+    name: str, op: Callable[..., Tensor], transposed: Callable[..., Tensor]
+) -> type[Function]:
     """The rules of an op that is linear in its first argument."""
 
     class Linear(Function):
         @staticmethod
         def forward(ctx: Any, source: Tensor, *others: Any) -> Any:
-            _keep(ctx, *others)
+            count = sum(isinstance(other, Tensor) for other in others)
+            keep(ctx, others[:count], others[count:])
             return below_autograd(op, source, *others)
 
         @staticmethod
         def backward(ctx: Any, grad: Tensor | None) -> Any:
-            return _autograd._adjoint(ctx, adjoint, grad), *[None] * 6
+            return adjoint(ctx, transposed, grad), *[None] * 6
 
         @staticmethod
         def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:
@@ -121,24 +116,20 @@ class RoiPool(Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, boxes: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
         values, code = below_autograd(pool, input, boxes, *settings)
-        _keep(ctx, boxes, code, *settings)
+        keep(ctx, [boxes, code], settings)
         return values, code
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, _: None) -> Any:
-        return _autograd._adjoint(ctx, scatter, grad), *[None] * 4
+        return adjoint(ctx, scatter, grad), *[None] * 4
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:
         return gather(tangent, *ctx.saved_tensors, *ctx.settings), None
 
 
-if _torch_private.AVAILABLE:
-    _ops.library.impl(pool, as_kernel(RoiPool), "Autograd")
-    for _name, _op, _adjoint in [
-        ("RoiAlign", align, align_transposed),
-        ("RoiAlignTransposed", align_transposed, align),
-        ("RoiGather", gather, scatter),
-        ("RoiScatter", scatter, gather),
-    ]:
-        _ops.library.impl(_op, as_kernel(_linear(_name, _op, _adjoint)), "Autograd")
+differentiate(pool, RoiPool)
+differentiate(align, _linear("RoiAlign", align, align_transposed))
+differentiate(align_transposed, _linear("RoiAlignTransposed", align_transposed, align))
+differentiate(gather, _linear("RoiGather", gather, scatter))
+differentiate(scatter, _linear("RoiScatter", scatter, gather))

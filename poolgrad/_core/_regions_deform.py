@@ -25,8 +25,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd import Function
 
-from poolgrad._core import _ops, _primitives, _resize, _torch_private
-from poolgrad._core._torch_private import as_kernel, below_autograd
+from poolgrad._core import _ops, _primitives
+from poolgrad._core._rules import differentiate, keep, primals
+from poolgrad._core._torch_private import below_autograd
 
 _library = torch.library.Library("poolgrad", "FRAGMENT")
 _library.define(
@@ -205,7 +206,7 @@ def _hessian_times(
 class DeformPartials(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
-        _resize._keep(ctx, args[:5], args[5])
+        keep(ctx, args[:5], args[5])
         results = below_autograd(partials, *args)
         ctx.mark_non_differentiable(
             *[t for t, flag in zip(results, args[5], strict=True) if not flag]
@@ -218,7 +219,7 @@ class DeformPartials(Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
-        with _resize._primals(ctx.saved_tensors) as tensors:
+        with primals(ctx.saved_tensors) as tensors:
             totals = _hessian_times(tensors, tangents[1:5], ctx.settings)
             each = zip(totals, tensors[1:], ctx.settings, strict=True)
             return tuple(
@@ -228,8 +229,5 @@ class DeformPartials(Function):
 
 _library.impl(partials, _kernel, "CompositeExplicitAutograd")
 torch.library.register_fake(partials, _empty_partials, lib=_library)
-torch.library.register_vmap(
-    partials, lambda *args: (_ops.batched(partials)(*args)[0], (0,) * 4), lib=_library
-)
-if _torch_private.AVAILABLE:
-    _library.impl(partials, as_kernel(DeformPartials), "Autograd")
+torch.library.register_vmap(partials, _ops.batched(partials), lib=_library)
+differentiate(partials, DeformPartials)

@@ -5,27 +5,23 @@ commas between them. The loss and its gradient are native, and save only their a
 derivatives are made of `resample`, and do hold the resized scores.
 """
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function, forward_ad
+from torch.autograd import Function
 
-from poolgrad._core import _autograd, _geometry, _ops, _torch_private
-from poolgrad._core._torch_private import as_kernel, below_autograd
+from poolgrad._core import _autograd, _geometry, _ops
+from poolgrad._core._ops import wide
+from poolgrad._core._rules import added, differentiate, keep, primals
+from poolgrad._core._torch_private import below_autograd
 
 argmax: Callable[..., Tensor] = torch.ops.poolgrad.resize_argmax.default
 threshold: Callable[..., Tensor] = torch.ops.poolgrad.resize_threshold.default
 loss: Callable[..., tuple[Tensor, Tensor]] = torch.ops.poolgrad.resize_loss.default
 loss_backward: Callable[..., Tensor] = torch.ops.poolgrad.resize_loss_backward.default
-
-
-def wide(dtype: torch.dtype) -> torch.dtype:
-    """Of the class weights and of the losses."""
-    return torch.promote_types(dtype, torch.float32)
 
 
 def _empty_cells(input: Tensor, windows: list[int], dtype: torch.dtype) -> Tensor:
@@ -56,31 +52,10 @@ def _fake_loss_backward(
     return _ops.empty(input, _geometry.input_sizes(windows), settings[0])
 
 
-def _batched_loss(op: Callable[..., Any], weight_at: int) -> Callable[..., Any]:
-    """The vmap rule. A call has one set of class weights, so a batch of them takes a call each."""
-
-    def rule(info: Any, dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
-        def sample(i: int) -> list[Any]:
-            pairs = zip(args, dims, strict=True)
-            return [arg.select(dim, i) if isinstance(dim, int) else arg for arg, dim in pairs]
-
-        def with_weight(*others: Any) -> Any:
-            return op(*others[:weight_at], args[weight_at], *others[weight_at + 1 :])
-
-        if dims[weight_at] is None:
-            return _ops.batched(with_weight)(info, dims, *args)
-        results = [op(*sample(i)) for i in range(info.batch_size)]
-        if isinstance(results[0], Tensor):
-            return torch.stack(results), 0
-        return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0, 0)
-
-    return rule
-
-
 _ops.register(argmax, _fake_argmax)
 _ops.register(threshold, _fake_threshold)
-_ops.register(loss, _fake_loss, _batched_loss(loss, 2))
-_ops.register(loss_backward, _fake_loss_backward, _batched_loss(loss_backward, 3))
+_ops.register(loss, _fake_loss, _ops.batched(loss, 2))
+_ops.register(loss_backward, _fake_loss_backward, _ops.batched(loss_backward, 3))
 
 
 def _passes(
@@ -139,20 +114,6 @@ class _Derivatives:
         return y.to(self.dtype)
 
 
-def _keep(ctx: Any, tensors: Sequence[Tensor], settings: Sequence[Any]) -> None:
-    ctx.save_for_backward(*tensors)
-    ctx.save_for_forward(*tensors)
-    ctx.settings = settings
-    ctx.set_materialize_grads(False)
-
-
-@contextlib.contextmanager
-def _primals(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
-    """For a `jvp` rule that calls torch's ops, which an outer `jvp` would otherwise not see."""
-    with _torch_private._set_fwd_grad_enabled(True):
-        yield [forward_ad.unpack_dual(tensor).primal for tensor in tensors]
-
-
 def _refuse_weight(differentiated: bool) -> None:
     if differentiated:
         raise RuntimeError(
@@ -166,7 +127,7 @@ class Loss(Function):
 
     @staticmethod
     def forward(ctx: Any, *args: Any) -> tuple[Tensor, Tensor]:
-        _keep(ctx, args[:3], args[3:])
+        keep(ctx, args[:3], args[3:])
         try:
             losses, cell_weights = below_autograd(loss, *args)
         except RuntimeError as error:  # The stable ABI has no other type, but torch raises this.
@@ -185,7 +146,7 @@ class Loss(Function):
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, _: None, weight_tangent: Tensor | None, *__: Any) -> Any:
         _refuse_weight(weight_tangent is not None)
-        with _primals(ctx.saved_tensors) as arguments:
+        with primals(ctx.saved_tensors) as arguments:
             return _Derivatives(*arguments, *ctx.settings).along(tangent), None
 
 
@@ -194,7 +155,7 @@ class LossBackward(Function):
 
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
-        _keep(ctx, args[:4], args[4:])
+        keep(ctx, args[:4], args[4:])
         return below_autograd(loss_backward, *args)
 
     @staticmethod
@@ -212,14 +173,13 @@ class LossBackward(Function):
     def jvp(ctx: Any, grad_tangent: Tensor | None, tangent: Tensor | None, *others: Any) -> Any:
         _refuse_weight(others[1] is not None)
         parts = []
-        with _primals(ctx.saved_tensors) as (grad, *arguments):
+        with primals(ctx.saved_tensors) as (grad, *arguments):
             if grad_tangent is not None:
                 parts.append(loss_backward(grad_tangent, *arguments, *ctx.settings))
             if tangent is not None:
                 parts.append(_Derivatives(*arguments, *ctx.settings).hessian_times(tangent, grad))
-            return functools.reduce(torch.add, parts)
+            return added(parts)
 
 
-if _torch_private.AVAILABLE:
-    _ops.library.impl(loss, as_kernel(Loss), "Autograd")
-    _ops.library.impl(loss_backward, as_kernel(LossBackward), "Autograd")
+differentiate(loss, Loss)
+differentiate(loss_backward, LossBackward)

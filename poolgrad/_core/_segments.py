@@ -15,7 +15,8 @@ from torch import Tensor
 from torch.autograd import Function
 
 from poolgrad._core import _inputs, _ops, _torch_private
-from poolgrad._core._resize import _keep, wide
+from poolgrad._core._ops import wide
+from poolgrad._core._rules import keep
 from poolgrad._core._torch_private import as_kernel, below_autograd
 
 select: Callable[..., tuple[Tensor, Tensor]] = torch.ops.poolgrad.segment_select.default
@@ -62,7 +63,7 @@ class Select(Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, groups: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
         values, winners = below_autograd(select, input, groups, *settings)
-        _keep(ctx, [winners], (input.shape[-1], settings[2]))
+        keep(ctx, [winners], (input.shape[-1], settings[2]))
         return values, winners
 
     @staticmethod
@@ -80,7 +81,7 @@ class Scatter(Function):
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, winners: Tensor, *settings: Any) -> Any:
-        _keep(ctx, [winners], settings)
+        keep(ctx, [winners], settings)
         return below_autograd(scatter, values, winners, *settings)
 
     @staticmethod
@@ -99,7 +100,7 @@ class Gather(Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, winners: Tensor, channels_last: bool) -> Any:
         values = below_autograd(gather, input, winners, channels_last)
-        _keep(ctx, [winners], (input.shape[-1], channels_last))
+        keep(ctx, [winners], (input.shape[-1], channels_last))
         return values
 
     @staticmethod
@@ -118,7 +119,7 @@ class Total(Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, groups: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
         values, counts = below_autograd(total, input, groups, *settings)
-        _keep(ctx, [groups, counts], settings)
+        keep(ctx, [groups, counts], settings)
         ctx.rows = input.shape[-1]
         return values, counts
 
@@ -142,7 +143,7 @@ class Spread(Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, groups: Tensor, *settings: Any) -> Any:
         result = below_autograd(spread, values, groups, *settings)
-        _keep(ctx, [groups], settings)
+        keep(ctx, [groups], settings)
         ctx.adjoint = (settings[0], values.shape[-1], settings[2], False)
         return result
 

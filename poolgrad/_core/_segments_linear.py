@@ -6,7 +6,6 @@ arguments. Its three derivatives are native ops, and each one's own are the othe
 """
 
 import bisect
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,9 +14,9 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from poolgrad._core import _native, _ops, _torch_private
-from poolgrad._core._resize import _keep, _primals
-from poolgrad._core._torch_private import as_kernel, below_autograd
+from poolgrad._core import _native, _ops
+from poolgrad._core._rules import added, differentiate, keep, primals
+from poolgrad._core._torch_private import below_autograd
 
 linear_max: Callable[..., tuple[Tensor, Tensor]] = torch.ops.poolgrad.linear_max.default
 products: Callable[..., Tensor] = torch.ops.poolgrad.linear_gather.default
@@ -184,33 +183,11 @@ def _fake_grad_weight(grad: Tensor, input: Tensor, winners: Tensor) -> Tensor:
     return grad.new_empty([grad.shape[-1], input.shape[-1]])
 
 
-def _batched(op: Callable[..., Any], parameters: Sequence[int] | None) -> Callable[..., Any]:
-    """The vmap rule. A call has one layer, so a batch of parameters, or of their gradients (None),
-    takes a call each."""
-
-    def rule(info: Any, dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
-        def with_parameters(*others: Any) -> Any:
-            return op(*[args[i] if i in (parameters or ()) else x for i, x in enumerate(others)])
-
-        def sample(i: int) -> list[Any]:
-            pairs = zip(args, dims, strict=True)
-            return [arg.select(dim, i) if isinstance(dim, int) else arg for arg, dim in pairs]
-
-        if parameters and all(dims[i] is None for i in parameters):
-            return _ops.batched(with_parameters)(info, dims, *args)
-        results = [op(*sample(i)) for i in range(info.batch_size)]
-        if isinstance(results[0], Tensor):
-            return torch.stack(results), 0
-        return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0, 0)
-
-    return rule
-
-
 _ops.library.impl(linear_max, _in_tiles, "CPU")
-_ops.register(linear_max, _fake_linear_max, _batched(linear_max, [1, 2]))
-_ops.register(products, _fake_products, _batched(products, [1]))
-_ops.register(grad_input, _fake_grad_input, _batched(grad_input, [1]))
-_ops.register(grad_weight, _fake_grad_weight, _batched(grad_weight, None))
+_ops.register(linear_max, _fake_linear_max, _ops.batched(linear_max, 1, 2))
+_ops.register(products, _fake_products, _ops.batched(products, 1))
+_ops.register(grad_input, _fake_grad_input, _ops.batched(grad_input, 1))
+_ops.register(grad_weight, _fake_grad_weight, _ops.looped(grad_weight))
 
 _GRAD, _INPUT, _WEIGHT = range(3)
 
@@ -227,7 +204,7 @@ def _derivative(by: int, given: dict[int, Tensor], winners: Tensor, rows: int) -
 def _keep_pair(
     ctx: Any, by: int, first: Tensor, second: Tensor, winners: Tensor, rows: int
 ) -> None:
-    _keep(ctx, [first, second, winners], (by, [i for i in range(3) if i != by], rows))
+    keep(ctx, [first, second, winners], (by, [i for i in range(3) if i != by], rows))
 
 
 def _pair_slopes(ctx: Any, saved: Sequence[Tensor], grad: Tensor) -> list[Tensor | None]:
@@ -262,8 +239,8 @@ def _rules(op: Callable[..., Tensor], by: int) -> type[Function]:
 
         @staticmethod
         def jvp(ctx: Any, *tangents: Any) -> Any:
-            with _primals(ctx.saved_tensors) as saved:
-                return functools.reduce(torch.add, _pair_tangents(ctx, saved, *tangents[:2]))
+            with primals(ctx.saved_tensors) as saved:
+                return added(_pair_tangents(ctx, saved, *tangents[:2]))
 
     return LinearGather
 
@@ -289,15 +266,14 @@ class LinearMax(Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        with _primals(ctx.saved_tensors) as saved:
+        with primals(ctx.saved_tensors) as saved:
             parts = _pair_tangents(ctx, saved, *tangents[:2])
             if tangents[2] is not None:
                 parts.append(torch.where(saved[2] >= 0, tangents[2], 0))
-            return functools.reduce(torch.add, parts), None
+            return added(parts), None
 
 
-if _torch_private.AVAILABLE:
-    _ops.library.impl(linear_max, as_kernel(LinearMax), "Autograd")
-    _ops.library.impl(products, as_kernel(_rules(products, _GRAD)), "Autograd")
-    _ops.library.impl(grad_input, as_kernel(_rules(grad_input, _INPUT)), "Autograd")
-    _ops.library.impl(grad_weight, as_kernel(_rules(grad_weight, _WEIGHT)), "Autograd")
+differentiate(linear_max, LinearMax)
+differentiate(products, _rules(products, _GRAD))
+differentiate(grad_input, _rules(grad_input, _INPUT))
+differentiate(grad_weight, _rules(grad_weight, _WEIGHT))

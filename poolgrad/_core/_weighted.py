@@ -4,7 +4,6 @@
 layout and the padding mode. `pool` and `lags` are closed under differentiation.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,9 +11,10 @@ import torch
 from torch import Tensor
 from torch.autograd import Function, forward_ad
 
-from poolgrad._core import _geometry, _ops, _torch_private
-from poolgrad._core._resize import _keep, _primals, wide
-from poolgrad._core._torch_private import as_kernel, below_autograd
+from poolgrad._core import _geometry, _ops
+from poolgrad._core._ops import wide
+from poolgrad._core._rules import added, differentiate, keep, primals
+from poolgrad._core._torch_private import below_autograd
 
 _OPS = torch.ops.poolgrad
 pool: Callable[..., Tensor] = _OPS.weighted_pool.default
@@ -74,44 +74,13 @@ def _fake_gradients(*args: Any) -> tuple[Tensor, ...]:
     return means, *[_ops.empty(input, shape, last, means.dtype) for shape in shapes]
 
 
-def _looped(op: Callable[..., Any]) -> Callable[..., Any]:
-    """The vmap rule that makes a call for each sample."""
-
-    def rule(info: Any, dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
-        def sample(i: int) -> list[Any]:
-            pairs = zip(args, dims, strict=True)
-            return [arg.select(dim, i) if isinstance(dim, int) else arg for arg, dim in pairs]
-
-        results = [op(*sample(i)) for i in range(info.batch_size)]
-        if isinstance(results[0], Tensor):
-            return torch.stack(results), 0
-        return tuple(map(torch.stack, zip(*results, strict=True))), (0,) * len(results[0])
-
-    return rule
-
-
-def _batched(op: Callable[..., Any], weights_at: int) -> Callable[..., Any]:
-    """The vmap rule. A call has one set of weights, so a batch of those takes a call each."""
-
-    def rule(info: Any, dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
-        def with_weights(*others: Any) -> Any:
-            return op(*others[:weights_at], args[weights_at], *others[weights_at + 1 :])
-
-        if dims[weights_at] is not None:
-            return _looped(op)(info, dims, *args)
-        result, _ = _ops.batched(with_weights)(info, dims, *args)
-        return result, 0 if isinstance(result, Tensor) else (0,) * len(result)
-
-    return rule
-
-
-_ops.register(pool, _fake_pool, _batched(pool, 1))
-_ops.register(lags, _fake_lags, _looped(lags))
-_ops.register(variance, _fake_variance, _batched(variance, 1))
-_ops.register(covariance, _fake_covariance, _batched(covariance, 2))
-_ops.register(moments_backward, _fake_moments_backward, _batched(moments_backward, 5))
-_ops.register(similarity, _fake_similarity, _batched(similarity, 2))
-_ops.register(gradients, _fake_gradients, _batched(gradients, 2))
+_ops.register(pool, _fake_pool, _ops.batched(pool, 1))
+_ops.register(lags, _fake_lags, _ops.looped(lags))
+_ops.register(variance, _fake_variance, _ops.batched(variance, 1))
+_ops.register(covariance, _fake_covariance, _ops.batched(covariance, 2))
+_ops.register(moments_backward, _fake_moments_backward, _ops.batched(moments_backward, 5))
+_ops.register(similarity, _fake_similarity, _ops.batched(similarity, 2))
+_ops.register(gradients, _fake_gradients, _ops.batched(gradients, 2))
 
 
 def is_differentiated(tensor: Tensor) -> bool:
@@ -121,10 +90,6 @@ def is_differentiated(tensor: Tensor) -> bool:
 
 def has_tangent(tensor: Tensor) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None
-
-
-def added(parts: Sequence[Tensor]) -> Tensor:
-    return functools.reduce(torch.add, parts)
 
 
 def _only(windows: Sequence[int], axes: Sequence[int], sizes: Sequence[int]) -> list[int]:
@@ -157,7 +122,7 @@ class Pool(Function):
 
     @staticmethod
     def forward(ctx: Any, input: Tensor, weights: Tensor, *settings: Any) -> Any:
-        _keep(ctx, (input, weights), settings)
+        keep(ctx, (input, weights), settings)
         ctx.save_for_backward(input if ctx.needs_input_grad[1] else None, weights)
         return below_autograd(pool, input, weights, *settings)
 
@@ -174,7 +139,7 @@ class Pool(Function):
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor | None, weights_tangent: Tensor | None, *_: Any) -> Any:
-        with _primals(ctx.saved_tensors) as (input, weights):
+        with primals(ctx.saved_tensors) as (input, weights):
             parts = [] if tangent is None else [pool(tangent, weights, *ctx.settings)]
             if weights_tangent is not None:
                 rows = _per_axis(weights, ctx.settings[0])
@@ -189,7 +154,7 @@ class Lags(Function):
 
     @staticmethod
     def forward(ctx: Any, grad: Tensor, input: Tensor, *settings: Any) -> Any:
-        _keep(ctx, (grad, input), settings)
+        keep(ctx, (grad, input), settings)
         return below_autograd(lags, grad, input, *settings)
 
     @staticmethod
@@ -205,13 +170,12 @@ class Lags(Function):
 
     @staticmethod
     def jvp(ctx: Any, grad_tangent: Tensor | None, tangent: Tensor | None, *_: Any) -> Any:
-        with _primals(ctx.saved_tensors) as (grad, input):
+        with primals(ctx.saved_tensors) as (grad, input):
             pairs = [(grad_tangent, input), (grad, tangent)]
             return added(
                 [lags(g, x, *ctx.settings) for g, x in pairs if g is not None and x is not None]
             )
 
 
-if _torch_private.AVAILABLE:
-    _ops.library.impl(pool, as_kernel(Pool), "Autograd")
-    _ops.library.impl(lags, as_kernel(Lags), "Autograd")
+differentiate(pool, Pool)
+differentiate(lags, Lags)

@@ -2,8 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -12,21 +12,10 @@ from torch import Tensor
 from poolgrad._core import _arguments, _borders, _geometry, _inputs, _primitives, _torch_private
 from poolgrad._core._geometry import Window
 
-_T = TypeVar("_T")
 Weights: TypeAlias = Tensor | Sequence[Tensor | Sequence[float]] | Sequence[float]
 Sigma: TypeAlias = float | Tensor | Sequence[float | Tensor]
 
 _MAX_KERNEL = 2**24 - 1  # Its weights are a tensor.
-
-
-def record_call(function: Callable[..., _T], input: Any, *args: Any, **kwargs: Any) -> _T:
-    """As `_inputs.record_call`, but for DTensors."""
-    if _inputs.is_dense(input):
-        raise NotImplementedError(
-            f"{function.__name__}: input must not be a DTensor; pass its to_local() part, if only "
-            "the batch or the channels are sharded, or else its full_tensor()"
-        )
-    return _inputs.record_call(function, input, *args, **kwargs)
 
 
 def check_axes(caller: str, input: Tensor, rank: int) -> None:
@@ -49,15 +38,12 @@ def in_floats(caller: str, name: str, tensor: Tensor) -> Tensor:
 
 def alike(caller: str, input: Tensor, name: str, other: Any) -> tuple[Tensor, Tensor]:
     """Two tensors of one shape, in one dtype that the kernels take."""
-    if not _inputs.is_local(other):
-        _inputs.refuse(caller, name, other)
-    if not torch.jit.is_tracing() and other.shape != input.shape:
+    _inputs.check_beside(caller, name, other, input)
+    if _inputs.differ(other.shape, input.shape):
         raise ValueError(
             f"{caller}: {name} must have the shape of input, {tuple(input.shape)}; "
             f"got {tuple(other.shape)}"
         )
-    if other.device != input.device:
-        raise RuntimeError(f"{caller}: {name} must be on {input.device}; got {other.device}")
     input, other = in_floats(caller, "input", input), in_floats(caller, name, other)
     dtype = torch.promote_types(input.dtype, other.dtype)
     return input.to(dtype), other.to(dtype)

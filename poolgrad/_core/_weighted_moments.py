@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from poolgrad._core import _ops, _torch_private
-from poolgrad._core._resize import _keep, _primals
-from poolgrad._core._torch_private import as_kernel, below_autograd
-from poolgrad._core._weighted import added, covariance, moments_backward, variance
+from poolgrad._core._rules import added, differentiate, keep, primals
+from poolgrad._core._torch_private import below_autograd
+from poolgrad._core._weighted import covariance, moments_backward, variance
 
 
 def refuse_weights(differentiated: bool) -> None:
@@ -39,7 +38,7 @@ class Variance(Function):
 
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
-        _keep(ctx, args[:2], args[2:])
+        keep(ctx, args[:2], args[2:])
         return below_autograd(variance, *args)
 
     @staticmethod
@@ -52,7 +51,7 @@ class Variance(Function):
     @staticmethod
     def jvp(ctx: Any, dx: Tensor, weights_tangent: Tensor | None, *_: Any) -> Any:
         refuse_weights(weights_tangent is not None)
-        with _primals(ctx.saved_tensors) as (x, weights):
+        with primals(ctx.saved_tensors) as (x, weights):
             mean, *_others, cross = covariance(dx.to(x.dtype), x, weights, *ctx.settings)
             return mean, 2 * cross
 
@@ -62,7 +61,7 @@ class Covariance(Function):
 
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
-        _keep(ctx, args[:3], args[3:])
+        keep(ctx, args[:3], args[3:])
         return below_autograd(covariance, *args)
 
     @staticmethod
@@ -79,7 +78,7 @@ class Covariance(Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
         refuse_weights(tangents[2] is not None)
-        with _primals(ctx.saved_tensors) as (x, y, weights):
+        with primals(ctx.saved_tensors) as (x, y, weights):
 
             def along(tangent: Tensor | None, own: Tensor, other: Tensor) -> list[Tensor]:
                 direction = torch.zeros_like(own) if tangent is None else tangent.to(own.dtype)
@@ -96,7 +95,7 @@ class MomentsBackward(Function):
 
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
-        _keep(ctx, args[1:6], args[6:])
+        keep(ctx, args[1:6], args[6:])
         return below_autograd(moments_backward, *args)
 
     @staticmethod
@@ -120,7 +119,7 @@ class MomentsBackward(Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
         refuse_weights(tangents[5] is not None)
-        with _primals(ctx.saved_tensors) as (by_x, by_y, x, y, weights):
+        with primals(ctx.saved_tensors) as (by_x, by_y, x, y, weights):
             parts = [_spread(tangents[:3], x, y, weights, *ctx.settings)]
             for slope, tangent in ((by_x, tangents[3]), (by_y, tangents[4])):
                 if tangent is not None:
@@ -129,7 +128,6 @@ class MomentsBackward(Function):
             return added([part for part in parts if part is not None])
 
 
-if _torch_private.AVAILABLE:
-    _ops.library.impl(variance, as_kernel(Variance), "Autograd")
-    _ops.library.impl(covariance, as_kernel(Covariance), "Autograd")
-    _ops.library.impl(moments_backward, as_kernel(MomentsBackward), "Autograd")
+differentiate(variance, Variance)
+differentiate(covariance, Covariance)
+differentiate(moments_backward, MomentsBackward)

@@ -3,7 +3,6 @@
 They add up slices, since a convolution may be computed in TF32, or by autocast in halves.
 """
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 
 import torch
@@ -11,7 +10,8 @@ from torch import Tensor
 
 from poolgrad._core import _borders
 from poolgrad._core._geometry import Window
-from poolgrad._core._resize import wide
+from poolgrad._core._ops import wide
+from poolgrad._core._rules import added
 
 # Of one input, its mean and variance. Of two, both means, both variances and the covariance.
 Moments = Callable[..., tuple[Tensor, ...]]
@@ -28,7 +28,7 @@ def _taps(x: Tensor, window: Window, axis: int) -> list[Tensor]:
 
 
 def _dot(row: Tensor, terms: Iterable[Tensor]) -> Tensor:
-    return functools.reduce(torch.add, map(torch.mul, terms, row.unbind()))
+    return added(map(torch.mul, terms, row.unbind()))
 
 
 def pool(input: Tensor, rows: Sequence[Tensor], window: Window, mode: str) -> Tensor:

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from poolgrad._core import _geometry, _ops, _primitives, _torch_private
-from poolgrad._core._resize import _keep
+from poolgrad._core import _geometry, _primitives, _torch_private
+from poolgrad._core._rules import differentiate, keep
 from poolgrad._core._torch_private import below_autograd
 from poolgrad._core._weighted import (
     covariance,
@@ -74,7 +74,7 @@ class Similarities(Function):
 
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
-        _keep(ctx, args[:3], args[3:])
+        keep(ctx, args[:3], args[3:])
         return below_autograd(similarity, *args)
 
     @staticmethod
@@ -88,7 +88,7 @@ class MeanSimilarity(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
         means, *both = below_autograd(gradients, *args[:3], None, *args[3:])
-        _keep(ctx, (*args[:3], *both), (*args[3:-2], True))
+        keep(ctx, (*args[:3], *both), (*args[3:-2], True))
         ctx.mark_non_differentiable(*both)
         return means, *both
 
@@ -122,6 +122,5 @@ def _record_gradients(*args: Any) -> tuple[Tensor, ...]:
     return MeanSimilarity.apply(*tensors, *settings, *asked)
 
 
-if _torch_private.AVAILABLE:
-    _ops.library.impl(similarity, _record_similarity, "Autograd")
-    _ops.library.impl(gradients, _record_gradients, "Autograd")
+differentiate(similarity, _record_similarity)
+differentiate(gradients, _record_gradients)

@@ -1,6 +1,5 @@
 """Pooling as functions. Where `torch.nn.functional` has one, ours has its signature and results."""
 
-from poolgrad.functional import _ranks, _regions, _segments, _weighted
 from poolgrad.functional._adaptive import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -38,16 +37,23 @@ from poolgrad.functional._indices import (
     scatter_indices,
 )
 from poolgrad.functional._interpolate import interpolate
-from poolgrad.functional._ranks import *  # noqa: F403
+from poolgrad.functional._ranks import (
+    median_pool1d,
+    median_pool2d,
+    median_pool3d,
+    quantile_pool1d,
+    quantile_pool2d,
+    quantile_pool3d,
+)
 from poolgrad.functional._reduce import reduce_window, select_and_scatter
-from poolgrad.functional._regions import *  # noqa: F403
+from poolgrad.functional._regions import deform_conv2d, roi_align, roi_pool
 from poolgrad.functional._resize import (
     interpolate_argmax,
     interpolate_cross_entropy,
     interpolate_threshold,
 )
-from poolgrad.functional._segments import *  # noqa: F403
-from poolgrad.functional._weighted import *  # noqa: F403
+from poolgrad.functional._segments import linear_max_pool, masked_pool, segment_pool
+from poolgrad.functional._weighted import gaussian_blur, local_moments, weighted_pool
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -62,33 +68,47 @@ __all__ = [
     "blur_pool1d",
     "blur_pool2d",
     "blur_pool3d",
+    "deform_conv2d",
     "fractional_max_pool2d",
     "fractional_max_pool3d",
     "gather_indices",
+    "gaussian_blur",
     "interpolate",
     "interpolate_argmax",
     "interpolate_cross_entropy",
     "interpolate_threshold",
+    "linear_max_pool",
+    "local_moments",
     "lp_pool1d",
     "lp_pool2d",
     "lp_pool3d",
+    "masked_pool",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
     "max_unpool1d",
     "max_unpool2d",
     "max_unpool3d",
+    "median_pool1d",
+    "median_pool2d",
+    "median_pool3d",
     "min_pool1d",
     "min_pool2d",
     "min_pool3d",
+    "quantile_pool1d",
+    "quantile_pool2d",
+    "quantile_pool3d",
     "reduce_window",
+    "roi_align",
+    "roi_pool",
     "scatter_indices",
+    "segment_pool",
     "select_and_scatter",
     "sum_pool1d",
     "sum_pool2d",
     "sum_pool3d",
+    "weighted_pool",
 ]
-__all__ += [*_ranks.__all__, *_regions.__all__, *_segments.__all__, *_weighted.__all__]
 
 # Pickles and fx graphs refer to a function by its module, which must be the public one.
 for _name in __all__:

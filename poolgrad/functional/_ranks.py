@@ -14,15 +14,6 @@ from poolgrad._core._geometry import Window
 from poolgrad._core._notes import noted
 from poolgrad._core._ranks_portable import traceable_quantile
 
-__all__ = [
-    "median_pool1d",
-    "median_pool2d",
-    "median_pool3d",
-    "quantile_pool1d",
-    "quantile_pool2d",
-    "quantile_pool3d",
-]
-
 
 def parse_q(caller: str, q: Any) -> float:
     is_number = isinstance(q, numbers.Real | torch.SymFloat) or getattr(q, "ndim", None) == 0

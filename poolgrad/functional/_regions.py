@@ -18,10 +18,7 @@ from poolgrad._core import (
 )
 from poolgrad._core._arguments import Ints
 from poolgrad._core._notes import noted
-from poolgrad._core._resize import wide
-from poolgrad.functional._resize import _check_tensor, _differ, _number
-
-__all__ = ["deform_conv2d", "roi_align", "roi_pool"]
+from poolgrad._core._ops import wide
 
 Boxes = Tensor | Sequence[Tensor]
 
@@ -29,10 +26,7 @@ _MOST_SAMPLES = 4096
 
 
 def check_maps(caller: str, input: Tensor) -> None:
-    if not _inputs.is_dense(input):
-        _inputs.refuse(caller, "input", input)
-    if not _inputs.is_local(input):
-        raise NotImplementedError(f"{caller}: input must not be a DTensor; pass its to_local()")
+    _inputs.check_local(caller, "input", input)
     _inputs.check_dtype(caller, "input", input.dtype, floating=True)
     if input.dim() != 4 or (not torch.jit.is_tracing() and any(n == 0 for n in input.shape[2:])):
         raise RuntimeError(
@@ -42,8 +36,8 @@ def check_maps(caller: str, input: Tensor) -> None:
 
 
 def _check_boxes(caller: str, name: str, boxes: Any, columns: int, input: Tensor) -> None:
-    _check_tensor(caller, name, boxes, input)
-    if boxes.dim() != 2 or _differ(boxes.shape[1:], [columns]):
+    _inputs.check_beside(caller, name, boxes, input)
+    if boxes.dim() != 2 or _inputs.differ(boxes.shape[1:], [columns]):
         raise RuntimeError(
             f"{caller}: boxes must be a (K, 5) tensor of (image, x1, y1, x2, y2), or a list with "
             f"an (L, 4) tensor for each image; got {name} of shape {tuple(boxes.shape)}"
@@ -73,7 +67,7 @@ def _parse(
     for name, sides in (("output_size", bins), ("a map of input", input.shape[2:])):
         if _arguments.surely(sides[0] * sides[1] > _regions_portable.LIMIT):
             raise RuntimeError(f"{caller}: {name} may have up to 2**30 cells; got {tuple(sides)}")
-    scale = _number(caller, "spatial_scale", spatial_scale)
+    scale = _arguments.real(caller, "spatial_scale", spatial_scale)
     if not abs(scale) < math.inf:
         raise ValueError(f"{caller}: spatial_scale must be finite; got {scale}")
     return box_rows(caller, boxes, input), bins, scale
@@ -149,7 +143,7 @@ def _check_operands(caller: str, input: Tensor, operands: dict[str, Any]) -> Non
     for name, tensor in operands.items():
         if tensor is None and name in ("bias", "mask"):
             continue
-        _check_tensor(caller, name, tensor, input)
+        _inputs.check_beside(caller, name, tensor, input)
         _inputs.check_dtype(caller, name, tensor.dtype, floating=True)
         if name in ("weight", "bias") and tensor.dtype != input.dtype and not autocast:
             raise RuntimeError(
@@ -192,7 +186,7 @@ def _check_shapes(
         ("mask", (batch, groups * taps, *outputs)),
         ("bias", (weight[0],)),
     ]:
-        if operands[name] is not None and _differ(operands[name].shape, shape):
+        if operands[name] is not None and _inputs.differ(operands[name].shape, shape):
             raise RuntimeError(
                 f"{caller}: {name} must have shape {shape}; got {tuple(operands[name].shape)}"
             )

@@ -1,14 +1,12 @@
 """Resizing class scores and reducing them at once, without the resized tensor."""
 
-import numbers
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from poolgrad._core import _arguments, _geometry, _inputs, _primitives, _resize
+from poolgrad._core import _arguments, _inputs, _ops, _primitives, _resize
 from poolgrad._core._arguments import Ints
 from poolgrad._core._notes import noted
 from poolgrad.functional._interpolate import Mode, interpolate, plan_per_axis
@@ -20,15 +18,6 @@ _UNSIGNED = {torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64:
 
 def _is_native(input: Tensor) -> bool:
     return _inputs.is_local(input) and input.is_floating_point() and _inputs.has_kernels(input)
-
-
-def _check_scores(caller: str, input: Tensor) -> None:
-    if not 3 <= input.dim() <= 5:
-        raise ValueError(
-            f"{caller}: input must be (N, C, ...) with 1 to 3 spatial axes; "
-            f"got shape {tuple(input.shape)}"
-        )
-    _inputs.check_shape(caller, input.shape, input.dim() - 2)
 
 
 @noted
@@ -46,7 +35,7 @@ def interpolate_argmax(
     caller = "interpolate_argmax"
     if not _inputs.is_dense(input):
         return _inputs.record_call(interpolate_argmax, input, size, mode, align_corners, dtype)
-    _check_scores(caller, input)
+    _inputs.check_batch(caller, input)
     if dtype not in _LABELS and dtype not in _UNSIGNED:
         raise TypeError(f"{caller}: dtype must be a torch dtype of integers; got {dtype!r}")
     if not torch.jit.is_tracing() and input.shape[1] - 1 > min(torch.iinfo(dtype).max, 2**62):
@@ -73,8 +62,8 @@ def interpolate_threshold(
     if not _inputs.is_dense(input):
         arguments = (size, threshold, mode, align_corners)
         return _inputs.record_call(interpolate_threshold, input, *arguments)
-    _check_scores(caller, input)
-    limit = _number(caller, "threshold", threshold)
+    _inputs.check_batch(caller, input)
+    limit = _arguments.real(caller, "threshold", threshold)
     input = input.detach()
     if not _is_native(input):
         return interpolate(input, size, None, mode, align_corners) > threshold
@@ -82,32 +71,13 @@ def interpolate_threshold(
     return _resize.threshold(input, *resizing, limit)
 
 
-def _number(caller: str, name: str, value: Any) -> float:
-    is_scalar = isinstance(value, Tensor) and value.numel() == 1
-    if not is_scalar and not isinstance(value, numbers.Real | torch.SymFloat | torch.SymInt):
-        got = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
-        raise TypeError(f"{caller}: {name} must be one number; got {got}")
-    return float(value)
-
-
-def _check_tensor(caller: str, name: str, value: Any, input: Tensor) -> None:
-    if not _inputs.is_dense(value) or (_inputs.is_local(input) and not _inputs.is_local(value)):
-        _inputs.refuse(caller, name, value)
-    if value.device != input.device:
-        raise RuntimeError(f"{caller}: {name} must be on {input.device}; got {value.device}")
-
-
-def _differ(a: Sequence[int], b: Sequence[int]) -> bool:
-    return not torch.jit.is_tracing() and tuple(a) != tuple(b)  # A trace's sizes are tensors.
-
-
 def _check_loss(caller: str, input: Tensor, target: Tensor, weight: Tensor | None) -> None:
-    _check_scores(caller, input)
+    _inputs.check_batch(caller, input)
     _inputs.check_dtype(caller, "input", input.dtype, floating=True)
-    _check_tensor(caller, "target", target, input)
+    _inputs.check_beside(caller, "target", target, input)
     if target.dtype not in (*_LABELS, *_UNSIGNED, torch.bool):
         raise TypeError(f"{caller}: target must hold classes, as integers; got {target.dtype}")
-    if target.dim() != input.dim() - 1 or _differ(target.shape[:1], input.shape[:1]):
+    if target.dim() != input.dim() - 1 or _inputs.differ(target.shape[:1], input.shape[:1]):
         raise ValueError(
             f"{caller}: target must have the input's batch and {input.dim() - 2} spatial axes, and "
             f"no axis of classes; got shape {tuple(target.shape)} for input of shape "
@@ -115,8 +85,8 @@ def _check_loss(caller: str, input: Tensor, target: Tensor, weight: Tensor | Non
         )
     if weight is None:
         return
-    _check_tensor(caller, "weight", weight, input)
-    if _differ(weight.shape, input.shape[1:2]) or weight.is_complex():
+    _inputs.check_beside(caller, "weight", weight, input)
+    if _inputs.differ(weight.shape, input.shape[1:2]) or weight.is_complex():
         raise RuntimeError(
             f"{caller}: weight must have one real number for each of {input.shape[1]} classes; "
             f"got {weight.dtype} of shape {tuple(weight.shape)}"
@@ -128,14 +98,6 @@ def _beside(input: Any, tensor: Any) -> Any:
     if _inputs.is_local(input) or not _inputs.is_local(tensor):
         return tensor
     return type(input).from_local(tensor, input.device_mesh, run_check=False)
-
-
-def _total(cells: Tensor) -> Tensor:
-    """Unlike torch's sum, the same with any number of threads."""
-    if cells.numel() == 0:
-        return cells.sum()
-    windows = _geometry.between([cells.numel()], [1])
-    return _primitives.resample(cells.flatten(), windows, False, "sum", [1.0]).squeeze(0)
 
 
 @noted
@@ -160,12 +122,12 @@ def interpolate_cross_entropy(
         return _inputs.record_call(interpolate_cross_entropy, input, *arguments)
     _check_loss(caller, input, target, weight)
     ignore_index = _arguments.integer(caller, "ignore_index", ignore_index)
-    smoothing = _number(caller, "label_smoothing", label_smoothing)
+    smoothing = _arguments.real(caller, "label_smoothing", label_smoothing)
     if not 0 <= smoothing <= 1:
         raise RuntimeError(f"{caller}: label_smoothing must be from 0 to 1; got {smoothing}")
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"{caller}: reduction must be 'mean', 'sum' or 'none'; got {reduction!r}")
-    size, wide, device = target.shape[1:], _resize.wide(input.dtype), input.device.type
+    size, wide, device = target.shape[1:], _ops.wide(input.dtype), input.device.type
     autocast = device != "meta" and torch.is_autocast_enabled(device)
     dtype = wide if autocast else input.dtype
     weight = None if weight is None else weight.to(wide)
@@ -183,5 +145,7 @@ def interpolate_cross_entropy(
         target = target.to(_UNSIGNED.get(target.dtype, torch.uint8))
     losses, cell_weights = _resize.loss(input, target, weight, *resizing, ignore_index, smoothing)
     if reduction != "none":
-        losses = _total(losses) / _total(cell_weights) if reduction == "mean" else _total(losses)
+        losses = _primitives.total(losses)
+    if reduction == "mean":
+        losses = losses / _primitives.total(cell_weights)
     return losses.to(dtype)

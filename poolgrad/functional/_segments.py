@@ -11,26 +11,13 @@ from poolgrad._core import _arguments, _inputs, _segments, _segments_linear
 from poolgrad._core._arguments import Ints
 from poolgrad._core._notes import noted
 
-__all__ = ["linear_max_pool", "masked_pool", "segment_pool"]
-
 
 def parse_reduction(caller: str, reduction: Any) -> str:
-    word = reduction.lower() if isinstance(reduction, str) else None
-    if word not in ("max", "min", "sum", "mean"):
-        got = "a Tensor" if isinstance(reduction, Tensor) else repr(reduction)
-        raise ValueError(f"{caller}: reduction must be 'max', 'min', 'sum' or 'mean'; got {got}")
-    return word
-
-
-def _check_local(caller: str, name: str, value: Any) -> None:
-    if not _inputs.is_dense(value):
-        _inputs.refuse(caller, name, value)
-    if not _inputs.is_local(value):
-        raise TypeError(f"{caller}: {name} may not be a DTensor; pass its to_local()")
+    return _arguments.word(caller, "reduction", reduction, ("max", "min", "sum", "mean"))
 
 
 def _check_input(caller: str, input: Tensor, reduction: str) -> None:
-    _check_local(caller, "input", input)
+    _inputs.check_local(caller, "input", input)
     dtype = input.dtype
     _inputs.check_dtype(
         caller, "input", _inputs.WIDER.get(dtype, dtype) if reduction in ("max", "min") else dtype
@@ -59,7 +46,7 @@ def _beside(caller: str, name: str, value: Any, input: Tensor) -> Tensor:
         except (TypeError, ValueError, RuntimeError) as error:
             raise TypeError(f"{caller}: {name} must be an array of numbers ({error})") from None
         return value.to(input.device)
-    _check_local(caller, name, value)
+    _inputs.check_local(caller, name, value)
     if value.device != input.device:
         raise RuntimeError(f"{caller}: {name} must be on {input.device}; got {value.device}")
     return value
@@ -244,7 +231,7 @@ def _autocast(tensor: Tensor) -> Tensor:
 
 
 def _parameter(caller: str, name: str, value: Any, input: Tensor, *shape: int | None) -> Tensor:
-    _check_local(caller, name, value)
+    _inputs.check_local(caller, name, value)
     tensor = _autocast(_beside(caller, name, value, input))
     fits = tensor.dim() == len(shape)
     if fits and not torch.jit.is_tracing():
@@ -274,7 +261,7 @@ def linear_max_pool(
     caller = "linear_max_pool"
     if isinstance(input, Proxy):
         return _inputs.record_call(linear_max_pool, input, weight, bias, mask=mask, dim=dim)
-    _check_local(caller, "input", input)
+    _inputs.check_local(caller, "input", input)
     _inputs.check_dtype(caller, "input", input.dtype, floating=True)
     axis = _axis(caller, dim, input)
     if axis == input.dim() - 1:

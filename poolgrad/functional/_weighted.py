@@ -19,10 +19,8 @@ from poolgrad._core import _weighted_arguments as _given
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._geometry import Window
 from poolgrad._core._notes import noted
-from poolgrad._core._resize import wide
+from poolgrad._core._ops import wide
 from poolgrad._core._weighted_arguments import Sigma, Weights
-
-__all__ = ["gaussian_blur", "local_moments", "weighted_pool"]
 
 
 def _pool(input: Tensor, rows: Sequence[Tensor], window: Window, settings: Sequence[Any]) -> Tensor:
@@ -60,7 +58,9 @@ def weighted_pool(
     caller = "weighted_pool"
     if not _inputs.is_local(input):
         arguments = (weights, stride, padding, dilation)
-        return _given.record_call(weighted_pool, input, *arguments, padding_mode=padding_mode)
+        return _inputs.record_local_call(
+            weighted_pool, input, *arguments, padding_mode=padding_mode
+        )
     _inputs.check_dtype(caller, "input", input.dtype, floating=True)
     dtype = wide(input.dtype)
     rows = [row.to(input.device, dtype) for row in _given.rows_of(caller, weights, dtype)]
@@ -104,7 +104,7 @@ def gaussian_blur(
     """
     caller = "gaussian_blur"
     if not _inputs.is_local(input):
-        return _given.record_call(gaussian_blur, input, kernel_size, sigma, padding_mode)
+        return _inputs.record_local_call(gaussian_blur, input, kernel_size, sigma, padding_mode)
     sizes, widths = parse_gaussian(caller, kernel_size, sigma)
     _given.check_axes(caller, input, len(sizes))
     if input.dtype == torch.bool:
@@ -153,7 +153,7 @@ def local_moments(
     caller = "local_moments"
     if not _inputs.is_local(input):
         options = {"weights": weights, "padding": padding, "padding_mode": padding_mode}
-        return _given.record_call(local_moments, input, other, **options)
+        return _inputs.record_local_call(local_moments, input, other, **options)
     inputs: Sequence[Tensor] = (
         [_given.in_floats(caller, "input", input)]
         if other is None

@@ -1,12 +1,20 @@
 """Losses, as functions and as modules."""
 
-from poolgrad.losses import _morphology, _resize, _weighted
-from poolgrad.losses._morphology import *  # noqa: F403
-from poolgrad.losses._resize import *  # noqa: F403
-from poolgrad.losses._weighted import *  # noqa: F403
+from poolgrad.losses._morphology import ClDiceLoss, cldice
+from poolgrad.losses._resize import InterpolateCrossEntropyLoss
+from poolgrad.losses._weighted import LNCCLoss, MSSSIMLoss, SSIMLoss, lncc, ms_ssim, ssim
 
-__all__ = []
-__all__ += [*_morphology.__all__, *_resize.__all__, *_weighted.__all__]
+__all__ = [
+    "ClDiceLoss",
+    "InterpolateCrossEntropyLoss",
+    "LNCCLoss",
+    "MSSSIMLoss",
+    "SSIMLoss",
+    "cldice",
+    "lncc",
+    "ms_ssim",
+    "ssim",
+]
 
 # Pickles and fx graphs refer to each by its module, which must be the public one.
 for _name in __all__:

@@ -9,11 +9,8 @@ from torch import Tensor, nn
 
 from poolgrad._core import _arguments, _geometry, _inputs, _primitives
 from poolgrad._core._notes import noted
-from poolgrad._core._resize import wide
-from poolgrad.morphology._operators import record_call
+from poolgrad._core._ops import wide
 from poolgrad.morphology._skeleton import check_planes, soft_skeleton
-
-__all__ = ["ClDiceLoss", "cldice"]
 
 _REDUCTIONS = ("batch", "mean", "sum", "none")
 
@@ -27,10 +24,7 @@ def _check_constant(name: str, value: Any) -> None:
 
 def _check_tensors(input: Tensor, target: Tensor, include_background: bool) -> None:
     check_planes("cldice", "input", input)
-    if not _inputs.is_local(target):
-        _inputs.refuse("cldice", "target", target)
-    if target.device != input.device:
-        raise RuntimeError(f"cldice: target must be on {input.device}; got {target.device}")
+    _inputs.check_beside("cldice", "target", target, input)
     if torch.jit.is_tracing():  # A trace's sizes are tensors.
         return
     if target.shape != input.shape:
@@ -75,18 +69,15 @@ def cldice(
     """
     if not _inputs.is_local(input):
         options = {"include_background": include_background, "eps": eps, "reduction": reduction}
-        return record_call(cldice, input, target, iterations, smooth, **options)
+        return _inputs.record_local_call(cldice, input, target, iterations, smooth, **options)
     _check_tensors(
         input, target, _arguments.flag("cldice", "include_background", include_background)
     )
     iterations = _arguments.bounded("cldice", "iterations", iterations, 0, ValueError)
     _check_constant("smooth", smooth)
     _check_constant("eps", eps)
-    if not isinstance(reduction, str) or reduction.lower() not in _REDUCTIONS:
-        raise ValueError(
-            f"cldice: reduction must be 'batch', 'mean', 'sum' or 'none'; got {reduction!r}"
-        )
-    reduction, device = reduction.lower(), input.device.type
+    reduction = _arguments.word("cldice", "reduction", reduction, _REDUCTIONS)
+    device = input.device.type
     floats = [x.dtype for x in (input, target) if x.is_floating_point()] or [torch.float32]
     dtype = torch.promote_types(floats[0], floats[-1])
     if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):

@@ -5,8 +5,6 @@ from torch import Tensor, nn
 from poolgrad import functional
 from poolgrad.functional._interpolate import Mode
 
-__all__ = ["InterpolateCrossEntropyLoss"]
-
 
 class InterpolateCrossEntropyLoss(nn.Module):
     """`torch.nn.CrossEntropyLoss` of scores that are first resized to the target.

@@ -16,8 +16,6 @@ from poolgrad.losses._weighted_similarities import (
     total,
 )
 
-__all__ = ["LNCCLoss", "MSSSIMLoss", "SSIMLoss", "lncc", "ms_ssim", "ssim"]
-
 
 class _Dissimilarity(nn.Module):
     """One minus a similarity, whose settings are the attributes."""

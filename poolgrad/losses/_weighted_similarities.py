@@ -12,6 +12,7 @@ from poolgrad._core import (
     _borders,
     _geometry,
     _inputs,
+    _primitives,
     _weighted,
     _weighted_portable,
     _weighted_similarity,
@@ -20,32 +21,18 @@ from poolgrad._core import _weighted_arguments as _given
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._geometry import Window
 from poolgrad._core._notes import noted
-from poolgrad._core._resize import wide
+from poolgrad._core._ops import wide
 from poolgrad._core._weighted_arguments import Sigma
 from poolgrad.functional._averages import avg_pool1d, avg_pool2d, avg_pool3d
-from poolgrad.functional._resize import _total
 
 _REDUCTIONS = ("mean", "sum", "sample", "none")
 _CONVENTIONS = ("pytorch-msssim", "torchmetrics")
 SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)  # Wang, Simoncelli and Bovik, 2003
 
 
-def _word(caller: str, name: str, value: Any, words: Sequence[str]) -> str:
-    if not isinstance(value, str) or value.lower() not in words:
-        raise ValueError(
-            f"{caller}: {name} must be one of {', '.join(map(repr, words))}; got {value!r}"
-        )
-    return value.lower()
-
-
 def _images(caller: str, input: Tensor, target: Any) -> tuple[Tensor, Tensor]:
     images = _given.alike(caller, input, "target", target)
-    if not 3 <= input.dim() <= 5:
-        raise ValueError(
-            f"{caller}: input must be (N, C, ...) with 1 to 3 spatial axes; "
-            f"got shape {tuple(input.shape)}"
-        )
-    _inputs.check_shape(caller, input.shape, input.dim() - 2)
+    _inputs.check_batch(caller, input)
     return images
 
 
@@ -91,9 +78,8 @@ class _Comparison(NamedTuple):
 def total(values: Tensor) -> Tensor:
     """Torch adds a few numbers on one thread, and more in an order that depends on the threads."""
     native = _inputs.is_local(values) and _inputs.has_kernels(values)
-    return (
-        _total(values) if native and not _arguments.surely(values.numel() < 4096) else values.sum()
-    )
+    few = _arguments.surely(values.numel() < 4096)
+    return _primitives.total(values) if native and not few else values.sum()
 
 
 def _reduced(values: Tensor, reduction: str) -> Tensor:
@@ -166,9 +152,9 @@ def ssim(
     arguments = (data_range, kernel_size, sigma, padding, padding_mode)
     if not _inputs.is_local(input):
         options = {"k1": k1, "k2": k2, "correction": correction}
-        return _given.record_call(ssim, input, target, *arguments, reduction, **options)
+        return _inputs.record_local_call(ssim, input, target, *arguments, reduction, **options)
     input, target = _images(caller, input, target)
-    reduction = _word(caller, "reduction", reduction, _REDUCTIONS)
+    reduction = _arguments.word(caller, "reduction", reduction, _REDUCTIONS)
     comparison = _structure(caller, input, *arguments, k1, k2, correction)
     return comparison.reduced(input, target, "ssim", reduction)
 
@@ -196,7 +182,9 @@ def check_settings(caller: str, settings: dict[str, Any]) -> None:
         elif name == "padding_mode":
             _borders.parse(caller, value)
         elif name in ("reduction", "convention"):
-            _word(caller, name, value, _REDUCTIONS if name == "reduction" else _CONVENTIONS)
+            _arguments.word(
+                caller, name, value, _REDUCTIONS if name == "reduction" else _CONVENTIONS
+            )
 
 
 def _check_scales(caller: str, shape: Sequence[int], windows: Sequence[Window], up: bool) -> None:
@@ -251,10 +239,10 @@ def ms_ssim(
     arguments = (data_range, kernel_size, sigma, padding, padding_mode)
     if not _inputs.is_local(input):
         options = {"weights": weights, "k1": k1, "k2": k2, "convention": convention}
-        return _given.record_call(ms_ssim, input, target, *arguments, reduction, **options)
+        return _inputs.record_local_call(ms_ssim, input, target, *arguments, reduction, **options)
     input, target = _images(caller, input, target)
-    reduction = _word(caller, "reduction", reduction, _REDUCTIONS)
-    usual = _word(caller, "convention", convention, _CONVENTIONS) == _CONVENTIONS[0]
+    reduction = _arguments.word(caller, "reduction", reduction, _REDUCTIONS)
+    usual = _arguments.word(caller, "convention", convention, _CONVENTIONS) == _CONVENTIONS[0]
     exponents = _exponents(caller, weights)
     last = _structure(caller, input, *arguments, k1, k2)
     finer = last if usual else last._replace(window=_borders.unpadded(last.window))
@@ -291,9 +279,11 @@ def lncc(
     caller = "lncc"
     if not _inputs.is_local(input):
         options = {"padding": padding, "padding_mode": padding_mode}
-        return _given.record_call(lncc, input, target, kernel_size, eps, reduction, **options)
+        return _inputs.record_local_call(
+            lncc, input, target, kernel_size, eps, reduction, **options
+        )
     input, target = _images(caller, input, target)
-    reduction = _word(caller, "reduction", reduction, _REDUCTIONS)
+    reduction = _arguments.word(caller, "reduction", reduction, _REDUCTIONS)
     sizes = _given.odd_sizes(caller, kernel_size, input.dim() - 2)
     window = _geometry.parse_window(caller, len(sizes), sizes, 1, padding, 1, False, ValueError)
     least = _given.positive(caller, "eps", eps) / math.prod(sizes)

@@ -1,19 +1,100 @@
 """Pooling as modules. Where `torch.nn` has one, ours is its subclass."""
 
-from poolgrad.modules import _pools, _ranks, _regions, _segments, _weighted
-from poolgrad.modules._pools import *  # noqa: F403
-from poolgrad.modules._ranks import *  # noqa: F403
-from poolgrad.modules._regions import *  # noqa: F403
-from poolgrad.modules._segments import *  # noqa: F403
-from poolgrad.modules._weighted import *  # noqa: F403
+from poolgrad.modules._pools import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
+    AvgPool1d,
+    AvgPool2d,
+    AvgPool3d,
+    BlurPool1d,
+    BlurPool2d,
+    BlurPool3d,
+    FractionalMaxPool2d,
+    FractionalMaxPool3d,
+    LPPool1d,
+    LPPool2d,
+    LPPool3d,
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+    MaxUnpool1d,
+    MaxUnpool2d,
+    MaxUnpool3d,
+    MinPool1d,
+    MinPool2d,
+    MinPool3d,
+    SumPool1d,
+    SumPool2d,
+    SumPool3d,
+    Upsample,
+    UpsamplingBilinear2d,
+    UpsamplingNearest2d,
+)
+from poolgrad.modules._ranks import (
+    MedianPool1d,
+    MedianPool2d,
+    MedianPool3d,
+    QuantilePool1d,
+    QuantilePool2d,
+    QuantilePool3d,
+)
+from poolgrad.modules._regions import DeformConv2d, MultiScaleRoIAlign, RoIAlign, RoIPool
+from poolgrad.modules._segments import LinearMaxPool, MaskedPool, SegmentPool
+from poolgrad.modules._weighted import GaussianBlur, LocalMoments, WeightedPool
 
-__all__ = []
-__all__ += [
-    *_pools.__all__,
-    *_ranks.__all__,
-    *_regions.__all__,
-    *_segments.__all__,
-    *_weighted.__all__,
+__all__ = [
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "AvgPool3d",
+    "BlurPool1d",
+    "BlurPool2d",
+    "BlurPool3d",
+    "DeformConv2d",
+    "FractionalMaxPool2d",
+    "FractionalMaxPool3d",
+    "GaussianBlur",
+    "LPPool1d",
+    "LPPool2d",
+    "LPPool3d",
+    "LinearMaxPool",
+    "LocalMoments",
+    "MaskedPool",
+    "MaxPool1d",
+    "MaxPool2d",
+    "MaxPool3d",
+    "MaxUnpool1d",
+    "MaxUnpool2d",
+    "MaxUnpool3d",
+    "MedianPool1d",
+    "MedianPool2d",
+    "MedianPool3d",
+    "MinPool1d",
+    "MinPool2d",
+    "MinPool3d",
+    "MultiScaleRoIAlign",
+    "QuantilePool1d",
+    "QuantilePool2d",
+    "QuantilePool3d",
+    "RoIAlign",
+    "RoIPool",
+    "SegmentPool",
+    "SumPool1d",
+    "SumPool2d",
+    "SumPool3d",
+    "Upsample",
+    "UpsamplingBilinear2d",
+    "UpsamplingNearest2d",
+    "WeightedPool",
 ]
 
 # Pickles and fx graphs refer to each by its module, which must be the public one.

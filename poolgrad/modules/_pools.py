@@ -6,41 +6,6 @@ from poolgrad import functional
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._model import _layers
 
-__all__ = [
-    "AdaptiveAvgPool1d",
-    "AdaptiveAvgPool2d",
-    "AdaptiveAvgPool3d",
-    "AdaptiveMaxPool1d",
-    "AdaptiveMaxPool2d",
-    "AdaptiveMaxPool3d",
-    "AvgPool1d",
-    "AvgPool2d",
-    "AvgPool3d",
-    "BlurPool1d",
-    "BlurPool2d",
-    "BlurPool3d",
-    "FractionalMaxPool2d",
-    "FractionalMaxPool3d",
-    "LPPool1d",
-    "LPPool2d",
-    "LPPool3d",
-    "MaxPool1d",
-    "MaxPool2d",
-    "MaxPool3d",
-    "MaxUnpool1d",
-    "MaxUnpool2d",
-    "MaxUnpool3d",
-    "MinPool1d",
-    "MinPool2d",
-    "MinPool3d",
-    "SumPool1d",
-    "SumPool2d",
-    "SumPool3d",
-    "Upsample",
-    "UpsamplingBilinear2d",
-    "UpsamplingNearest2d",
-]
-
 
 class MaxPool1d(_layers.Extreme, nn.MaxPool1d):
     """`torch.nn.MaxPool1d`, with the padding of `functional.max_pool1d`."""

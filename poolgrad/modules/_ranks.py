@@ -12,15 +12,6 @@ from poolgrad._core._geometry import Window
 from poolgrad._model import _layers
 from poolgrad.functional._ranks import parse_footprint, parse_q, parse_window
 
-__all__ = [
-    "MedianPool1d",
-    "MedianPool2d",
-    "MedianPool3d",
-    "QuantilePool1d",
-    "QuantilePool2d",
-    "QuantilePool3d",
-]
-
 
 class _Median(_layers.Layer):
     __constants__ = ["return_indices"]  # noqa: RUF012

@@ -12,8 +12,6 @@ from poolgrad._core import _arguments
 from poolgrad._core._arguments import Ints
 from poolgrad.functional._regions import Boxes, box_rows, check_maps, paddings
 
-__all__ = ["DeformConv2d", "MultiScaleRoIAlign", "RoIAlign", "RoIPool"]
-
 
 def _settings(module: nn.Module, *names: str) -> str:
     return ", ".join(f"{name}={getattr(module, name)!r}" for name in names)

@@ -7,8 +7,6 @@ from poolgrad import functional
 from poolgrad._core._arguments import Ints
 from poolgrad.functional._segments import parse_reduction
 
-__all__ = ["LinearMaxPool", "MaskedPool", "SegmentPool"]
-
 
 class MaskedPool(nn.Module):
     """Reduces `dim` where a mask is not zero. See `functional.masked_pool`."""

@@ -8,8 +8,6 @@ from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._weighted_arguments import Sigma, Weights
 from poolgrad.functional._weighted import parse_gaussian
 
-__all__ = ["GaussianBlur", "LocalMoments", "WeightedPool"]
-
 
 class _WithWeights(nn.Module):
     """Holds a row for each axis, as `weight0` and so on: a buffer, unless it is a parameter."""

@@ -1,27 +1,16 @@
 """Dilation, erosion, opening and closing."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from poolgrad._core import _borders, _inputs, _morphology, _primitives
 from poolgrad._core._notes import noted
-from poolgrad._core._resize import wide
+from poolgrad._core._ops import wide
 from poolgrad.morphology._footprints import Array, as_footprint, as_weight
 
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32}
-
-
-def record_call(function: Callable[..., Tensor], input: Any, *args: Any, **kwargs: Any) -> Tensor:
-    """As `_inputs.record_call`, for a function that takes no DTensor."""
-    if _inputs.is_dense(input):
-        raise NotImplementedError(
-            f"{function.__name__}: input must not be a DTensor; pass its to_local() where it is "
-            "sharded by batch, and else its full_tensor()"
-        )
-    return _inputs.record_call(function, input, *args, **kwargs)
 
 
 def _extreme(
@@ -80,7 +69,9 @@ def _apply(
 ) -> Tensor:
     """Erodes for each of `minima` that is true, and dilates for the others."""
     if not _inputs.is_local(input):
-        return record_call(function, input, footprint, weight=weight, padding_mode=padding_mode)
+        return _inputs.record_local_call(
+            function, input, footprint, weight=weight, padding_mode=padding_mode
+        )
     caller = function.__name__
     mode = _borders.parse(caller, padding_mode)
     _inputs.check_dtype(caller, "input", _inputs.WIDER.get(input.dtype, input.dtype))

@@ -5,8 +5,7 @@ from torch import Tensor
 
 from poolgrad._core import _arguments, _inputs, _morphology_skeleton, _primitives
 from poolgrad._core._notes import noted
-from poolgrad._core._resize import wide
-from poolgrad.morphology._operators import record_call
+from poolgrad._core._ops import wide
 
 
 def check_planes(caller: str, name: str, tensor: Tensor) -> None:
@@ -28,7 +27,7 @@ def soft_skeleton(input: Tensor, iterations: int) -> Tensor:
     """
     caller = "soft_skeleton"
     if not _inputs.is_local(input):
-        return record_call(soft_skeleton, input, iterations)
+        return _inputs.record_local_call(soft_skeleton, input, iterations)
     check_planes(caller, "input", input)
     iterations = _arguments.bounded(caller, "iterations", iterations, 0, ValueError)
     dtype = input.dtype if input.is_floating_point() else torch.float32

@@ -132,7 +132,7 @@ def test_modules_pickle_and_trace():
         (lambda: cldice(X, MASK.to("meta")), RuntimeError, "target must be on cpu"),
         (lambda: cldice(X, MASK, smooth=math.nan), ValueError, "smooth must be finite"),
         (lambda: cldice(X, MASK, eps="1"), TypeError, "eps must be a number"),
-        (lambda: cldice(X, MASK, reduction="all"), ValueError, "reduction must be 'batch'"),
+        (lambda: cldice(X, MASK, reduction="all"), ValueError, "must be one of 'batch'"),
         (lambda: cldice(X[:, :1], X[:, :1], include_background=False), ValueError, "2 channels"),
     ],
 )
