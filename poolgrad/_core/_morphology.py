@@ -183,7 +183,8 @@ def portable(
 
     def at(x: Tensor, tap: Sequence[int]) -> Tensor:
         ends = [i + 1 - k if i + 1 < k else None for i, k in zip(tap, window.kernel, strict=True)]
-        return x[(..., *map(slice, tap, ends))]
+        index: tuple[Any, ...] = (..., *map(slice, tap, ends))
+        return x[index]
 
     source = padded.detach()
     best = at(source, [0] * rank)
