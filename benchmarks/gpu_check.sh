@@ -27,7 +27,9 @@ build=(build --parallel 3 --build-base build/gpu_check --build-lib "$package")
 workloads=(--suite max family) dtypes=(float32 bfloat16) layouts=(first last)
 tests=(-n 10) large=() timing=8 tools=(memcheck racecheck synccheck)
 sanitizer=(compute-sanitizer --error-exitcode 1)
-jobs=(--suite jobs)
+# A job whose peer is not installed fails alone; the check below times every family without peers.
+jobs=(resize-argmax resize-cross-entropy masked-max segment-max splade-head roi-align gaussian)
+jobs+=(median-3 median-5 disk-dilation skeleton ssim lncc)
 cuda=1 deadline=565
 if [ $device = cpu ]; then
   package=$root build+=(--help) cuda=0 timing=0
@@ -71,7 +73,7 @@ bench=("$python" "$root/benchmarks/run.py" "${workloads[@]}" --device "$device" 
 bench+=(--seconds 0 --dtype "${dtypes[@]}" --layout "${layouts[@]}")
 stage eager benchmarks 100 7 "${bench[@]}" --peers eager floor --json "$out/eager.json"
 stage launches benchmarks 60 0 "${bench[@]}" --peers eager --launches --json "$out/launches.json"
-stage jobs benchmarks 30 14 "$python" "$root/benchmarks/run.py" "${jobs[@]}" --device "$device" \
+stage jobs benchmarks 45 18 "$python" "$root/benchmarks/run.py" "${jobs[@]}" --device "$device" \
   --seconds 0 --layout first --peers eager --json "$out/jobs/eager.json"
 POOLGRAD_SELF_TEST=1 stage check check 60 1 "$python" -m poolgrad --check "$timing"
 
