@@ -33,7 +33,7 @@ struct Morphology {
 };
 
 // Weights come only with floating-point input, in its Wide type. A sum with one is never -0.
-struct Footprint {
+struct StructuringElement {
   const uint8_t* on;
   const void* weight;
 };

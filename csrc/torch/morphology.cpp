@@ -107,7 +107,7 @@ struct Morphing {
   Sizes kernel;
   Geometry geometry;
   Morphology settings{};
-  Footprint taps{};
+  StructuringElement taps{};
 };
 
 std::tuple<Tensor, Tensor> morph(const Tensor& input, const Tensor& footprint,

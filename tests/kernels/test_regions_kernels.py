@@ -10,7 +10,15 @@ from functools import partial
 
 import pytest
 import torch
-from support import FLOATS, INTEGERS, assert_near, assert_same_bits, awkward, channels_last
+from support import (
+    FLOATS,
+    INTEGERS,
+    assert_near,
+    assert_same_bits,
+    awkward,
+    channels_last,
+    is_served,
+)
 from support.operations.regions import KERNELS
 from support.regions import random_boxes, step
 
@@ -185,7 +193,7 @@ def test_raw_ops_refuse_or_give_their_fakes_shape(device):
     if device.type == "cuda":
         pytest.skip("a bad box is a device-side assertion, which ends the context")
     wild = [math.nan, math.inf, -math.inf, -1, 0.5, 3, 1e-40, 2**30, -(2**30), 2**31, 1e38]
-    served = refused = 0
+    verdicts = []
     for seed in range(3 * EXAMPLES):
         rng = random.Random(seed)
         shape = [
@@ -227,23 +235,8 @@ def test_raw_ops_refuse_or_give_their_fakes_shape(device):
             spoilt = {"spatial_scale": [0.0, *wild], "sampling_ratio": [-(2**63), 4097, 2**62]}
             a[name] = rng.choice(spoilt.get(name, [a[name]]))
         for op in ("align", "align_transposed", "pool", "gather", "scatter"):
-            op = getattr(ops, f"roi_{op}").default
-            args = [a[argument.name] for argument in op._schema.arguments]
-            try:
-                results = op(*args)
-            except RuntimeError as error:
-                refused += 1
-                message = str(error)
-            else:
-                served += 1
-                fakes = op(*[v.to("meta") if isinstance(v, torch.Tensor) else v for v in args])
-                pairs = zip(results, fakes, strict=True) if isinstance(fakes, tuple) else []
-                for result, fake in pairs or [(results, fakes)]:
-                    assert (result.shape, result.dtype) == (fake.shape, fake.dtype)
-                    assert result.numel() == 0 or result.stride() == fake.stride()
-                continue
-            assert message.startswith("poolgrad: ")
-    assert min(served, refused) > EXAMPLES
+            verdicts.append(is_served(getattr(ops, f"roi_{op}").default, a))
+    assert min(verdicts.count(True), verdicts.count(False)) > EXAMPLES
 
 
 def test_the_raw_deformable_convolution_refuses_or_stays_in_bounds():

@@ -7,7 +7,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from support import FLOATS, INTEGERS, assert_near, assert_same_bits, channels_last
+from support import FLOATS, INTEGERS, assert_near, assert_same_bits, channels_last, is_served
 from support.resize import KERNELS, assert_argmax, resized
 
 import poolgrad.functional as P
@@ -166,7 +166,7 @@ def test_raw_ops_refuse_or_give_their_fakes_shape(device):
     if device.type == "cuda":
         pytest.skip("a bad class is a device-side assertion, which ends the context")
     filters = ["nearest", "nearest_exact", "linear", "cubic", "mean"]
-    served = refused = 0
+    verdicts = []
     for seed in range(4 * EXAMPLES):
         rng = random.Random(seed)
         rank, classes = rng.randint(1, 3), rng.choice([1, 3, 9])
@@ -202,23 +202,8 @@ def test_raw_ops_refuse_or_give_their_fakes_shape(device):
             }
             a[name] = rng.choice(spoilt.get(name, [a[name]]))
         for op in ("argmax", "threshold", "loss", "loss_backward"):
-            op = getattr(ops, f"resize_{op}").default
-            args = [a[argument.name] for argument in op._schema.arguments]
-            try:
-                results = op(*args)
-            except (RuntimeError, IndexError) as error:
-                refused += 1
-                message = str(error)
-            else:
-                served += 1
-                fakes = op(*[v.to("meta") if isinstance(v, torch.Tensor) else v for v in args])
-                pairs = zip(results, fakes, strict=True) if isinstance(fakes, tuple) else []
-                for result, fake in pairs or [(results, fakes)]:
-                    assert (result.shape, result.dtype) == (fake.shape, fake.dtype)
-                    assert result.numel() == 0 or result.stride() == fake.stride()
-                continue
-            assert message.startswith("poolgrad: ")
-    assert min(served, refused) > EXAMPLES
+            verdicts.append(is_served(getattr(ops, f"resize_{op}").default, a))
+    assert min(verdicts.count(True), verdicts.count(False)) > EXAMPLES
 
 
 def test_a_freed_storage_is_refused():

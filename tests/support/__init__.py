@@ -29,6 +29,23 @@ def torchs(name, rank):
     return getattr(torch.nn.functional, f"{name}{rank}d")
 
 
+def is_served(op, arguments):
+    """Whether a raw op takes these, given by name. If so, it must give what its fake does."""
+    args = [arguments[argument.name] for argument in op._schema.arguments]
+    try:
+        results = op(*args)
+    except (RuntimeError, IndexError) as error:
+        if not str(error).startswith("poolgrad: "):
+            raise
+        return False
+    fakes = op(*[v.to("meta") if isinstance(v, torch.Tensor) else v for v in args])
+    pairs = zip(results, fakes, strict=True) if isinstance(fakes, tuple) else [(results, fakes)]
+    for result, fake in pairs:
+        assert (result.shape, result.dtype) == (fake.shape, fake.dtype)
+        assert result.numel() == 0 or result.stride() == fake.stride()
+    return True
+
+
 def channels_last(x, rank):
     return x.movedim(-rank - 1, -1).contiguous().movedim(-1, -rank - 1)
 

@@ -24,7 +24,7 @@ void for_each_element(const Call& call, const F& f) {
 bool morph(const Call& call, const Buffers& b) {
   const Geometry& g = call.geometry;
   const Morphology& m = call.settings<Morphology>();
-  const Footprint& footprint = b.more<Footprint>();
+  const StructuringElement& footprint = b.more<StructuringElement>();
   std::vector<Point> taps;
   for (Index code = 0; code < g.taps(); ++code) {
     if (footprint.on[m.entry(g.tap_of(code))]) taps.push_back(g.tap_of(code));

@@ -53,9 +53,9 @@ struct Plan {
         m(call.settings<Morphology>()),
         rows(row_functions(call, m.weighted)),
         tiles(g, rows.lane_bytes, threads_for(call)),
-        chords(chords_of(g, m, b.more<Footprint>().on)),
+        chords(chords_of(g, m, b.more<StructuringElement>().on)),
         lengths(table_lengths(chords)) {
-    const void* const weight = b.more<Footprint>().weight;
+    const void* const weight = b.more<StructuringElement>().weight;
     for (const Chord& chord : chords) {
       const Index at = m.entry(chord.first);
       const double w = !weight                ? 0

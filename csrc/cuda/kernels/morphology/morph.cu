@@ -155,7 +155,7 @@ template <typename I, typename T>
 void morph_as(const Call& call, const Buffers& b, const T* x, T* y) {
   const Geometry& g = call.geometry;
   const Morphology& m = call.settings<Morphology>();
-  const Footprint& footprint = b.more<Footprint>();
+  const StructuringElement& footprint = b.more<StructuringElement>();
   const Machine machine(call.services);
   const int levels = levels_for(g, m);
   const ListLookups list{g,
