@@ -22,7 +22,11 @@ def _resident(field: str) -> int:
 
 
 def resident_peak(step: Step, device: str) -> int:
-    """In bytes of resident memory (Linux), which counts a kernel's scratch too."""
+    """In bytes of resident memory (Linux), which counts a kernel's scratch too.
+
+    It can read low once an allocation has failed: glibc then moves the thread to another arena,
+    whose top it does not trim.
+    """
     if device == "cuda":
         return _gpu_peak(step)
     ctypes.CDLL(None).malloc_trim(0)  # Memory that the allocator has kept would come for free.

@@ -2,8 +2,9 @@
 // its kKernels. The build writes a file that includes this for each instruction set that the source
 // names on its "Built for" line; see tools/variants.py.
 //
-// All that the variants share comes before the target's pragma, so whatever the linker may merge
-// between them is compiled for the baseline. The kernels themselves are in an unnamed namespace.
+// The shared headers come before the target's pragma, so what the linker merges between variants is
+// compiled for the baseline. The kernels are in an unnamed namespace. A family's own headers come
+// after it, and tests/package/test_binary.py fails if one leaves a merged function with AVX in it.
 #include "core/kernel.h"
 #include "core/policy.h"
 #include "cpu/reference/select_one.h"

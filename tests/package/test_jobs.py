@@ -13,7 +13,6 @@ import torch
 pytest.importorskip("rich")
 
 import jobs
-import peaks
 import run as benchmark
 import run_jobs
 
@@ -22,9 +21,14 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="peaks are read 
 
 
 def test_a_peak_is_that_of_one_call():
-    for megabytes in (160, 40):
-        peak = peaks.resident_peak(lambda n=megabytes: torch.ones(n * 250_000), "cpu")
-        assert peak / 1e6 == pytest.approx(megabytes, abs=5)
+    """In a new process, as a benchmark is: other tests make allocations fail."""
+    script = """if True:
+        import peaks, torch
+        for megabytes in (160, 40, 20, 20):
+            print(peaks.resident_peak(lambda: torch.ones(megabytes * 250_000), "cpu") / 1e6)
+    """
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT / "benchmarks")
+    assert list(map(float, output.split())) == pytest.approx([160, 40, 20, 20], abs=5)
 
 
 def test_a_gain_is_over_the_better_peer():
