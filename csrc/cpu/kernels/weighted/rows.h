@@ -100,7 +100,7 @@ struct Cells {
 class Upcoming {
  public:
   void add(const void* from, Index bytes) {
-    stretches_.push_back({static_cast<const char*>(from), bytes});
+    stretches_.emplace_back(static_cast<const char*>(from), bytes);
   }
 
   // One of so many shares of what is left.

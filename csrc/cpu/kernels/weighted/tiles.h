@@ -247,8 +247,10 @@ class Tiles {
     W* const raw = raw_.reserve(Index(slices.size()) * raw_row_);
     W* const volume = volume_.reserve(Index(rows.size()) * beam_);
     for (size_t h = 0; h < rows.size(); ++h) {
-      for (size_t d = 0; d < slices.size(); ++d) fill(slices[d], rows[h], raw + d * raw_row_);
-      upcoming_.fetch(1);
+      for (size_t d = 0; d < slices.size(); ++d) {
+        fill(slices[d], rows[h], raw + d * raw_row_);
+        upcoming_.fetch(1);  // In one burst for all the slices, the prefetches gain less.
+      }
       pass_down(0, true, raw, volume + h * beam_);
     }
     const Span& d = spans_[0];
