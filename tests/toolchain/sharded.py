@@ -71,3 +71,4 @@ def main(rank, store):
 
 if __name__ == "__main__":
     main(int(sys.argv[1]), sys.argv[2])
+    os._exit(0)  # Gloo's threads can ask for the GIL while Python shuts down, which aborts.

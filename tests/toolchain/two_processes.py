@@ -39,9 +39,10 @@ def main():
     for wrap in (nn.parallel.DistributedDataParallel, shard):
         model = wrap(poolgrad.convert(copy.deepcopy(original), reorder_relu=True))
         torch.testing.assert_close(train(model, batches.chunk(2, 1)[dist.get_rank()]), expected)
-        print(wrap.__name__, "matches")
+        print(wrap.__name__, "matches", flush=True)
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    os._exit(0)  # Gloo's threads can ask for the GIL while Python shuts down, which aborts.
