@@ -128,4 +128,4 @@ def test_an_index_out_of_range_is_a_device_side_assertion(call):
         f"poolgrad.functional.{call}.cpu()"
     )
     assert result.returncode != 0
-    assert "indices must be inside the plane" in result.stdout + result.stderr
+    assert "indices must be from 0 to" in result.stdout + result.stderr

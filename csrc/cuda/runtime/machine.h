@@ -176,9 +176,8 @@ POOLGRAD_DEVICE uint32_t narrow_pair(float low, float high) {
 }
 
 // As in torch, a device-side assertion: an exception would need the host to wait for the device.
-POOLGRAD_DEVICE void refuse_index(int64_t /*index*/, Index /*cells*/) {
-  assert(false && "poolgrad: indices must be inside the plane, or -1; a target must be a class");
-}
+// `rule` is a string literal that names the argument. Only the emulator can show what it `got`.
+#define POOLGRAD_REFUSE(rule, got) (static_cast<void>(got), assert(false && "poolgrad: " rule))
 
 }  // namespace poolgrad::cuda
 

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iomanip>
 #include <memory>
 #include <mutex>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -170,9 +172,10 @@ uint32_t shuffle_bits(uint32_t bits, int mask, int line) {
   return wait(Fiber::kAtShuffle, line, bits, mask);
 }
 
-void refuse_index(int64_t index, Index cells) {
-  fail("indices must be from 0 to " + std::to_string(cells - 1) + ", or -1 for none; got " +
-       std::to_string(index));
+void refuse_value(const char* rule, double got) {
+  std::ostringstream message;
+  message << rule << "; got " << std::setprecision(17) << got;
+  fail(message.str());
 }
 
 #pragma GCC visibility push(default)

@@ -125,6 +125,7 @@ uint32_t narrow_pair(float low, float high) {
   return narrow<T>(low).bits | uint32_t{narrow<T>(high).bits} << 16;
 }
 
-void refuse_index(int64_t index, Index cells);
+void refuse_value(const char* rule, double got);
+#define POOLGRAD_REFUSE(rule, got) ::poolgrad::cuda::refuse_value(rule, static_cast<double>(got))
 
 }  // namespace poolgrad::cuda
