@@ -1,5 +1,7 @@
 """Builds the native libraries. The package's metadata is in pyproject.toml.
 
+A wheel is for every machine. Any other build, an editable install included, is for this one.
+
 POOLGRAD_CUDA=0 or 1     never, or always, build the CUDA kernels
 POOLGRAD_QUICK_BUILD=1   of the CPU kernels, build only the reference
 POOLGRAD_WERROR=1        warnings are errors
@@ -15,6 +17,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from glob import glob
 from pathlib import Path
@@ -33,13 +36,13 @@ STRICT = os.environ.get("POOLGRAD_WERROR") == "1"
 SANITIZED = os.environ.get("POOLGRAD_SANITIZE") == "1"
 WANTS_CUDA = os.environ.get("POOLGRAD_CUDA", "")
 QUICK = os.environ.get("POOLGRAD_QUICK_BUILD") == "1"
+OLDEST_GPU = 70  # The kernels take their arguments as __grid_constant__.
 NO_CUDA = "_no_cuda.txt"  # Pip hides a build's output, so the package keeps the reason.
 HOST_FLAGS = ["-fvisibility=hidden", "-Wall", "-Wextra", *(["-Werror"] if STRICT else [])]
 
 
 def host_library(name: str, sources: list[str], flags: list[str], **options: Any) -> Extension:
     """A Python module that links against torch."""
-    headers = [f"-isystem{path}" for path in cpp_extension.include_paths()]  # pybind11 too
     tuning, sanitizers = ["-O3", "-g0"], []
     if SANITIZED:
         # Python's own flags would make signed overflow defined, and so hide it.
@@ -51,7 +54,7 @@ def host_library(name: str, sources: list[str], flags: list[str], **options: Any
         language="c++",
         include_dirs=[os.path.abspath("csrc")],
         library_dirs=cpp_extension.library_paths(),
-        extra_compile_args=[*flags, *tuning, *sanitizers, *OPENMP, *HOST_FLAGS, *headers],
+        extra_compile_args=[*flags, *tuning, *sanitizers, *OPENMP, *HOST_FLAGS],
         extra_link_args=[*OPENMP, *sanitizers],
         **options,
     )
@@ -64,11 +67,11 @@ def cpu_library() -> Extension:
     return host_library("_C", sources, ["-std=c++17", STABLE_ABI], libraries=["torch_cpu"])
 
 
-def vector_kernels(folder: str, compiler: list[str]) -> list[str]:
+def vector_kernels(folder: str, compiler: list[str], portable: bool) -> list[str]:
     """Their sources, once for each instruction set."""
     targets = ["avx512", "avx2", "sse2"] if platform.machine() == "x86_64" else ["neon"]
-    # A sanitized build runs only where it was made.
-    if SANITIZED and torch.backends.cpu.get_cpu_capability() != "AVX512":
+    wants_all = portable or (STRICT and not SANITIZED)  # A strict build looks for warnings in all.
+    if not wants_all and torch.backends.cpu.get_cpu_capability() != "AVX512":
         targets = [target for target in targets if target != "avx512"]
     tools = runpy.run_path("tools/variants.py")
     sources = tools["write_variants"](folder, [] if QUICK else targets)
@@ -122,7 +125,7 @@ def every_architecture(toolkit: Path) -> str:
     listed = subprocess.check_output([toolkit / "bin/nvcc", "--list-gpu-code"], text=True)
     # Before 2.14, torch.cuda.get_arch_list is empty without a GPU.
     torchs = re.findall(r"sm_(\d+)", torch._C._cuda_getArchFlags() or "")
-    shared = sorted(int(number) for number in torchs if f"sm_{number}" in listed.split())
+    shared = sorted(int(n) for n in torchs if f"sm_{n}" in listed.split() and int(n) >= OLDEST_GPU)
     if not shared:
         raise NoCuda(f"{toolkit}/bin/nvcc builds for none of torch's architectures, {torchs}")
     # A binary also runs on the later GPUs of its major version, and PTX on all later ones.
@@ -130,12 +133,28 @@ def every_architecture(toolkit: Path) -> str:
     return ";".join(f"{number // 10}.{number % 10}" for number in oldest) + "+PTX"
 
 
+def architecture_flags(toolkit: Path, portable: bool) -> list[str]:
+    """For the GPUs in TORCH_CUDA_ARCH_LIST, or else for those that the build is to serve."""
+    if not os.environ.get("TORCH_CUDA_ARCH_LIST") and (portable or not torch.cuda.is_available()):
+        if not portable and WANTS_CUDA != "1":
+            raise NoCuda("the machine had no GPU, and only a wheel is built for other machines")
+        os.environ["TORCH_CUDA_ARCH_LIST"] = every_architecture(toolkit)
+    try:
+        asked = cpp_extension._get_cuda_arch_flags()
+    except ValueError as error:
+        raise NoCuda(f"TORCH_CUDA_ARCH_LIST is not valid: {error}") from error
+    # Containers often name every GPU that their torch runs on.
+    numbers = [int(re.findall(r"compute_(\d+)", flag)[0]) for flag in asked]
+    if max(numbers) < OLDEST_GPU:
+        raise NoCuda(f"they need a GPU of sm_{OLDEST_GPU} or later; got sm_{max(numbers)}")
+    return [flag for flag, number in zip(asked, numbers, strict=True) if number >= OLDEST_GPU]
+
+
 def cuda_library(toolkit: Path) -> Extension:
     """The CUDA kernels: a plain shared library, which is loaded only under a CUDA torch."""
     cpp_extension.CUDA_HOME = str(toolkit)
-    if not os.environ.get("TORCH_CUDA_ARCH_LIST") and not torch.cuda.is_available():
-        os.environ["TORCH_CUDA_ARCH_LIST"] = every_architecture(toolkit)
     flags = ["-std=c++17", "-O3", "--threads=0", f"-Xcompiler={','.join(HOST_FLAGS)}"]
+    flags += ["-Xfatbin=-compress-all"]  # By itself, nvcc compresses only PTX.
     if STRICT:
         flags += ["-Werror=all-warnings"]
     by_compiler: Any = {"nvcc": flags, "cxx": ["-std=c++17", "-g0", *HOST_FLAGS]}
@@ -184,7 +203,17 @@ class Build(cpp_extension.BuildExtension):
 
     def run(self) -> None:
         self.force, self.parallel = True, self.parallel or 3
+        self.portable = "bdist_wheel" in self.distribution.commands
+        if (
+            self.editable_mode
+        ):  # Setuptools would discard the objects, which the next install needs.
+            self.build_temp = (
+                f"build/temp.{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
+            )
+        self.headers = torch_headers(self.build_temp)
         self.no_cuda = WHY_NO_CUDA
+        if not self.no_cuda:
+            self.choose_gpus()
         folders = [Path(self.build_lib, "poolgrad"), *([Path("poolgrad")] if self.inplace else [])]
         for folder in folders:
             for pattern in ("_cuda*.so", "_eager_*.so", NO_CUDA):
@@ -194,28 +223,41 @@ class Build(cpp_extension.BuildExtension):
         for folder in folders if self.no_cuda else []:
             (folder / NO_CUDA).write_text(self.no_cuda)
 
+    def choose_gpus(self) -> None:
+        library: Any = next(ext for ext in self.extensions if ext.name == "poolgrad._cuda")
+        try:
+            toolkit = Path(str(cpp_extension.CUDA_HOME))
+            library.extra_compile_args["nvcc"] += architecture_flags(toolkit, self.portable)
+        except NoCuda as reason:
+            self.leave_out_cuda(str(reason))
+
+    def leave_out_cuda(self, reason: str) -> None:
+        self.no_cuda = do_without_cuda(reason)
+        self.extensions = [ext for ext in self.extensions if ext.name != "poolgrad._cuda"]
+
     def build_extensions(self) -> None:
         try:
             super().build_extensions()
         except RuntimeError as error:  # Torch has refused the host compiler for this toolkit.
             if self.no_cuda:
                 raise
-            self.no_cuda = do_without_cuda(str(error))
-            self.extensions = [ext for ext in self.extensions if ext.name != "poolgrad._cuda"]
+            self.leave_out_cuda(str(error))
             super().build_extensions()
 
     def build_extension(self, ext: Extension) -> None:
         # With a ninja file each, the libraries can be built side by side.
         own = copy.copy(self)
         own.build_temp = os.path.join(self.build_temp, ext.name)
+        ext = copy.copy(ext)
+        if ext.name != "poolgrad._cuda":
+            ext.extra_compile_args = [*ext.extra_compile_args, *self.headers]
         if ext.name == "poolgrad._C":
-            ext = copy.copy(ext)
             compiler = [*self.compiler.compiler_so, *ext.extra_compile_args]
-            ext.sources = [*ext.sources, *vector_kernels(f"{own.build_temp}/variants", compiler)]
+            kernels = vector_kernels(f"{own.build_temp}/variants", compiler, self.portable)
+            ext.sources = [*ext.sources, *kernels]
         try:
             super(Build, own).build_extension(ext)
-        # Torch raises the first two, for a failure of ninja and for an unknown architecture.
-        except (RuntimeError, ValueError, CompileError, LinkError) as error:
+        except (RuntimeError, CompileError, LinkError) as error:  # The first is ninja's failure.
             if ext.name == "poolgrad._cuda":
                 by_ninja = isinstance(error, RuntimeError)
                 cause = first_error(own.build_temp) if by_ninja else error
