@@ -16,7 +16,7 @@ jobs:
       matrix:
         python: &pythons ["3.10", "3.11", "3.12", "3.13", "3.14"]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - name: Make room for the image and torch
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc
       # Torch's own wheels come from this image: manylinux_2_28, with the CUDA toolkit.
@@ -30,7 +30,7 @@ jobs:
               export PATH="/opt/python/$TAG-$TAG/bin:$PATH"
               pip install --no-cache-dir "torch<2.15" ninja "setuptools>=77" auditwheel patchelf
               tools/build_wheel.sh'
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: wheel-${{ matrix.python }}
           path: dist/*.whl
@@ -44,13 +44,13 @@ jobs:
       matrix:
         python: *pythons
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
       - name: Make room for several builds of torch
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: wheel-${{ matrix.python }}
           path: dist
@@ -63,7 +63,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           path: dist
           merge-multiple: true
