@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <type_traits>
 
 #include "core/geometry.h"
 
@@ -41,12 +42,24 @@ struct Band {
   Index first, count, step;
 };
 
+// Far along an axis, one rounding more or less of a coordinate shows in the weights. Compilers fuse
+// a product with the next sum as they please, so a coordinate uses either std::fma or this.
+template <typename W>
+POOLGRAD_SHARED W rounded_product(W a, W b) {
+#ifdef __CUDA_ARCH__
+  return std::is_same_v<W, float> ? W(__fmul_rn(a, b)) : W(__dmul_rn(a, b));
+#else
+  const volatile W product = a * b;
+  return product;
+#endif
+}
+
 // Where an interpolation's outputs lie, in input coordinates.
 template <typename W>
 struct Line {
   W ratio, shift, back;
 
-  POOLGRAD_SHARED W at(Index o) const { return ratio * (W(o) + shift) - back; }
+  POOLGRAD_SHARED W at(Index o) const { return std::fma(ratio, W(o) + shift, -back); }
 };
 
 // Coordinates are computed in W, float or double, so that they round as torch's do.
@@ -104,6 +117,19 @@ class Bands {
     // The second term covers the rounding of coordinates.
     const double length = 2 * double(support()) + double(axis_.input) * 0x1p-20 + 3;
     return static_cast<Index>(lesser(length, double(axis_.input)));
+  }
+
+  // How far the bands of neighbouring outputs lie apart, on average.
+  POOLGRAD_SHARED double pitch() const {
+    if (!pools() && !blurs()) return double(ratio_);
+    return axis_.adaptive ? double(axis_.input) / double(axis_.output) : double(axis_.stride);
+  }
+
+  // How many inputs a band stretches over, before it is rounded to whole ones and clipped.
+  POOLGRAD_SHARED double width() const {
+    if (pools() || blurs()) return axis_.adaptive ? pitch() + 1 : double(axis_.reach() + 1);
+    if (antialiases()) return 2 * double(support());
+    return uniform() ? 1 : filter_ == Filter::kCubic ? 4 : 2;
   }
 
   // The inputs that output o reads.
@@ -180,7 +206,7 @@ class Bands {
     return greater(ratio_, W(1)) * (filter_ == Filter::kCubicAntialias ? 2 : 1);
   }
 
-  POOLGRAD_SHARED W centre(Index o) const { return ratio_ * (W(o) + W(0.5)); }
+  POOLGRAD_SHARED W centre(Index o) const { return rounded_product(ratio_, W(o) + W(0.5)); }
 
   POOLGRAD_SHARED W source(Index o) const {
     return filter_ == Filter::kCubic ? line().at(o) : greater(line().at(o), W(0));
@@ -209,7 +235,10 @@ class Bands {
   POOLGRAD_SHARED Index fold(Index i) const {
     const Index last = axis_.input - 1;
     if (filter_ == Filter::kBlurZeros) return i;
-    if (filter_ == Filter::kBlurReflect) i = i < 0 ? -i : i > last ? 2 * last - i : i;
+    if (filter_ == Filter::kBlurReflect && last > 0 && (i < 0 || i > last)) {
+      i = (i < 0 ? -i : i) % (2 * last);
+      return i > last ? 2 * last - i : i;
+    }
     return clamped<Index>(i, 0, last);
   }
 

@@ -110,9 +110,8 @@ struct AxisTaps {
     Tap<W>* taps = of(o);
     if (filter == Filter::kLinear) {
       // Both of torch's taps stay, rounded as there: a zero weight turns an infinity into a NaN.
-      const Line<W> line = bands.line();
       const Index last = bands.axis().input - 1;
-      const W x = greater(std::fma(line.ratio, W(o) + line.shift, -line.back), W(0));
+      const W x = greater(bands.line().at(o), W(0));
       const Index left = bands.copies() ? o : lesser(static_cast<Index>(x), last);
       const W fraction = bands.copies() ? W(0) : clamped(x - W(left), W(0), W(1));
       taps[0] = {left, 1 - fraction};

@@ -148,6 +148,13 @@ POOLGRAD_DEVICE int64_t pinned(int64_t number) {
   return number;
 }
 
+// By the special function unit alone, to two ulps. A subnormal result is 0.
+POOLGRAD_DEVICE float exponential(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 1.44269504f));
+  return power;
+}
+
 // Gives 0 for a count above 31.
 POOLGRAD_DEVICE uint32_t shift_left(uint32_t bits, uint32_t count) {
   return __funnelshift_lc(0, bits, count);

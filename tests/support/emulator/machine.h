@@ -108,6 +108,7 @@ I pinned(I number) {
   return number;
 }
 
+inline float exponential(float x) { return std::exp2(x * 1.44269504f); }
 inline uint32_t shift_left(uint32_t bits, uint32_t count) { return count < 32 ? bits << count : 0; }
 inline int32_t lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
 

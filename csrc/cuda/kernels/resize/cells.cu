@@ -79,7 +79,10 @@ struct Scores {
 
   POOLGRAD_DEVICE Index label(const void* target, Index at) const {
     const Index c = target_class(settings, target, at);
-    if (c == kOutOfRange) { POOLGRAD_REFUSE("target must be a class, or ignore_index", load_label(target, settings.label_type, at)); }
+    if (c == kOutOfRange) {
+      POOLGRAD_REFUSE("target must be a class, or ignore_index",
+                      load_label(target, settings.label_type, at));
+    }
     return c;
   }
 

@@ -37,7 +37,9 @@ struct CheckOffsets {
   POOLGRAD_DEVICE void operator()(Item<Index> item) const {
     const int64_t* own = offsets + item.slice * (size + 1) + item.channel;
     const int64_t offset = read(own), least = item.channel ? read(own - 1) : 0;
-    if (offset < least || offset > rows) { POOLGRAD_REFUSE("offsets must ascend, from 0 to at most the number of rows", offset); }
+    if (offset < least || offset > rows) {
+      POOLGRAD_REFUSE("offsets must ascend, from 0 to at most the number of rows", offset);
+    }
   }
 
   static void run(const Call& call, const void* offsets) {

@@ -20,7 +20,10 @@ struct FindGroups {
       group = group_around(numbers + item.slice * (s.size + 1), s.size, item.channel);
     } else {
       group = read(numbers + at);
-      if (group < 0 || group >= s.size) { POOLGRAD_REFUSE("index must be from 0 to size - 1", group); group = -1; }
+      if (group < 0 || group >= s.size) {
+        POOLGRAD_REFUSE("index must be from 0 to size - 1", group);
+        group = -1;
+      }
     }
     write(found + at, int32_t(group));
   }

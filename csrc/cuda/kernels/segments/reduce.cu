@@ -40,7 +40,9 @@ struct FindOffsets {
     const int64_t* own = sorted + item.slice * rows;
     const Index group = item.channel, below = count_below(own, rows, group);
     if (group == 0 && below > 0) POOLGRAD_REFUSE("index must be from 0 to size - 1", read(own));
-    if (group == size && below < rows) { POOLGRAD_REFUSE("index must be from 0 to size - 1", read(own + rows - 1)); }
+    if (group == size && below < rows) {
+      POOLGRAD_REFUSE("index must be from 0 to size - 1", read(own + rows - 1));
+    }
     write(offsets + item.slice * (size + 1) + group, below);
   }
 };
