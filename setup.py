@@ -43,6 +43,7 @@ HOST_FLAGS = ["-fvisibility=hidden", "-Wall", "-Wextra", *(["-Werror"] if STRICT
 
 def host_library(name: str, sources: list[str], flags: list[str], **options: Any) -> Extension:
     """A Python module that links against torch."""
+    headers = [f"-isystem{path}" for path in cpp_extension.include_paths()]  # pybind11 too
     tuning, sanitizers = ["-O3", "-g0"], []
     if SANITIZED:
         # Python's own flags would make signed overflow defined, and so hide it.
@@ -54,7 +55,7 @@ def host_library(name: str, sources: list[str], flags: list[str], **options: Any
         language="c++",
         include_dirs=[os.path.abspath("csrc")],
         library_dirs=cpp_extension.library_paths(),
-        extra_compile_args=[*flags, *tuning, *sanitizers, *OPENMP, *HOST_FLAGS],
+        extra_compile_args=[*flags, *tuning, *sanitizers, *OPENMP, *HOST_FLAGS, *headers],
         extra_link_args=[*OPENMP, *sanitizers],
         **options,
     )
@@ -204,13 +205,9 @@ class Build(cpp_extension.BuildExtension):
     def run(self) -> None:
         self.force, self.parallel = True, self.parallel or 3
         self.portable = "bdist_wheel" in self.distribution.commands
-        if (
-            self.editable_mode
-        ):  # Setuptools would discard the objects, which the next install needs.
-            self.build_temp = (
-                f"build/temp.{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
-            )
-        self.headers = torch_headers(self.build_temp)
+        if self.editable_mode:  # Setuptools would discard the objects, which the next one needs.
+            python = sys.implementation.cache_tag
+            self.build_temp = f"build/temp.{sysconfig.get_platform()}-{python}"
         self.no_cuda = WHY_NO_CUDA
         if not self.no_cuda:
             self.choose_gpus()
@@ -248,10 +245,8 @@ class Build(cpp_extension.BuildExtension):
         # With a ninja file each, the libraries can be built side by side.
         own = copy.copy(self)
         own.build_temp = os.path.join(self.build_temp, ext.name)
-        ext = copy.copy(ext)
-        if ext.name != "poolgrad._cuda":
-            ext.extra_compile_args = [*ext.extra_compile_args, *self.headers]
         if ext.name == "poolgrad._C":
+            ext = copy.copy(ext)
             compiler = [*self.compiler.compiler_so, *ext.extra_compile_args]
             kernels = vector_kernels(f"{own.build_temp}/variants", compiler, self.portable)
             ext.sources = [*ext.sources, *kernels]
