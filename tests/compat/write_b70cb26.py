@@ -1,16 +1,9 @@
-"""Writes the files of a release into a folder, for `test_compat.py` to read ever after.
+"""Writes the files of the first release: converted models, and the pools. See `stored.py`."""
 
-    PYTHONPATH=<a built checkout of the release> python tests/compat/write.py tests/compat/<commit>
-
-A folder is written once, by the release that it is named for.
-"""
-
-import inspect
-import json
-import sys
 from pathlib import Path
 
 import torch
+from stored import PACKAGES, step, without_paths, write_signatures
 from torch import nn
 
 import poolgrad
@@ -54,34 +47,8 @@ class Unpooling(nn.Module):
 
 
 def exported(model, x):
-    program = torch.export.export(model, (x,), dynamic_shapes=[{0: torch.export.Dim("batch")}])
-    for node in program.graph.nodes:
-        node.meta.pop("stack_trace", None)  # It holds the paths of source files.
-    return program
-
-
-def step(model, x):
-    """The output, its gradient, and the gradient of a penalty on that."""
-    x = x.clone().requires_grad_()
-    y = model(x)
-    (slope,) = torch.autograd.grad(y.sin().sum(), x, create_graph=True)
-    return [y.detach(), slope.detach(), *torch.autograd.grad(slope.square().sum(), x)]
-
-
-def parameters(function):
-    return [
-        [p.name, p.kind.name, None if p.default is p.empty else repr(p.default)]
-        for p in inspect.signature(function).parameters.values()
-    ]
-
-
-def signatures():
-    return {
-        f"{module.__name__}.{name}": parameters(getattr(module, name))
-        for module in (poolgrad, poolgrad.functional, poolgrad.modules)
-        for name in module.__all__
-        if callable(getattr(module, name))
-    }
+    sizes = [{0: torch.export.Dim("batch")}]
+    return without_paths(torch.export.export(model, (x,), dynamic_shapes=sizes))
 
 
 def main(folder):
@@ -105,9 +72,8 @@ def main(folder):
         torch.export.save(exported(model, x), folder / name)
     results = {name: step(model, x) for name, model in (models | programs).items()}
     torch.save({"input": x, **results}, folder / "results.pt")
-    lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in signatures().items()]
-    (folder / "signatures.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    write_signatures(folder, PACKAGES[:3])
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(__file__).with_name("b70cb26"))
