@@ -1,15 +1,19 @@
 """A checkpoint's recomputation runs the kernels that its forward ran, wherever contexts end."""
 
+import itertools
+import sys
 from contextlib import nullcontext
 
 import pytest
 import torch
 from support.routes import our_ops, step
 from torch import nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from torch.utils.flop_counter import FlopCounterMode
 
 import poolgrad
+from poolgrad._model import _checkpoint
 
 X = torch.randn(2, 4, 8, 8, generator=torch.Generator().manual_seed(0))
 
@@ -51,6 +55,7 @@ def test_the_context_may_hold_for_either_pass(context, block, around, reentrant)
     assert not our_ops(lambda: block(X))
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("outside", [False, True])
 def test_the_context_may_cover_part_of_the_function(context, block, outside):
     def function(x):
@@ -64,6 +69,7 @@ def test_the_context_may_cover_part_of_the_function(context, block, outside):
     assert ours == (6 if outside else 2)
 
 
+@pytest.mark.core
 def test_nested_checkpoints_and_a_second_derivative(context, block):
     def penalty(function, context):
         x = X.clone().requires_grad_()
@@ -93,6 +99,78 @@ def test_selective_checkpointing(context, block):
 
     grad, _ = gradient(checkpointed(block, context_fn=contexts), context, nullcontext)
     torch.testing.assert_close(grad, step(block, X)[1])
+
+
+def _renamed_hook(monkeypatch, name):
+    module = sys.modules[checkpoint.__module__]
+
+    class Renamed(getattr(module, name)):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.pack_hook.__module__ = "torch.utils._elsewhere"
+
+    monkeypatch.setattr(module, name, Renamed)
+
+
+CHANGES_OF_TORCH = {
+    "moved hook": lambda patch: _renamed_hook(patch, "_checkpoint_hook"),
+    "later release": lambda patch: patch.setattr(torch, "__version__", "2.99.0"),
+    "no way to ask": lambda patch: patch.setattr(_checkpoint, "_pack_hook", lambda: None.hooks),
+}
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("around", ["forward", "backward", "both", "inside"])
+@pytest.mark.parametrize("change", CHANGES_OF_TORCH.values(), ids=CHANGES_OF_TORCH)
+def test_a_checkpoint_that_is_not_known_stays_with_torch(
+    monkeypatch, context, block, change, around
+):
+    def where(*places):
+        return context if around in places else nullcontext
+
+    def function(x):
+        with where("inside")():
+            return block(x)
+
+    expected = step(block, X)[1]
+    checkpointed(block)(X)  # Torch's lazy imports read its version.
+    change(monkeypatch)
+    passes = where("forward", "both"), where("backward", "both")
+    grad, ours = gradient(checkpointed(function), *passes)
+    assert torch.equal(grad, expected)
+    assert ours == 0
+
+
+@pytest.mark.core
+def test_a_known_forward_is_repeated_whatever_the_recomputations_hook(monkeypatch, context, block):
+    _renamed_hook(monkeypatch, "_recomputation_hook")
+    grad, ours = gradient(checkpointed(block), context, nullcontext)
+    torch.testing.assert_close(grad, step(block, X)[1])
+    assert ours == 2
+
+
+@pytest.mark.core
+def test_another_librarys_checkpoint_stays_with_torch(context, block):
+    def recomputed(x):
+        places, saved = itertools.count(), []
+
+        def unpack(place):
+            if not saved:
+                with torch.enable_grad(), saved_tensors_hooks(saved.append, lambda _: None):
+                    block(x)
+            return saved[place]
+
+        with saved_tensors_hooks(lambda _: next(places), unpack):
+            return block(x)
+
+    for passes in [(context, nullcontext), (nullcontext, context)]:
+        assert torch.equal(gradient(recomputed, *passes)[0], step(block, X)[1])
+
+
+@pytest.mark.core
+def test_tensors_saved_on_the_cpu_are_no_checkpoint(context, block):
+    with context(), torch.autograd.graph.save_on_cpu():
+        assert our_ops(lambda: block(X))
 
 
 @pytest.mark.parametrize("compiled", ["function", "checkpoint"])
