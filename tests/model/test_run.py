@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from poolgrad._run import run
+
 SCRIPT = """
 import multiprocessing, os, sys
 assert "torch" not in sys.modules
@@ -42,3 +44,43 @@ def test_a_script_and_its_spawned_worker_are_served(tmp_path):
         "script True",
         "worker True",
     ]
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """Gives the arguments that `python *before -m poolgrad run *after` starts Python with."""
+    monkeypatch.setattr(os, "execve", lambda _, arguments, __: sys.exit(arguments[1:]))
+
+    def start(before, after):
+        monkeypatch.setattr(sys, "orig_argv", f"python {before} poolgrad run {after}".split())
+        with pytest.raises(SystemExit) as end:
+            run(after.split())
+        return end.value.code
+
+    return start
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "option"),
+    [
+        ("-m", "-I train.py", "-I"),
+        ("-m", "-uE train.py", "-E"),
+        ("-m", "-W error -X dev -Sm train", "-S"),
+        ("-m", "--check-hash-based-pycs never -I train.py", "-I"),
+        ("-Im", "train.py", "-I"),
+    ],
+)
+def test_an_option_that_would_leave_the_script_to_torch_is_refused(started, before, after, option):
+    assert f"cannot work with {option}" in started(before, after)
+
+
+@pytest.mark.parametrize(
+    "after",
+    ["train.py -I", "-um train -E", "-mIES", "-c -I", "-Wignore::ImportWarning a.py", "- -I"],
+)
+def test_the_scripts_own_arguments_are_no_options(started, after):
+    assert started("-m", after) == after.split()
+
+
+def test_options_before_the_command_hold_for_the_script(started):
+    assert started("-W error -Oum", "train.py") == ["-Werror", "-O", "-u", "train.py"]
