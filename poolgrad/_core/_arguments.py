@@ -61,6 +61,15 @@ def surely(condition: Any) -> bool:
     return statically_known_true(condition)
 
 
+def holds(condition: Any) -> bool:
+    """Whether a condition on sizes holds in this call. Not if that depends on a tensor's values."""
+    if not torch.compiler.is_compiling() and not isinstance(condition, torch.SymBool):
+        return bool(condition)
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # slow to import
+
+    return guard_or_false(condition)
+
+
 def integer(caller: str, name: str, value: Any) -> int:
     """An int, from an int, a numpy int or an integer tensor of one element."""
     if isinstance(value, int | torch.SymInt) and not isinstance(value, bool):
@@ -102,10 +111,17 @@ def positives(caller: str, name: str, value: Any, rank: int, error: Error) -> li
 
 
 def flag(caller: str, name: str, value: Any) -> bool:
-    """A bool, and nothing that only converts to one: it is usually a misplaced argument."""
-    if not isinstance(value, bool):
+    """A bool, from Python's or numpy's. Any other value is usually a misplaced argument."""
+    if isinstance(value, bool):
+        return value
+    is_numpys = getattr(getattr(value, "dtype", None), "kind", "") == "b" and value.ndim == 0
+    if not is_numpys and not isinstance(value, torch.SymBool):
         raise TypeError(f"{caller}: {name} must be a bool; got {value!r}")
-    return value
+    return bool(value)
+
+
+def optional_flag(caller: str, name: str, value: Any) -> bool | None:
+    return None if value is None else flag(caller, name, value)
 
 
 def real(caller: str, name: str, value: Any) -> float:

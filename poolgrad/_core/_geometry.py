@@ -227,10 +227,11 @@ def kernel_sizes(windows: Sequence[int]) -> Sequence[int]:
 
 def is_channels_last(shape: Sequence[int], strides: Sequence[int], rank: int) -> bool:
     """Whether the axis before the last `rank` is the innermost, gaps or not."""
-    if len(shape) <= rank or strides[-rank - 1] == 0:
+    holds = _arguments.holds
+    if len(shape) <= rank or holds(strides[-rank - 1] == 0):
         return False
     cell = strides[-rank - 1] * shape[-rank - 1]
-    steps = [strides[axis] for axis in range(-rank, 0) if shape[axis] > 1]
+    steps = [strides[axis] for axis in range(-rank, 0) if not holds(shape[axis] <= 1)]
     if not steps:
-        return strides[-1] > strides[-rank - 1]
-    return all(step >= cell for step in steps)
+        return holds(strides[-1] > strides[-rank - 1])
+    return all(holds(step >= cell) for step in steps)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.fx import Proxy
 from torch.overrides import handle_torch_function
 
-from poolgrad._core import _devices, _distributed, _torch_private
+from poolgrad._core import _arguments, _devices, _distributed, _torch_private
 
 _T = TypeVar("_T")
 
@@ -72,6 +72,13 @@ def exporting_to_onnx() -> bool:
     return tracing and torch.onnx.is_in_onnx_export()
 
 
+def strides(input: Tensor) -> Sequence[int]:
+    """Dynamo fails on `input.stride()` once it has narrowed symbolic strides down to constants."""
+    if torch.compiler.is_dynamo_compiling():
+        return torch.ops.aten.sym_stride.default(input)
+    return input.stride()
+
+
 def why_no_kernels(input: Tensor) -> str:
     """Why the native ops do not take this tensor, or ""."""
     if input.is_quantized or input.layout is not torch.strided:
@@ -98,27 +105,29 @@ def check_dtype(caller: str, name: str, dtype: torch.dtype, floating: bool = Fal
         raise NotImplementedError(f"{caller}: {name} must have a {expected} dtype; got {dtype}")
 
 
-def check_shape(caller: str, shape: Sequence[int], rank: int) -> None:
-    """Checks for `(N, C, ...)` or `(C, ...)`, where only the batch may be empty."""
+def check_shape(caller: str, shape: Sequence[int], rank: int, no_channels: bool = False) -> None:
+    """Checks for `(N, C, ...)` or `(C, ...)`. N may be 0, and with `no_channels`, so may C."""
     if len(shape) != rank + 1 and len(shape) != rank + 2:
         raise RuntimeError(
             f"{caller}: input must have {rank + 1} axes, or {rank + 2} with a batch; "
             f"got shape {tuple(shape)}"
         )
-    if not torch.jit.is_tracing() and any(size == 0 for size in shape[-rank - 1 :]):
+    needed = shape[-rank:] if no_channels else shape[-rank - 1 :]
+    if not torch.jit.is_tracing() and any(_arguments.holds(size == 0) for size in needed):
+        axes = "batch and channel axes" if no_channels else "batch axis"
         raise RuntimeError(
-            f"{caller}: only the batch axis of input may be empty; got shape {tuple(shape)}"
+            f"{caller}: only the {axes} of input may be empty; got shape {tuple(shape)}"
         )
 
 
-def check_batch(caller: str, input: Tensor) -> None:
+def check_batch(caller: str, input: Tensor, no_channels: bool = False) -> None:
     """Checks for `(N, C, ...)`, where the number of axes says how many are spatial."""
     if not 3 <= input.dim() <= 5:
         raise ValueError(
             f"{caller}: input must be (N, C, ...) with 1 to 3 spatial axes; "
             f"got shape {tuple(input.shape)}"
         )
-    check_shape(caller, input.shape, input.dim() - 2)
+    check_shape(caller, input.shape, input.dim() - 2, no_channels)
 
 
 def check_beside(caller: str, name: str, value: Any, input: Tensor) -> None:

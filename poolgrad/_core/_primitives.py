@@ -15,7 +15,7 @@ from poolgrad._core._geometry import Window
 
 
 def is_channels_last(input: Tensor, rank: int) -> bool:
-    return _geometry.is_channels_last(input.shape, input.stride(), rank)
+    return _geometry.is_channels_last(input.shape, _inputs.strides(input), rank)
 
 
 def parse_pool(shape: Sequence[int], caller: str, rank: int, *arguments: Any) -> Window:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from poolgrad._core import _inputs, _ops, _torch_private
+from poolgrad._core import _arguments, _inputs, _ops, _torch_private
 from poolgrad._core._ops import wide
 from poolgrad._core._rules import keep
 from poolgrad._core._torch_private import as_kernel, below_autograd
@@ -242,7 +242,7 @@ def pool(input: Tensor, groups: Tensor, by: str, size: int, reduction: str) -> T
     if not _inputs.has_kernels(input):
         return _portable(input, groups, by, size, reduction)
     op = select if reduction in ("max", "min") else total
-    channels_last = bool(input.stride(-1) != 1)
+    channels_last = not _arguments.holds(_inputs.strides(input)[-1] == 1)
     try:
         return op(input, groups, by, size, channels_last, reduction in ("min", "mean"))[0]
     except RuntimeError as error:  # The stable ABI has no other type.

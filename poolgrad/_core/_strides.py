@@ -6,6 +6,7 @@ for torch may `view` the result, so it must get torch's strides.
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -16,6 +17,8 @@ from poolgrad._core import _arguments, _inputs
 from poolgrad._core._direct import plan_cached
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+# The flags that torch only tests for truth, so that a program written for it may pass any value.
+_TESTED = ("return_indices", "recompute_scale_factor", "antialias")
 
 
 def with_torch_strides(function: _F) -> _F:
@@ -24,10 +27,14 @@ def with_torch_strides(function: _F) -> _F:
     Wrap once and keep the wrapper. It copies only a result whose strides differ.
     """
     name = function.__name__
+    places = list(inspect.signature(function).parameters)[1:]
+    tested = [at for at, parameter in enumerate(places) if parameter in _TESTED]
 
     @plan_cached
     @functools.wraps(function)
     def call(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+        args = tuple(bool(arg) if at in tested else arg for at, arg in enumerate(args))
+        kwargs = {key: bool(arg) if key in _TESTED else arg for key, arg in kwargs.items()}
         result = function(input, *args, **kwargs)
         if not _inputs.is_dense(input) or input.is_mkldnn or torch.jit.is_tracing():
             return result
@@ -48,7 +55,7 @@ def _keeps_channels_last(
     family: str, rank: int, input: Tensor, result: Tensor, with_indices: bool
 ) -> bool:
     """Whether torch's result is channels-last."""
-    shape, strides = list(input.shape), list(input.stride())
+    shape, strides = list(input.shape), list(_inputs.strides(input))
     if len(shape) != rank + 2:
         # Of the unbatched inputs, only a volume's maxima keep its format.
         if (family, rank) != ("max_pool", 3) or input.is_contiguous():
@@ -100,9 +107,9 @@ def _laid_out(tensor: Tensor, rank: int, channels_last: bool) -> Tensor:
     if channels_last:
         order.append(order.pop(-rank - 1))
     # Axes of length 1 count too: by their strides, the next convolution picks its format.
-    step = 1
+    step, strides = 1, _inputs.strides(tensor)
     for axis in reversed(order):
-        if _arguments.surely(tensor.stride(axis) != step):
+        if _arguments.surely(strides[axis] != step):
             break
         step *= tensor.shape[axis]
     else:

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from poolgrad import functional
-from poolgrad._core import _borders, _geometry, _portable
+from poolgrad._core import _arguments, _borders, _geometry, _portable
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._geometry import Window
 from poolgrad._model import _origin
@@ -24,6 +24,9 @@ from poolgrad._model._override import override
 from poolgrad._model._stand_in import stand_in
 from poolgrad.functional._blur import parse_blur
 from poolgrad.functional._indices import parse_unpool
+
+_FLAGS = ("return_indices", "ceil_mode", "count_include_pad")
+_OPTIONAL_FLAGS = ("align_corners", "recompute_scale_factor")
 
 
 def has_hooks(module: nn.Module) -> bool:
@@ -62,6 +65,19 @@ class Layer(nn.Module):
         super().__init_subclass__()
         if "_function" in vars(cls):
             cls._stand_in = staticmethod(stand_in(cls._function))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_flag = name in _FLAGS or (name in _OPTIONAL_FLAGS and value is not None)
+        if is_flag and self._converted_from is None:
+            value = _arguments.flag(type(self).__name__, name, value)
+        super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier releases stored any value for a flag, and tested it for truth."""
+        super().__setstate__(state)
+        for name in (*_FLAGS, *_OPTIONAL_FLAGS) if self._converted_from is None else ():
+            if name in state and (name in _FLAGS or state[name] is not None):
+                setattr(self, name, bool(state[name]))
 
     def _run(self, inputs: tuple[Any, ...], *args: Any, **kwargs: Any) -> Any:
         """The result for `forward(*inputs)`. The rest follows the input in our function."""

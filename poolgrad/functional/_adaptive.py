@@ -69,12 +69,13 @@ def _maximum(
     if not _inputs.is_local(input):
         return _inputs.record_call(function, input, output_size, return_indices)
     caller = function.__name__
+    return_indices = _arguments.flag(caller, "return_indices", return_indices)
     if input.dtype in _inputs.WIDER:
         wide = input.to(_inputs.WIDER[input.dtype])
         return _inputs.narrowed(function(wide, output_size, return_indices), input.dtype)
     if not _inputs.has_kernels(input):
         sizes = _for_torch(input, rank, output_size)
-        return getattr(F, caller)(input, sizes, return_indices=bool(return_indices))
+        return getattr(F, caller)(input, sizes, return_indices=return_indices)
     input = _inputs.autocast_to_float32(input) if rank == 3 else input
     windows, layout = _plan(input, caller, rank, output_size, False)
     return _primitives.select_natively(input, windows, layout, False, return_indices)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from poolgrad._core import _borders, _inputs, _primitives
+from poolgrad._core import _arguments, _borders, _inputs, _primitives
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._direct import plan_cached
 
@@ -26,6 +26,7 @@ def _pool(
             function, input, *arguments, ceil_mode, return_indices, padding_mode=padding_mode
         )
     caller = function.__name__
+    return_indices = _arguments.flag(caller, "return_indices", return_indices)
     if input.dtype in _inputs.WIDER:
         wide = input.to(_inputs.WIDER[input.dtype])
         return _inputs.narrowed(

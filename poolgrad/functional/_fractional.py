@@ -81,6 +81,7 @@ def _pool(function: Callable[..., Any], rank: int, input: Tensor, *arguments: An
         return _inputs.record_call(function, input, *arguments)
     caller = function.__name__
     kernel_size, output_size, output_ratio, return_indices, samples = arguments
+    return_indices = _arguments.flag(caller, "return_indices", return_indices)
     window = _geometry.parse_window(caller, rank, kernel_size, 1, 0, 1, False)
     _inputs.check_shape(caller, input.shape, rank)
     sizes = _output_sizes(caller, input.shape[-rank:], output_size, output_ratio)
@@ -98,7 +99,7 @@ def _pool(function: Callable[..., Any], rank: int, input: Tensor, *arguments: An
         )
     axes = zip(input.shape[-rank:], sizes, window.kernel, strict=True)
     windows = [n for axis in axes for n in (*axis, 1, 1, 0, 0)]
-    settings = (windows, _primitives.is_channels_last(input, rank), bool(return_indices))
+    settings = (windows, _primitives.is_channels_last(input, rank), return_indices)
     cast = _inputs.autocast_to_float32(input)
     if samples is None and cast is input:
         return _at_random(input, *settings)

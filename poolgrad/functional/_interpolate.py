@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.fx import Proxy
 
 from poolgrad._core import _arguments, _geometry, _inputs, _primitives, _traced
 from poolgrad._core._arguments import Ints
@@ -128,7 +129,8 @@ def plan_per_axis(
     caller: str, input: Tensor, size: Any, mode: Mode, align_corners: bool | None
 ) -> tuple[list[int], bool, str, bool]:
     """The `windows`, `channels_last`, `filters` and `align_corners` of the resize ops."""
-    shape, strides, dtype, on_cuda = input.shape, input.stride(), input.dtype, input.is_cuda
+    shape, strides, dtype, on_cuda = input.shape, _inputs.strides(input), input.dtype, input.is_cuda
+    align_corners = _arguments.optional_flag(caller, "align_corners", align_corners)
     filters = _axis_filters(caller, shape, mode, align_corners)
     outputs = [
         _arguments.bounded(caller, "the output size", entry, 1, RuntimeError)
@@ -144,7 +146,7 @@ def plan_per_axis(
 def _plan(
     input: Tensor, on_cuda: bool, *arguments: Any
 ) -> tuple[list[int], bool, str, list[float] | None, bool]:
-    shape, strides, dtype = input.shape, input.stride(), input.dtype
+    shape, strides, dtype = input.shape, _inputs.strides(input), input.dtype
     size, scale_factor, mode, align_corners, recompute_scale_factor, antialias = arguments
     filter = _filter("interpolate", shape, mode, align_corners, antialias)
     if (size is None) == (scale_factor is None):
@@ -168,7 +170,7 @@ def _plan(
         _arguments.bounded("interpolate", "the output size", entry, least, RuntimeError)
         for entry in entries
     ]
-    _inputs.check_shape("interpolate", shape, len(sizes))
+    _inputs.check_shape("interpolate", shape, len(sizes), no_channels=True)
     _inputs.check_dtype("interpolate", "input", dtype, floating=True)
     scales = None if recompute_scale_factor else scales
     layout = _geometry.is_channels_last(shape, strides, len(sizes))
@@ -182,6 +184,10 @@ def _by_torch(input: Tensor, size: Any, scale_factor: Any, *options: Any) -> Ten
         scales = _one_per_axis("interpolate", "scale_factor", scale_factor, input.shape)
         if any(isinstance(scale, Tensor) for scale in scales):
             return _traced.interpolate(input, scales, *options)
+    if not torch.jit.is_tracing() and input.dim() > 2 and _arguments.holds(input.shape[1] == 0):
+        planes = input.flatten(0, 1).unsqueeze(1)  # Torch lets only the batch be empty.
+        planes = F.interpolate(planes, size, scale_factor, *options)
+        return planes.reshape(*input.shape[:2], *planes.shape[2:])
     return F.interpolate(input, size, scale_factor, *options)
 
 
@@ -199,10 +205,9 @@ def _resize_labels(input: Tensor, mode: str, arguments: tuple[Any, ...]) -> Tens
     dtype = torch.float32 if exact else torch.float64
     ranges = [torch.arange(n, dtype=dtype, device=input.device) for n in sizes]
     grids = torch.meshgrid(ranges, indexing="ij")
-    last = not torch.jit.is_tracing() and _geometry.is_channels_last(
-        input.shape, input.stride(), rank
-    )
-    if last and _has_many_channels(input.shape) and not _has_gaps(input.shape, input.stride()):
+    shape, strides = input.shape, _inputs.strides(input)
+    last = not torch.jit.is_tracing() and _geometry.is_channels_last(shape, strides, rank)
+    if last and _has_many_channels(shape) and not _has_gaps(shape, strides):
         coordinates = torch.stack([*grids, *[grids[0]] * (4 - rank)], -1)[None].movedim(-1, 1)
     else:
         coordinates = torch.stack(grids)[None]
@@ -287,7 +292,7 @@ def _interpolate_per_axis(input: Tensor, arguments: tuple[Any, ...]) -> Tensor:
         if axes := [axis for axis in range(rank) if filters[axis] == filter]:
             result = _resize_axes(result, axes, filter, arguments)
     result = result.to(input.dtype) if widens else result
-    if not torch.jit.is_tracing() and _geometry.is_channels_last(shape, input.stride(), rank):
+    if not torch.jit.is_tracing() and _primitives.is_channels_last(input, rank):
         return result.movedim(1, -1).contiguous().movedim(-1, 1)
     return result.contiguous()
 
@@ -310,6 +315,13 @@ def interpolate(
     `mode` may also be one of `"nearest"`, `"nearest-exact"`, `"area"`, `"linear"` and `"cubic"` for
     each axis. `align_corners` and `antialias` then apply to the linear and cubic axes.
     """
+    if not isinstance(input, Proxy):  # Beside one, a flag may be a proxy too.
+        caller = "interpolate"
+        align_corners = _arguments.optional_flag(caller, "align_corners", align_corners)
+        recompute_scale_factor = _arguments.optional_flag(
+            caller, "recompute_scale_factor", recompute_scale_factor
+        )
+        antialias = _arguments.flag(caller, "antialias", antialias)
     arguments = (size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
     if not isinstance(mode, str):
         return _interpolate_per_axis(input, arguments)

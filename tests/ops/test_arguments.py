@@ -11,6 +11,7 @@ from torch import nn
 
 import poolgrad
 import poolgrad.functional as P
+from poolgrad._core import _inputs
 
 pytestmark = pytest.mark.core
 
@@ -99,6 +100,75 @@ def test_errors_have_torchs_type_and_say_what_is_wrong(call, words):
         call(F)
     with pytest.raises(theirs.type, match=words):
         call(P)
+
+
+# Each takes `torch.nn.functional` or ours, and the flag's value.
+FLAGS = {
+    "max": lambda f, flag: f.max_pool2d(X, 2, 2, 0, 1, False, flag),
+    "adaptive": lambda f, flag: f.adaptive_max_pool2d(X, 2, return_indices=flag),
+    "fractional": lambda f, flag: f.fractional_max_pool2d(X, 4, 2, None, flag),
+    "recompute": lambda f, flag: f.interpolate(X, None, 1.5, "bilinear", False, flag),
+    "antialias": lambda f, flag: f.interpolate(X, 2, mode="bilinear", antialias=flag),
+}
+STRICT_FLAGS = {
+    "ceil": lambda f, flag: f.lp_pool2d(X, 2, 2, 2, flag),
+    "count": lambda f, flag: f.avg_pool2d(X, 3, 2, 1, False, flag),
+    "corners": lambda f, flag: f.interpolate(X, 7, None, "bilinear", flag),
+    "per axis": lambda f, flag: f.interpolate(X, 7, None, ("nearest", "linear"), flag),
+    "labels": lambda f, flag: f.interpolate_argmax(X, 17, "bilinear", flag),
+    "masks": lambda f, flag: f.interpolate_threshold(X, 17, 0, "bilinear", flag),
+    "loss": lambda f, flag: f.interpolate_cross_entropy(X, INDICES[:, 0, 1:], "bilinear", flag),
+    "aligned": lambda f, flag: f.roi_align(X, torch.tensor([[0, 1, 1, 3, 3]]), 2, 1, 1, flag),
+}
+
+
+@pytest.mark.parametrize("name", FLAGS | STRICT_FLAGS)
+def test_a_flag_takes_only_a_bool(name):
+    call = (FLAGS | STRICT_FLAGS)[name]
+    for flag in (False, True):
+        torch.testing.assert_close(call(P, np.bool_(flag)), call(P, flag), rtol=0, atol=0)
+    for misplaced in (0, 255, "mean", torch.ones(2), np.array([True, False])):
+        with pytest.raises(TypeError, match="must be a bool; got"):
+            call(P, misplaced)
+
+
+@pytest.mark.parametrize("flag", [0, 1, None])
+@pytest.mark.parametrize("call", FLAGS.values(), ids=FLAGS)
+def test_torchs_own_calls_keep_the_flags_that_it_takes(call, flag):
+    expected = call(F, flag)
+    for context in (poolgrad.override, poolgrad.install):
+        with context():
+            torch.testing.assert_close(call(F, flag), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "flag"),
+    [
+        ("MaxPool2d", (2, 2, 0, 1), "return_indices"),
+        ("AdaptiveMaxPool2d", (2,), "return_indices"),
+        ("FractionalMaxPool2d", (4, 2, None), "return_indices"),
+        ("Upsample", (None, 1.5, "bilinear", False), "recompute_scale_factor"),
+    ],
+)
+def test_a_module_refuses_a_misplaced_flag_unless_it_was_torchs_or_stored(name, arguments, flag):
+    theirs, ours = getattr(nn, name)(*arguments, 1), getattr(poolgrad, name)(*arguments, np.True_)
+    with pytest.raises(TypeError, match=f"{name}: {flag} must be a bool; got 1"):
+        getattr(poolgrad, name)(*arguments, 1)
+    for module in (ours, poolgrad.convert(theirs)):
+        torch.testing.assert_close(module(X), theirs(X))
+    vars(ours)[flag] = 1  # as earlier releases stored it
+    torch.testing.assert_close(pickle.loads(pickle.dumps(ours))(X), theirs(X))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "area", ("nearest", "linear")])
+@pytest.mark.parametrize("kernels", [True, False])
+def test_no_masks_are_resized_to_no_masks(monkeypatch, kernels, mode):
+    monkeypatch.setattr(_inputs, "has_kernels", lambda _: kernels)
+    x = X[:, :0].requires_grad_()
+    y = P.interpolate(x, (7, 3), mode=mode)
+    assert y.shape == (1, 0, 7, 3)
+    assert torch.autograd.grad(y.sum(), x)[0].shape == x.shape
+    assert P.interpolate(x > 0, scale_factor=2).shape == (1, 0, 10, 10)
 
 
 def test_a_list_that_changes_between_calls_is_read_again():

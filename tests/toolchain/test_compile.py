@@ -8,6 +8,7 @@ from support.operations import OPERATIONS, distinct
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import poolgrad.functional as P
+from poolgrad.losses import cldice
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +46,23 @@ def test_one_inductor_graph_serves_every_size(real_device, last):
         x = channels_last(x.detach(), 2).requires_grad_() if last else x
         assert_same_step(compiled, function, x)
     assert counter.frame_count == 1
+
+
+SAME_SHAPE = {
+    "cldice": lambda x: cldice(x.sigmoid(), x),
+    "pools": lambda x: P.max_pool2d(x.sigmoid(), 2) + P.avg_pool2d(x.float(), 2),
+    "resize": lambda x: P.interpolate(x.sigmoid(), 5) + P.interpolate(x.float(), 5),
+    "rows": lambda x: sum(P.masked_pool(y, x > 0.5, "sum", 3) for y in (x.sigmoid(), x.float())),
+}
+
+
+@pytest.mark.parametrize("function", SAME_SHAPE.values(), ids=SAME_SHAPE)
+@pytest.mark.extended
+def test_the_same_shape_may_come_in_another_layout(real_device, function):
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    x = torch.rand(2, 3, 8, 9, device=real_device)
+    for same in (x, channels_last(x, 2), x.mT.contiguous().mT):
+        assert_same_step(compiled, function, same.detach().requires_grad_())
 
 
 @pytest.mark.parametrize("strict", [False, True], ids=["loose", "strict"])
