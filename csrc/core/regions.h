@@ -48,20 +48,6 @@ struct Regions {
   POOLGRAD_SHARED int32_t column_of(int32_t code) const { return code & ((1 << column_bits) - 1); }
 };
 
-// A product that nvcc does not fuse with the sum after it.
-template <typename W>
-POOLGRAD_SHARED W rounded_product(W a, W b) {
-#ifdef __CUDA_ARCH__
-  if constexpr (std::is_same_v<W, float>) {
-    return __fmul_rn(a, b);
-  } else {
-    return __dmul_rn(a, b);
-  }
-#else
-  return a * b;
-#endif
-}
-
 template <typename W>
 POOLGRAD_SHARED bool names_an_image(const Regions& r, W image) {
   return image >= 0 && double(image) < double(r.images) && image == std::floor(image);
