@@ -7,22 +7,18 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd import Function, forward_ad
 
-# Multiplying eight bytes of 0 or 1 by this adds them up in the top one, each at a bit of its own.
-_GATHER_BITS = 0x0102040810204080
+from poolgrad._core import _inputs, _relu
+
+_FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
-def _pack(mask: Tensor) -> Tensor:
-    """The bits of a fresh, dense mask, in the order of its memory. It is overwritten."""
-    flat = mask.as_strided((mask.numel(),), (1,))
-    if spare := -mask.numel() % 8:
-        flat = F.pad(flat, (0, spare))
-    return flat.view(torch.int64).mul_(_GATHER_BITS).bitwise_right_shift_(56).to(torch.uint8)
+def _flat(dense: Tensor) -> Tensor:
+    """Its elements in the order of their memory, which is that of the bits."""
+    return dense.as_strided((dense.numel(),), (1,))
 
 
-def _unpack(bits: Tensor, strides: tuple[int, ...], like: Tensor) -> Tensor:
-    numbers = torch.arange(256, device=bits.device)
-    table = (numbers[:, None] >> numbers[:8] & 1).to(like.dtype)
-    return table.index_select(0, bits.int()).as_strided(like.shape, strides)
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.is_contiguous() or torch.ops.aten.is_non_overlapping_and_dense(tensor)
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -40,9 +36,15 @@ def _is_plain(tensor: Tensor) -> bool:
 
 
 def _masked(grad: Tensor, bits: Tensor, strides: tuple[int, ...]) -> Tensor:
-    if torch.is_grad_enabled() and _is_plain(grad):
+    if not _is_plain(grad):  # Torch's op has the rules for whatever else watches it.
+        mask = bits[:, None] >> torch.arange(8, dtype=bits.dtype, device=bits.device) & 1
+        mask = mask.to(grad.dtype).as_strided(grad.shape, strides)
+        return torch.ops.aten.threshold_backward(grad, mask, 0)
+    if torch.is_grad_enabled():
         return _Mask.apply(grad, bits, strides)
-    return torch.ops.aten.threshold_backward(grad, _unpack(bits, strides, grad), 0)
+    if any(n > 1 and a != b for n, a, b in zip(grad.shape, grad.stride(), strides, strict=True)):
+        grad = grad.new_empty_strided(grad.shape, strides).copy_(grad)
+    return _relu.unpack(_flat(grad), bits).as_strided_(grad.shape, strides)
 
 
 class _Mask(Function):
@@ -64,12 +66,19 @@ class _Rectify(Function):
 
     @staticmethod
     def forward(ctx: Any, input: Tensor, inplace: bool) -> Tensor:
-        output = F.relu(input, inplace)
+        if inplace or not _is_dense(input):
+            output = input if inplace else input.clone()
+            bits = _relu.pack_in_place(_flat(output))
+        else:
+            output, bits = _relu.pack(_flat(input))
+            if input.is_contiguous():  # Along an axis of one, torch gives the usual stride.
+                output.resize_(input.shape)
+            else:
+                output.as_strided_(input.shape, input.stride())
         if inplace:
             ctx.mark_dirty(input)
-        mask = output.bool()  # A NaN passes its gradient on, as in torch.
-        ctx.strides = mask.stride()
-        ctx.save_for_backward(_pack(mask))
+        ctx.strides = output.stride()
+        ctx.save_for_backward(bits)
         return output
 
     @staticmethod
@@ -81,7 +90,8 @@ def relu(input: Tensor, inplace: bool) -> Tensor:
     if not _is_plain(input) or not (input.requires_grad and torch.is_grad_enabled()):
         return F.relu(input, inplace)
     # Torch refuses to overwrite some of these, and a Function would find that out too late.
-    guarded = inplace and (input.is_leaf or input._is_view())
-    if guarded or not (input.is_cpu or input.is_cuda) or not input.numel():
+    guarded = inplace and (input.is_leaf or input._is_view() or not _is_dense(input))
+    served = input.dtype in _FLOATS and input.numel() and _inputs.has_kernels(input)
+    if guarded or input.is_meta or not served:
         return F.relu(input, inplace)
     return _Rectify.apply(input, inplace)

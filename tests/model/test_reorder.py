@@ -1,11 +1,13 @@
 """convert(reorder_relu=True) saves bits in place of a ReLU's output, and changes no result."""
 
 import copy
+import re
 from pathlib import Path
 
 import pytest
 import torch
-from support import assert_same_bits, awkward, saved_bytes
+from support import FLOATS, assert_same_bits, awkward, saved_bytes
+from support.routes import ops_run
 from torch import nn
 from torch.autograd import forward_ad
 
@@ -203,7 +205,7 @@ def relu(inplace=False):
 
 
 @pytest.mark.core
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("inplace", [False, True])
 def test_the_relu_has_torchs_bits_and_saves_one_per_element(real_device, dtype, inplace):
     ours = relu(inplace)
@@ -214,10 +216,57 @@ def test_the_relu_has_torchs_bits_and_saves_one_per_element(real_device, dtype, 
         x = (x.permute(list(range(x.dim()))[::-1]) if seed >= 7 else x).requires_grad_()
         grad = awkward(x.shape, dtype, 2).to(real_device)
         y, expected = ours(x.clone()), nn.ReLU(inplace)(x.clone())
-        assert_same_bits(y, expected)
+        assert_same_bits(y, x.cpu().relu())  # On a GPU, only some releases of torch keep a -0.
         assert y.stride() == expected.stride()
         assert_same_bits(*[torch.autograd.grad(t, x, grad)[0] for t in (y, expected)])
         assert saved_bytes(lambda x=x: ours(x.clone())) == -(-x.numel() // 8)
+
+
+LAYOUTS = {
+    "contiguous": lambda x: x.clone(),
+    "channels-last": lambda x: x.contiguous(memory_format=torch.channels_last),
+    "gaps": lambda x: x.repeat(1, 1, 1, 2)[..., ::2],
+    "gaps of its own": lambda x: x.new_empty_strided(x.shape, (400, 80, 1, 8)).copy_(x),
+    "offset": lambda x: torch.cat([x.new_ones(1), x.flatten()])[1:].view(x.shape),
+    "expanded": lambda x: x[:1].expand_as(x),
+}
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_the_input_and_the_gradient_may_have_any_strides(real_device, name, inplace):
+    x, grad = torch.randn(2, 3, 5, 7, 9, device=real_device)
+    x.requires_grad_()
+
+    def results(layer):
+        input = LAYOUTS[name](x * 1)
+        y = layer(input)
+        grads = [torch.autograd.grad(y, x, lay(grad), True)[0] for lay in LAYOUTS.values()]
+        return input, y, grads
+
+    inplace = inplace and name != "expanded"  # Torch refuses that.
+    expected = results(nn.ReLU(inplace))
+    torch.testing.assert_close(results(relu(inplace)), expected, rtol=0, atol=0, check_stride=True)
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_each_direction_is_one_native_pass(real_device, inplace):
+    x = torch.randn(2, 8, 6, 6, device=real_device, requires_grad=True)
+    input, layer = x.contiguous(memory_format=torch.channels_last), relu(inplace)
+    edge = torch.autograd.graph.get_gradient_edge(input)
+    grad = torch.randn_like(input)
+    layer(x * 1)  # the first use of a GPU
+    ops = ops_run(lambda: torch.autograd.grad(layer(input), edge, grad))
+    passes = {
+        op: n for op, n in ops.items() if re.match("(aten|poolgrad)::(?!as_strided|empty)", op)
+    }
+    assert passes == {"poolgrad::relu_pack" + "_in_place" * inplace: 1, "poolgrad::relu_unpack": 1}
+
+
+def test_an_in_place_relu_is_noticed_by_what_saved_its_input():
+    y = torch.randn(5, requires_grad=True).exp()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        relu(inplace=True)(y).sum().backward()
 
 
 def test_the_relu_leaves_a_leaf_alone():

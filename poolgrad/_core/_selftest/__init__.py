@@ -8,12 +8,21 @@ from collections.abc import Iterator
 
 import torch
 
-from poolgrad._core._selftest import morphology, pools, ranks, regions, resize, segments, weighted
+from poolgrad._core._selftest import (
+    morphology,
+    pools,
+    ranks,
+    regions,
+    relu,
+    resize,
+    segments,
+    weighted,
+)
 from poolgrad._core._selftest.case import CPU, Case
 
 CASES = [
     Case(family, calls, windows, dtype, channels_last)
-    for module in (pools, resize, ranks, morphology, weighted, segments, regions)
+    for module in (pools, resize, ranks, morphology, weighted, segments, regions, relu)
     for family, calls, windows, dtypes in module.FAMILIES
     for dtype in dtypes
     for channels_last in (False, True)

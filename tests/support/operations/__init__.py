@@ -15,6 +15,7 @@ KERNELS = [
     for family in (resize, borders, ranks, morphology, weighted, segments, regions)
     for name in family.KERNELS
 ]
+KERNELS += [f"relu_{op}.{name}" for op in ("pack", "unpack") for name in ("words", "any")]
 
 
 def distinct(shape, device="cpu", dtype=torch.float64):

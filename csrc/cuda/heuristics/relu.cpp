@@ -1,0 +1,8 @@
+#include "core/table.h"
+
+static const poolgrad::Rows kRows({
+    {"relu_pack.words"},
+    {"relu_pack.any"},
+    {"relu_unpack.words"},
+    {"relu_unpack.any"},
+});
