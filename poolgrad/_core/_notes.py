@@ -14,6 +14,7 @@ from poolgrad._core import _inputs
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _PREFIX = "poolgrad note "
+NO_VALUES = "there are no values to compute"
 
 listeners: list[object] = []
 
@@ -35,7 +36,7 @@ def listening() -> Iterator[None]:
 
 def around(name: str, input: Tensor, reason: str) -> contextlib.AbstractContextManager[Any]:
     """A range of the trace. Unlike `record_function`, it calls no op that a mode would see."""
-    if not _inputs.is_dense(input) or not {int}.issuperset(map(type, input.shape)):
+    if not (listeners and _inputs.is_dense(input) and {int}.issuperset(map(type, input.shape))):
         return contextlib.nullcontext()
     text = json.dumps(Note(name, list(input.shape), reason))
     return torch._C._profiler._RecordFunctionFast(_PREFIX + text)
@@ -54,9 +55,14 @@ def run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     name = (args[0] if callable(args[0]) else function).__name__.lstrip("_")
     reason = _inputs.why_no_kernels(input) or f"no kernel takes {input.dtype} with these arguments"
     if input.is_meta or (_inputs.is_dense(input) and 0 in input.shape):
-        reason = "there are no values to compute"
+        reason = NO_VALUES
     with around(name, input, reason):
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        first: Any = result[0] if isinstance(result, tuple) else result
+        if _inputs.is_dense(first) and any(type(n) is int and n == 0 for n in first.shape):
+            with around(name, input, NO_VALUES):  # as with no boxes. The last note counts.
+                pass
+        return result
 
 
 def noted(function: _F) -> _F:

@@ -23,7 +23,7 @@ from poolgrad._model._stand_in import stand_in
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 _BYTES = (torch.uint8, torch.int8)
 
-_REFUSED = "the arguments are for torch to refuse"
+REFUSED = "the arguments are for torch to refuse"
 
 _Arguments = tuple[Any, ...] | str  # those of our function after the input, or why torch serves
 
@@ -71,7 +71,7 @@ def _maximum(
     if x.dtype not in _FLOATS and (x.dtype not in _BYTES or x.rank == 1 or x.is_channels_last):
         return _untuned(x)
     arguments = (kernel, stride, padding, dilation, ceil_mode)
-    return _REFUSED if _window(x, *arguments) is None else arguments
+    return REFUSED if _window(x, *arguments) is None else arguments
 
 
 def _maximum_with_indices(x: _Input, *arguments: Any) -> _Arguments:
@@ -92,9 +92,9 @@ def _average(
         return _untuned(x)
     window = _window(x, kernel, stride, padding, 1, ceil_mode)
     if window is None or divisor == 0:
-        return _REFUSED
+        return REFUSED
     if x.rank == 3 and any(surely(n < k) for n, k in zip(x.sizes, window.kernel, strict=True)):
-        return _REFUSED
+        return REFUSED
     return kernel, stride, padding, ceil_mode, count_include_pad, divisor
 
 
@@ -105,13 +105,13 @@ def _is_size(x: _Input, size: Sequence[int]) -> bool:
 def _adaptive_average(x: _Input, size: Sequence[int]) -> _Arguments:
     if x.dtype not in _FLOATS:
         return _untuned(x)
-    return (size,) if _is_size(x, size) else _REFUSED
+    return (size,) if _is_size(x, size) else REFUSED
 
 
 def _adaptive_maximum(x: _Input, size: Sequence[int]) -> _Arguments:
     if x.dtype not in _FLOATS:
         return _untuned(x)
-    return (size, True) if _is_size(x, size) else _REFUSED
+    return (size, True) if _is_size(x, size) else REFUSED
 
 
 def _resize(x: _Input, mode: str, antialias: bool, size: Any, *rest: Any) -> _Arguments:
@@ -119,7 +119,7 @@ def _resize(x: _Input, mode: str, antialias: bool, size: Any, *rest: Any) -> _Ar
     if x.dtype not in _FLOATS:
         return _untuned(x)
     if len(x.shape) != x.rank + 2 or (size is None) == (scales is None):
-        return _REFUSED
+        return REFUSED
     outputs = size
     if scales is not None:
         if len(scales) != x.rank or not all(type(s) is float and 0 < s < math.inf for s in scales):
@@ -130,7 +130,7 @@ def _resize(x: _Input, mode: str, antialias: bool, size: Any, *rest: Any) -> _Ar
             if scale % 1 and (surely(m == n) or surely(m == 2 * n)):
                 return "at this scale, the result depends on torch's kernel"
     if not _is_size(x, outputs):
-        return _REFUSED
+        return REFUSED
     shrinks = surely(math.prod(outputs) < math.prod(x.sizes))
     if mode.startswith("nearest") and shrinks and x.is_channels_last:
         return "it is as fast at shrinking channels-last, where it only copies cells"
@@ -146,7 +146,7 @@ def _route(name: str, rank: int, choose: Callable[..., _Arguments], *settings: A
     @plan_cached
     def route(input: Tensor, *given: Any) -> Any:
         if input.dim() - rank not in (1, 2):
-            return _REFUSED
+            return REFUSED
         if any(surely(size == 0) for size in input.shape):
             return "the input is empty"
         arguments = choose(

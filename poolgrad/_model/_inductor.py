@@ -3,29 +3,34 @@
 The dispatcher leaves traced tensors to torch, so that exports stay stock. This pass runs before
 autograd is traced, and marks the pooling calls whose traced tensors it may serve after all. Being a
 pass, it is also part of the keys of Inductor's caches, which other processes share.
+
+Inductor reads its environment variables when it is imported, so that is left to the program.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from torch import fx
-from torch._inductor import config
-from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 from torch._subclasses import FakeTensor
 
-from poolgrad._model import _aten, _override
+from poolgrad._model import _aten, _imports, _override
 
 _Context = Callable[[], contextlib.AbstractContextManager[None]]
 
 _TARGETS = {*_override.ROUTES, *_aten.ROUTES, *(op.overloadpacket for op in _aten.ROUTES)}
-_SETTING = config._config["pre_grad_custom_pass"]  # type: ignore[attr-defined]
+_CONFIG = "torch._inductor.config"
+
+
+def _setting(config: Any) -> Any:
+    return config._config["pre_grad_custom_pass"]
 
 
 def _is_installed() -> bool:
     """A thread that reads the setting keeps a copy of the pass, which outlasts `uninstall`."""
-    return isinstance(_SETTING.default, _MarkPools)
+    return isinstance(_setting(sys.modules[_CONFIG]).default, _MarkPools)
 
 
 def _inside(context: _Context, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,7 +41,9 @@ def _inside(context: _Context, function: Callable[..., Any]) -> Callable[..., An
     return pool
 
 
-class _MarkPools(CustomGraphPass):
+class _MarkPools:
+    """A `CustomGraphPass`."""
+
     def __init__(self, context: _Context) -> None:
         self._context = context
 
@@ -48,6 +55,8 @@ class _MarkPools(CustomGraphPass):
                 node.target = _inside(self._context, node.target)
 
     def uuid(self) -> bytes:
+        from torch._inductor.custom_graph_pass import get_hash_for_files
+
         if not _is_installed():
             return b"poolgrad is not installed"
         sources = sorted(Path(__file__).parents[1].rglob("*.py"))
@@ -58,13 +67,17 @@ def _input(node: fx.Node) -> dict[str, Any]:
     return node.all_input_nodes[0].meta if node.all_input_nodes else {}
 
 
-@contextlib.contextmanager
-def pooling_inside(context: _Context) -> Iterator[None]:
-    """A context in which Inductor traces each pooling call inside `context()`."""
-    # A value that is assigned holds for one thread. The default holds for all, and yields to a
-    # pass of the user's.
-    before, _SETTING.default = _SETTING.default, _MarkPools(context)
-    try:
-        yield
-    finally:
-        _SETTING.default = before
+def mark_pools(stack: contextlib.ExitStack, context: _Context) -> None:
+    """Until the stack closes, Inductor traces each pooling call inside `context()`."""
+
+    def set_pass(config: Any) -> None:
+        from torch._inductor.custom_graph_pass import CustomGraphPass
+
+        CustomGraphPass.register(_MarkPools)
+        # A value that is assigned holds for one thread. The default holds for all, and yields to a
+        # pass of the user's.
+        setting = _setting(config)
+        stack.callback(setattr, setting, "default", setting.default)
+        setting.default = _MarkPools(context)
+
+    _imports.when_imported(stack, _CONFIG, set_pass)

@@ -1,7 +1,7 @@
 """Puts our kernels behind ATen's own ops, in torch's dispatcher.
 
 Whatever records a program, be it a trace or an export, sees the op before its kernel runs, and so
-records torch's. No class and no Python function changes.
+records torch's. No class and no public function changes.
 """
 
 import collections
@@ -16,7 +16,7 @@ from torch._C import DispatchKey
 from torch._ops import resolve_key
 
 from poolgrad._core import _inputs, _notes
-from poolgrad._model import _aten, _checkpoint
+from poolgrad._model import _aten, _checkpoint, _deterministic, _inductor
 
 # Inference mode skips the autograd keys. BackendSelect serves it on both devices: a kernel for CPU
 # or CUDA would also stop torch from decomposing the composite ops when it traces them.
@@ -33,6 +33,7 @@ class _Thread(threading.local):
 _thread = _Thread()
 _lock = threading.RLock()
 _installations: tuple["Installation", ...] = ()
+# It holds no generator, whose clean-up Python would run at exit, among half-cleared modules.
 _registrations = contextlib.ExitStack()
 # A thread may have been dispatched to a kernel, and be waiting for the GIL, when it is removed.
 _retired: collections.deque[list[object]] = collections.deque(maxlen=32)
@@ -76,7 +77,7 @@ def _why_unwanted(input: Tensor) -> str:
         for installation in _installations:
             if installation in region.entered:
                 return "" if modes == region.entered[installation] else _MODE_WAITS
-    if modes:
+    if modes or torch._C._dispatch_tls_is_dispatch_key_included(DispatchKey.PreDispatch):
         return _MODE_WAITS
     everywhere = any(installation._everywhere for installation in _installations)
     if everywhere and (region is None or region.repeat(_for_recomputation)):
@@ -99,17 +100,30 @@ def _torchs_kernel(op: Any, key: DispatchKey) -> Callable[..., Any]:
     return kernel
 
 
+def _outcome(route: _aten.Route, input: Tensor, args: tuple[Any, ...]) -> Any:
+    """Our results, or why torch is to serve the call."""
+    _thread.suspended = True  # What we hand to torch's ops must not come back.
+    try:
+        return _why_unwanted(input) or _inputs.why_no_kernels(input) or route(input, *args)
+    finally:
+        _thread.suspended = False
+
+
+def _hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo would compile it as the user's code, and `torch.compiler.disable` shows in exports."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
 def _our_kernel(op: Any, key: DispatchKey) -> Callable[..., Any]:
     route, torchs = _aten.ROUTES[op], _torchs_kernel(op, key)
 
     def kernel(keys: Any, input: Tensor, *args: Any) -> Any:
         if not _may_serve(key, input):
             return torchs(keys, input, *args)
-        _thread.suspended = True  # What we hand to torch's ops must not come back.
-        try:
-            outcome = _why_unwanted(input) or _inputs.why_no_kernels(input) or route(input, *args)
-        finally:
-            _thread.suspended = False
+        outcome = _outcome(route, input, args)
         if not isinstance(outcome, str):
             return outcome
         if not _notes.listeners:
@@ -117,38 +131,49 @@ def _our_kernel(op: Any, key: DispatchKey) -> Callable[..., Any]:
         with _notes.around(op.__name__, input, outcome):
             return torchs(keys, input, *args)
 
-    # Dynamo would compile it as the user's code, and `torch.compiler.disable` shows in exports.
-    frames = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
-    return kernel
+    return _hidden_from_dynamo(kernel)
 
 
-@contextlib.contextmanager
-def _registered() -> Iterator[None]:
+def _our_decomposition(name: str, route: _aten.Route, torchs: Any) -> Callable[..., Any]:
+    def decomposition(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or not args[0].is_cuda or not _may_serve(DispatchKey.AutogradCUDA, args[0]):
+            return torchs(*args, **kwargs)
+        with _notes.around(name, args[0], ""):
+            outcome = _outcome(route, args[0], args[1:])
+            if not isinstance(outcome, str):
+                return outcome
+            with _notes.around(name, args[0], outcome):
+                return torchs(*args)
+
+    return _hidden_from_dynamo(decomposition)
+
+
+def _register(stack: contextlib.ExitStack) -> None:
     kernels = {(op, key): _our_kernel(op, key) for op in _aten.ROUTES for key in _KEYS}
     library = torch.library.Library("aten", "IMPL")
-    try:
-        for (op, key), kernel in kernels.items():
-            library.impl(op, kernel, key.name, with_keyset=True)
-            op._dispatch_cache.clear()
-        yield
-    finally:
+
+    @stack.callback
+    def remove() -> None:
         _retired.append([torch.library.get_kernel(op, key) for op, key in kernels])
         library._destroy()
         for op in _aten.ROUTES:
             op._dispatch_cache.clear()
 
+    for (op, key), kernel in kernels.items():
+        library.impl(op, kernel, key.name, with_keyset=True)
+        op._dispatch_cache.clear()
+
 
 def _keep(installations: tuple["Installation", ...]) -> None:
-    global _installations, _registrations
+    global _installations
     if installations and not _installations:
-        from poolgrad._model import _inductor  # slow to import
-
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(_registered())
-            stack.enter_context(_inductor.pooling_inside(_compiling))
-            _registrations = stack.pop_all()
+        try:
+            _register(_registrations)
+            _deterministic.stand_in(_registrations, _our_decomposition)
+            _inductor.mark_pools(_registrations, _compiling)
+        except BaseException:
+            _registrations.close()
+            raise
     _installations = installations
     if not installations:
         _registrations.close()

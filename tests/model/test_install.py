@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
+from support import python
 from support.routes import is_ours, ops_run, our_ops, step
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -71,7 +72,9 @@ SERVED = {
 @pytest.mark.parametrize("call", SERVED.values(), ids=SERVED)
 def test_calls_are_served_in_training_and_inference(call, real_device):
     x = X.to(real_device)
-    expected = step(call, x)
+    # On a GPU, torch's backward asserts: its table of columns does not fit in shared memory.
+    place = "cpu" if call is SERVED["interleaved adaptive signals"] else real_device
+    expected = [tensor.to(real_device) for tensor in step(call, x.to(place))]
     with poolgrad.install():
         torch.testing.assert_close(step(call, x), expected, check_stride=True)
         assert sum(our_ops(lambda: step(call, x)).values()) >= 2
@@ -313,6 +316,25 @@ def test_dynamo_does_not_compile_our_kernel_when_an_eager_frame_calls_it():
     with poolgrad.install():
         assert our_ops(lambda: compiled(X)) == {"select_values": 1}
     assert len(graphs) == 1
+
+
+@pytest.mark.core
+def test_inductor_is_imported_by_the_program_and_the_exit_is_quiet():
+    result = python(
+        "import os, sys, torch, poolgrad\n"
+        "finders = list(sys.meta_path)\n"
+        "with poolgrad.install(): pass\n"
+        "print(sys.meta_path == finders)\n"
+        "poolgrad.install()\n"
+        "torch.max_pool2d(torch.ones(1, 2, 2, requires_grad=True), 2).backward()\n"
+        "print([name for name in sys.modules if name.startswith('torch._inductor')])\n"
+        "os.environ['TORCHINDUCTOR_MAX_AUTOTUNE'] = '1'\n"
+        "from torch._inductor import config, custom_graph_pass\n"
+        "ours = config.pre_grad_custom_pass\n"
+        "print(config.max_autotune, isinstance(ours, custom_graph_pass.CustomGraphPass))\n"
+    )
+    assert result.stdout.splitlines() == ["True", "[]", "True True"], result.stderr
+    assert result.stderr == ""
 
 
 @pytest.mark.extended

@@ -1,10 +1,13 @@
 """What the tests of install, override and convert share."""
 
 import collections
+import contextlib
+from unittest import mock
 
 import torch
 
 import poolgrad
+from poolgrad._core import _devices, _notes
 
 ROUTES = ["install", "override", "convert"]
 
@@ -39,6 +42,17 @@ def step(function, x):
     x = x.detach().requires_grad_()
     y = function(x)
     return y, *torch.autograd.grad(y.square().sum(), x)
+
+
+@contextlib.contextmanager
+def as_if_on_cuda():
+    """Python takes CPU tensors for a GPU's, and so gives them CUDA's rules. No plan is cached."""
+    with (
+        mock.patch.multiple(torch.Tensor, is_cpu=False, is_cuda=True),
+        mock.patch.dict(_devices._faults, {None: ""}),  # the CPU's index
+        _notes.listening(),
+    ):
+        yield
 
 
 def through(route, module):
