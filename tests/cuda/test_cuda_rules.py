@@ -3,12 +3,14 @@
 The expected values follow the arithmetic of ATen's CUDA sources. Our rules run on CPU tensors.
 """
 
+import itertools
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._decomp import decompositions
 from torch._subclasses import FakeTensorMode
 
 import poolgrad.functional as P
@@ -81,6 +83,54 @@ def test_nearest_rounds_in_float32_and_always_takes_the_scale(device, mode, shif
 def test_which_kernels_copy_an_input_that_keeps_every_size(device, mode, rank, copied):
     x = torch.randn(1, 2, *[10] * rank, device=device)
     assert torch.equal(as_on_cuda(x, mode, scale=1.09), x) == copied
+
+
+SCALED = {
+    "nearest": lambda x, size, scale: decompositions.upsample_nearest2d(x, size, scale, scale),
+    "nearest-exact": lambda x, size, s: decompositions._upsample_nearest_exact2d(x, size, s, s),
+    "bilinear": lambda x, size, s: decompositions.upsample_bilinear2d(x, size, False, s, s),
+    "bicubic": lambda x, size, s: decompositions.upsample_bicubic2d_default(x, size, False, s, s),
+}
+
+
+@pytest.mark.parametrize("mode", SCALED)
+@pytest.mark.parametrize(("side", "scale"), [(4, 1.2), (4, 2.2), (100, 1.009), (100, 2.009)])
+def test_a_scale_is_dropped_for_a_kept_size_and_not_for_a_doubled_one(device, side, scale, mode):
+    x, size = torch.randn(1, 2, side, side), int(side * scale)
+    expected = x if size == side else SCALED[mode](x, [size] * 2, scale)
+    result = as_on_cuda(x.to(device), mode, scale=scale)
+    torch.testing.assert_close(result.cpu(), expected, rtol=0, atol=1e-4)
+
+
+def cuda_backward(grad, inputs, shift):
+    """ATen's, which finds the outputs of each input by a ratio of its own and one rounding."""
+    ratio = float(np.float32(len(grad)) / np.float32(inputs))
+    edges = np.ceil((np.arange(inputs + 1) * ratio - shift).astype(np.float32)).astype(int)
+    return torch.stack([grad[begin:end].sum() for begin, end in itertools.pairwise(edges)])
+
+
+@pytest.mark.parametrize(
+    ("mode", "shift", "inputs", "outputs", "torch_is_adjoint"),
+    [
+        ("nearest", 0, 27, 54, True),
+        ("nearest", 0, 26, 22, False),
+        ("nearest-exact", 0.5, 27, 54, True),
+        ("nearest-exact", 0.5, 36, 6, False),
+    ],
+)
+def test_a_nearest_gradient_is_the_adjoint_even_where_torchs_is_not(
+    device, mode, shift, inputs, outputs, torch_is_adjoint
+):
+    ratio = np.float32(inputs) / np.float32(outputs)
+    cells = torch.tensor(np.floor((np.arange(outputs, dtype=np.float32) + shift) * ratio)).long()
+    grad = torch.arange(1.0, outputs + 1)
+    adjoint = torch.zeros(inputs).index_add(0, cells, grad)
+    x = torch.arange(float(inputs), device=device, requires_grad=True)
+    y = as_on_cuda(x[None, None], mode, outputs)[0, 0]
+    assert y.tolist() == cells.tolist()
+    assert torch.equal(torch.autograd.grad(y, x, grad.to(device))[0].cpu(), adjoint)
+    torchs = cuda_backward(grad, inputs, shift)
+    assert torch.equal(torchs, adjoint) == torch_is_adjoint
 
 
 @pytest.mark.parametrize("antialias", [False, True])

@@ -1,6 +1,7 @@
 """Adaptive and fractional max pooling against torch, bit for bit."""
 
 import math
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from support import (
     torchs,
 )
 from support.operations import distinct
+from support.routes import as_if_on_cuda
 
 import poolgrad.functional as P
 
@@ -75,6 +77,26 @@ def test_adaptive_windows_are_placed_with_64_bit_products(device):
     assert torch.equal(P.adaptive_avg_pool1d(x, 70_000).flatten().cpu(), (starts + ends - 1) / 2)
 
 
+def check_fractional(device, x, kernel, size, samples, last):
+    """Against torch on the CPU. ATen's CUDA kernel differs from it only in widening halves."""
+    rank = len(kernel)
+
+    def function(x, indices):
+        return ours("fractional_max_pool", rank)(x, kernel, size, None, indices, samples.to(device))
+
+    def expected(x):
+        on_cuda = samples.to(device).is_cuda
+        wide = torch.promote_types(x.dtype, torch.float32) if on_cuda else x.dtype
+        pool = torchs("fractional_max_pool", rank)
+        values, indices = pool(x.to(wide), kernel, size, None, True, samples.to(wide))
+        return values.to(x.dtype), indices
+
+    for rules in (nullcontext, as_if_on_cuda) if device.type == "cpu" else [nullcontext]:
+        with rules():
+            check(device, function, expected, x.detach(), rank, last)
+    return function
+
+
 @given(st.integers(2, 3), st.data(), st.sampled_from(FLOATS), st.booleans(), seeds)
 def test_fractional_matches_torch(device, rank, data, dtype, last, seed):
     kernel = data.draw(st.tuples(*[st.integers(1, 3)] * rank))
@@ -83,14 +105,7 @@ def test_fractional_matches_torch(device, rank, data, dtype, last, seed):
     # Torch's coordinates can leave the input when they round in a half type.
     samples = torch.rand(shape[0] if len(shape) == rank + 2 else 1, shape[-rank - 1], rank)
     samples = (samples * (1 if dtype.itemsize > 2 else 0.4)).to(dtype)
-
-    def function(x, indices):
-        return ours("fractional_max_pool", rank)(x, kernel, size, None, indices, samples.to(device))
-
-    def expected(x):
-        return torchs("fractional_max_pool", rank)(x, kernel, size, None, True, samples)
-
-    check(device, function, expected, awkward(shape, dtype, seed), rank, last)
+    check_fractional(device, awkward(shape, dtype, seed), kernel, size, samples, last)
 
 
 @pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
@@ -105,15 +120,7 @@ def test_a_few_fractional_windows_cost_only_their_own_memory(device, kernel, siz
         awkward((2, 3, *[9] * (rank - 2), 40, 40), FLOATS[seed % 4], seed),
         torch.rand(2, 3, rank),
     )
-    samples = (0.4 * samples).to(x.dtype)
-
-    def function(x, indices):
-        return ours("fractional_max_pool", rank)(x, kernel, size, None, indices, samples.to(device))
-
-    def expected(x):
-        return torchs("fractional_max_pool", rank)(x, kernel, size, None, True, samples)
-
-    check(device, function, expected, x, rank, last)
+    function = check_fractional(device, x, kernel, size, (0.4 * samples).to(x.dtype), last)
     x = x.detach().to(device).requires_grad_()
     assert saved_bytes(lambda: function(x, False)) == 8 * 6 * math.prod(size)
 

@@ -128,7 +128,8 @@ def test_interpolation_matches_torch(device, case, dtype, last):
     def expected(x):
         if options["mode"].startswith("nearest"):  # Torch's backward can round differently.
             cells = torch.arange(math.prod(shape[2:]), dtype=x.dtype).view(1, 1, *shape[2:])
-            return x.flatten(2)[..., F.interpolate(cells, **options)[0, 0].long()]
+            cells = F.interpolate(cells.to(device), **options).cpu()  # Devices round differently.
+            return x.flatten(2)[..., cells[0, 0].long()]
         if options.get("antialias") and F.interpolate(x, **options).shape[-1] == 1:
             # Torch is wrong for a result one column wide, and right for one a row high.
             turned = {k: v[::-1] if isinstance(v, tuple) else v for k, v in options.items()}
@@ -144,8 +145,8 @@ def test_interpolation_matches_torch(device, case, dtype, last):
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
 @pytest.mark.parametrize(("size", "scale"), [(4, 1.2), (4, 2.2), (100, 1.009), (100, 2.009)])
 def test_a_scale_that_happens_to_keep_or_double_the_size(device, size, scale, mode):
-    x = torch.randn(1, 2, size, size)
-    assert_near(P.interpolate(x.to(device), None, scale, mode), F.interpolate(x, None, scale, mode))
+    x = torch.randn(1, 2, size, size, device=device)  # Each device has its own rule.
+    assert_near(P.interpolate(x, None, scale, mode), F.interpolate(x, None, scale, mode))
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])

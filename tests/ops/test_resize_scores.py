@@ -23,9 +23,8 @@ WEIGHT = torch.tensor([0.5, 1.0, 2.0])
 
 
 def torchs_loss(x, target, mode="nearest", align_corners=None, **options):
-    if (
-        mode == "nearest-exact"
-    ):  # At some sizes, torch's backward takes other cells than its forward.
+    # At some sizes, torch's backward takes other cells than its forward.
+    if mode in ("nearest", "nearest-exact"):
         cells = torch.empty_like(x).copy_(torch.arange(x.numel()).view(x.shape))
         scores = x.flatten()[F.interpolate(cells, target.shape[1:], mode=mode).long()]
     else:
