@@ -64,10 +64,11 @@ def _test(gpu: int) -> str:
         try:
             with _own_stream(gpu) as device:
                 found = next(_selftest.faults(device), "")
-        except torch.OutOfMemoryError as error:  # That decides nothing: the next call tries again.
-            outcome.set_exception(error)
         except Exception as error:
-            outcome.set_result(f"the self-test could not run ({error!r})")
+            if _native.lacks_gpu_memory(error):  # That decides nothing: the next call tries again.
+                outcome.set_exception(torch.OutOfMemoryError(str(error)))
+            else:
+                outcome.set_result(f"the self-test could not run ({error!r})")
         else:
             outcome.set_result(found)
 

@@ -71,6 +71,11 @@ def _load_eager_library() -> ModuleType | None:
         return None
 
 
+def lacks_gpu_memory(error: BaseException) -> bool:
+    """Outside torch's allocator, that is one of CUDA's errors: loading a kernel takes memory."""
+    return isinstance(error, torch.OutOfMemoryError) or "CUDA error: out of memory" in str(error)
+
+
 def run_kernel(name: str, *args: Any) -> Any:
     """Calls a native op and nothing else. One function, registered for the CPU, serves CUDA too.
 
@@ -80,7 +85,8 @@ def run_kernel(name: str, *args: Any) -> Any:
     try:
         return getattr(torch.ops.poolgrad, name).default.redispatch(_CPU_KEY, *args)
     except RuntimeError as error:
-        if args[0].is_cuda and str(error).startswith("poolgrad: out of memory"):
+        exhausted = str(error).startswith("poolgrad: out of memory") or lacks_gpu_memory(error)
+        if exhausted and args[0].is_cuda:
             raise torch.OutOfMemoryError(f"CUDA out of memory. {error}") from None
         raise
 
@@ -93,8 +99,7 @@ def diagnose(gpu: int, sizes: list[int], item_bytes: int, sorting: bool) -> tupl
         if sorting:
             memory.view(torch.int64).view(sizes).sort(dim=1, stable=True)
     except RuntimeError as error:
-        lacking = isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
-        return lacking, str(error)
+        return lacks_gpu_memory(error) or "DefaultCPUAllocator" in str(error), str(error)
     return True, "Another thread or process has since freed enough."
 
 

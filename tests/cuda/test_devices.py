@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
+import poolgrad
 import poolgrad.functional as P
 from poolgrad import _C
 from poolgrad._core import _devices, _native, _ops, _selftest
@@ -167,12 +168,33 @@ def test_a_missing_driver_is_a_fault(gpus, monkeypatch):
         assert not pooled_by_us(FIRST)
 
 
-def test_a_lack_of_memory_is_raised_and_decides_nothing(gpus):
-    gpus.faults[0] = raising(torch.OutOfMemoryError("CUDA out of memory"))
-    with pytest.raises(torch.OutOfMemoryError):
+LACKS = {
+    "allocator": torch.OutOfMemoryError("CUDA out of memory"),
+    "our launch": RuntimeError("poolgrad: CUDA error: out of memory"),
+    "torch's call": torch.AcceleratorError("CUDA error: out of memory\nSearch for"),
+}
+
+
+@pytest.mark.parametrize("at_the_start", [False, True])
+@pytest.mark.parametrize("error", LACKS.values(), ids=LACKS)
+def test_a_lack_of_memory_is_raised_and_decides_nothing(gpus, error, at_the_start):
+    gpus.faults[0] = raising(error)
+    stream = raising(error) if at_the_start else _devices._own_stream
+    with mock.patch.object(_devices, "_own_stream", stream), pytest.raises(torch.OutOfMemoryError):
         pooled_by_us(FIRST)
     gpus.faults.clear()
     assert pooled_by_us(FIRST)
+
+
+@pytest.mark.parametrize(
+    ("cause", "raised"), [("out of memory", torch.OutOfMemoryError), ("unknown", RuntimeError)]
+)
+def test_a_launch_that_lacks_memory_is_out_of_memory(monkeypatch, cause, raised):
+    launch = raising(RuntimeError(f"poolgrad: CUDA error: {cause}"))
+    monkeypatch.setattr(_ops.select_values, "redispatch", launch)
+    with pytest.raises(RuntimeError, match=cause) as caught:
+        _native.run_kernel("select_values", OnAGpu(torch.ones(1, 4)), WINDOWS, False, False)
+    assert caught.type is raised
 
 
 def test_a_warning_that_is_an_error_comes_once_too(gpus):
@@ -376,6 +398,18 @@ def test_only_a_gpu_that_has_passed_is_reached_without_python():
         _native.EAGER.select_values(passed, [], False, False)
 
 
+@pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch")
+def test_compare_waits_for_the_devices_of_the_inputs(monkeypatch):
+    waits = []
+    monkeypatch.setattr(torch.accelerator, "synchronize", waits.append)
+    model, x = torch.nn.MaxPool1d(2), torch.ones(1, 4)
+    poolgrad.compare(model, x, seconds=0)
+    assert waits == []
+    unread = types.MappingProxyType({"tensor": empty_on_gpu(1)})  # It is not copied.
+    poolgrad.compare(model, x, unread, loss=lambda model, x, _: model(x), seconds=0)
+    assert set(waits) == {SECOND}
+
+
 TOO_LARGE = (torch.ones(1, 4), [4, 2**50, 1, 1, 1, 0, 0], False, False)
 
 
@@ -383,6 +417,7 @@ TOO_LARGE = (torch.ones(1, 4), [4, 2**50, 1, 1, 1, 0, 0], False, False)
     ("cause", "raised"),
     [
         (torch.OutOfMemoryError("Tried to allocate 4 PiB"), torch.OutOfMemoryError),
+        (torch.AcceleratorError("CUDA error: out of memory"), torch.OutOfMemoryError),
         (RuntimeError("CUDA error: device-side assert triggered"), RuntimeError),
     ],
 )

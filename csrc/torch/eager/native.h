@@ -62,7 +62,9 @@ auto natively(const char* name, Op op, const at::Tensor& first, const Rest&... r
   try {
     return unwrap(op(wrap(first), wrap(rest)...));
   } catch (const std::runtime_error& error) {  // as run_kernel in _native.py
-    const bool exhausted = std::string_view(error.what()).starts_with("poolgrad: out of memory");
+    const std::string_view message = error.what();
+    const bool exhausted = message.starts_with("poolgrad: out of memory") ||
+                           message.starts_with("poolgrad: CUDA error: out of memory");
     TORCH_CHECK_WITH(OutOfMemoryError, !(exhausted && first.is_cuda()), "CUDA out of memory. ",
                      error.what());
     throw;

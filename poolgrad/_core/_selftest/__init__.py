@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import torch
 
+from poolgrad._core._native import lacks_gpu_memory
 from poolgrad._core._selftest import (
     morphology,
     pools,
@@ -34,9 +35,9 @@ def faults(device: torch.device) -> Iterator[str]:
     for case in CASES:
         try:
             results = case.results(device)
-        except torch.OutOfMemoryError:
-            raise
         except RuntimeError as error:
+            if lacks_gpu_memory(error):
+                raise
             yield f"the {case} failed ({str(error).strip()})"
         else:
             if mistake := case.mistake(results, case.results(CPU)):
