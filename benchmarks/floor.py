@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from poolgrad._model._measure import Step, take_turns
+from poolgrad._model._measure import Step, clock_for, take_turns
 
 _Passes = list[tuple[list[Tensor], list[int]]]
 
@@ -39,7 +39,7 @@ def _quickest(passes: _Passes) -> Step:
         return lambda: [_move(reads, writes, ahead) for reads, writes in passes]
 
     steps = {"plain": step(0), "prefetched": step(7680)}
-    times = take_turns(steps, 0.2)
+    times = take_turns(steps, 0.2, clock_for("cpu"))
     return steps[min(times, key=times.__getitem__)]
 
 

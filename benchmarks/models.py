@@ -22,7 +22,7 @@ from torch import Tensor, nn
 
 import poolgrad
 from poolgrad._core._native import describe
-from poolgrad._model._measure import SavedBytes, Step, take_turns
+from poolgrad._model._measure import SavedBytes, Step, clock_for, take_turns
 
 
 def training_step(model: nn.Module, x: Tensor, routed: bool) -> Step:
@@ -49,7 +49,7 @@ def measure(name: str, args: argparse.Namespace) -> dict[str, dict[str, float]]:
         steps["compiled"] = training_step(torch.compile(theirs), x, False)  # type: ignore[arg-type]
 
     figures = {}
-    for side, seconds in take_turns(steps, args.seconds).items():
+    for side, seconds in take_turns(steps, args.seconds, clock_for(args.device)).items():
         with SavedBytes(but=[*theirs.parameters(), *ours.parameters()]) as saved:
             steps[side]()
         peak = tensor_peak(steps[side], args.device)

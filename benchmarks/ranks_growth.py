@@ -9,7 +9,7 @@ from torch import Tensor
 
 import poolgrad.functional as P
 from poolgrad._core import _kernels
-from poolgrad._model._measure import take_turns
+from poolgrad._model._measure import clock_for, take_turns
 
 SIZES = {1: (2**18,), 2: (512, 512), 3: (64, 64, 64)}
 
@@ -38,7 +38,8 @@ def main() -> None:
         call = partial(function, x, None, 1, "same", padding_mode="reflect", footprint=footprint)
         with _kernels.choosing(args.kernel), _kernels.recording() as labels:
             steps = {"values": call, "indices": partial(call, return_indices=True)}
-            times = [1e9 * time / x.numel() for time in take_turns(steps, args.seconds).values()]
+            seconds = take_turns(steps, args.seconds, clock_for(x.device))
+        times = [1e9 * time / x.numel() for time in seconds.values()]
         print(f"{name:>9} {int(footprint.sum()):6} {times[0]:14.1f} {times[1]:13.1f}  {labels[0]}")
 
 

@@ -22,7 +22,7 @@ from rich.progress import Progress
 
 from poolgrad._core import _kernels
 from poolgrad._core._native import describe
-from poolgrad._model._measure import Step, take_turns, wall_clock
+from poolgrad._model._measure import Step, clock_for, take_turns
 
 SUITES = {"max": workloads.MAX, "family": workloads.FAMILY, "scaling": workloads.SCALING}
 SUITES |= {"small": workloads.SMALL, "cliffs": workloads.CLIFFS}
@@ -138,9 +138,9 @@ def main() -> None:
         write_trace(cases, args.peers, args.profile)
         return
 
-    clock = cuda_events if args.device == "cuda" and not args.launches else wall_clock
-
-    run = report.Run(build, clock.__name__.replace("_", " "), planned=len(cases))
+    by_events = args.device == "cuda" and not args.launches
+    clock = cuda_events if by_events else clock_for(args.device)
+    run = report.Run(build, "cuda events" if by_events else "wall clock", planned=len(cases))
     results = run.results
     # The bar is drawn between rows: a thread that redraws it would take a core from the timings.
     with Progress(console=Console(stderr=True), auto_refresh=False, transient=True) as progress:

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from torch import Tensor
 
-from poolgrad._model._measure import Step, take_turns
+from poolgrad._model._measure import Step, clock_for, take_turns
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ def _check_agreement(job: Job, inputs: Sequence[Tensor]) -> None:
 def _rival_times(job: Job, inputs: Sequence[Tensor], seconds: float) -> dict[str, float]:
     ours = _step(replace(job, backward=job.rivals_differentiate), job.ours, inputs)
     steps = {"poolgrad": ours, **{name: make(*inputs) for name, make in job.rivals.items()}}
-    return {name: 1000 * time for name, time in take_turns(steps, max(seconds, 1)).items()}
+    times = take_turns(steps, max(seconds, 1), clock_for(inputs[0].device))
+    return {name: 1000 * time for name, time in times.items()}
 
 
 def measure(
@@ -77,7 +78,7 @@ def measure(
     if "compiled" in peers:
         torch.compiler.reset()
         steps["compiled"] = _step(job, torch.compile(job.peer(), dynamic=False), inputs)
-    times = {name: 1000 * time for name, time in take_turns(steps, seconds).items()}
+    times = {name: 1000 * t for name, t in take_turns(steps, seconds, clock_for(device)).items()}
     peaks = {name: resident_peak(step, device) / 1e6 for name, step in steps.items()}
     has_rivals = job.rivals and (device, layout, dtype) == ("cpu", "first", "float32")
     rivals = _rival_times(job, inputs, seconds) if has_rivals else {}

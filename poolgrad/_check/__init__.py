@@ -11,7 +11,7 @@ from torch import Tensor
 from poolgrad._check import morphology, pools, ranks, regions, resize, segments, weighted
 from poolgrad._check.family import Family, Function
 from poolgrad._core import _devices, _native
-from poolgrad._model._measure import Step, take_turns
+from poolgrad._model._measure import Step, clock_for, take_turns
 
 # Of the largest value. Each of our results is rounded once.
 _TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 8e-3, torch.float16: 1e-3}
@@ -64,7 +64,8 @@ def _measure(
     errors = [(r - a).abs().max() / a.abs().max() for r, a in zip(results, answers, strict=True)]
     steps = {"torch": family.torchs, "poolgrad": family.ours}
     timed = {name: _step(function, x, grad, *rest) for name, function in steps.items()}
-    return float(torch.stack(errors).max()), take_turns(timed, seconds) if seconds else {}
+    times = take_turns(timed, seconds, clock_for(device)) if seconds else {}
+    return float(torch.stack(errors).max()), times
 
 
 def _row(*cells: str) -> None:

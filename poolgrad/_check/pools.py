@@ -15,10 +15,13 @@ def _both(op: str, *args: Any, **kwargs: Any) -> tuple[Function, Function]:
     return lambda *xs: ours(*xs, *args, **kwargs), lambda *xs: torchs(*xs, *args, **kwargs)
 
 
-def _blur(x: Tensor) -> Tensor:
+def _blur_weight(x: Tensor) -> tuple[Tensor, ...]:
     taps = x.new_tensor([0.25, 0.5, 0.25])
-    weight = torch.outer(taps, taps).expand(x.shape[1], 1, 3, 3)
-    return F.conv2d(F.pad(x, [1] * 4, mode="reflect"), weight, stride=2, groups=x.shape[1])
+    return (torch.outer(taps, taps).repeat(x.shape[1], 1, 1, 1),)
+
+
+def _blur(x: Tensor, weight: Tensor) -> Tensor:
+    return F.conv2d(F.pad(x, [1] * 4, mode="reflect"), weight.to(x), stride=2, groups=x.shape[1])
 
 
 def _winners(x: Tensor) -> tuple[Tensor, ...]:
@@ -55,7 +58,9 @@ FAMILIES = [
     Family("average 3x3/1", (64, 56, 56), *_both("avg_pool2d", 3, 1, 1, count_include_pad=False)),
     Family("average 60 to 6", (256, 60, 60), *_both("adaptive_avg_pool2d", 6)),
     Family("average global", (2048, 7, 7), *_both("adaptive_avg_pool2d", 1)),
-    Family("blur", (64, 56, 56), P.blur_pool2d, _blur, wide=torch.float64),
+    Family(
+        "blur", (64, 56, 56), lambda x, _: P.blur_pool2d(x), _blur, 1, _blur_weight, torch.float64
+    ),
     Family("nearest x2", (64, 50, 50), *_both("interpolate", None, 2), 4),
     Family("bilinear x2", (64, 64, 64), *_both("interpolate", None, 2, "bilinear"), 4),
     Family("bicubic x1.5", (64, 32, 32), *_both("interpolate", None, 1.5, "bicubic"), 4),

@@ -106,6 +106,7 @@ def _measure_both(
         saved[key] = counter.total
     pairs = zip(results["torch"], results["poolgrad"], strict=True)
     difference = max((_difference(*pair) for pair in pairs), default=0.0)
+    devices = {tensor.device for tensor in tensors((call, theirs.parameters, results))}
     results.clear()
 
     def timed(side: _Side) -> object:
@@ -113,7 +114,7 @@ def _measure_both(
         return _step(*side, own_copy(call) if overwrites else call)
 
     steps = {key: functools.partial(timed, side) for key, side in sides.items()}
-    times = _measure.take_turns(steps, seconds)
+    times = _measure.take_turns(steps, seconds, _measure.clock_for(*devices))
     return Measurement(
         name, times["torch"], times["poolgrad"], saved["torch"], saved["poolgrad"], difference
     )

@@ -18,6 +18,10 @@ from poolgrad._model import _isolation
 _TORCHS = re.compile(r"aten::\w*(pool\dd|upsample_)\w*")
 _BACKWARD = "autograd::engine::evaluate_function"
 
+# One of autograd's nodes: the thread that made it, and its number among that thread's. A GPU's
+# backward has a thread of its own, which counts from 0 again.
+_Node = tuple[int, int]
+
 
 @dataclass(frozen=True)
 class Call:
@@ -77,12 +81,13 @@ def _reason(event: Any) -> str:
     return "nothing routes it to poolgrad"
 
 
-def _calls(events: Iterable[Any], makers: dict[int, str], node: int | None) -> Iterator[Call]:
+def _calls(events: Iterable[Any], makers: dict[_Node, str], node: _Node | None) -> Iterator[Call]:
     """`makers` names the call that made each of autograd's nodes, and `node` is being run."""
     for event in events:
         note, is_op = _notes.read(event.name), event.name.startswith("poolgrad::")
         if not (note or is_op or _TORCHS.fullmatch(event.name)):
-            inner = event.sequence_nr if event.name.startswith(_BACKWARD) else node
+            runs_a_node = event.name.startswith(_BACKWARD)
+            inner = (event.fwd_thread, event.sequence_nr) if runs_a_node else node
             yield from _calls(event.cpu_children, makers, inner)
             continue
         name = note.name if note else event.name.removeprefix("aten::")
@@ -90,15 +95,23 @@ def _calls(events: Iterable[Any], makers: dict[int, str], node: int | None) -> I
         backward = node is not None and (is_op or "backward" in name)
         if backward and node in makers:
             name = makers[node]
-        makers.update((e.sequence_nr, name) for e in _within(event) if e.sequence_nr >= 0)
+        numbered = [e for e in _within(event) if e.sequence_nr >= 0]
+        makers.update(((e.thread, e.sequence_nr), name) for e in numbered)
         shape = note.shape if note else event.input_shapes[0]
         known = {*_C.kernels(False), *(_C.kernels(True) if _native.HAS_CUDA else [])}
         kernels = tuple(_kernels(event, known))
-        reason = "" if kernels else "there are no values to compute" if is_op else _reason(event)
+        reason = "" if kernels else _notes.NO_VALUES if is_op else _reason(event)
         yield Call(name.removesuffix("_backward"), backward, tuple(shape), kernels, reason)
 
 
-def _differentiate(outputs: Any, first_node: int) -> None:
+def _must_free(nodes: list[Any], made_here: range) -> bool:
+    """Some nodes may be the caller's, so the graph is kept. But a compiled one may refuse that."""
+    inner = [node for node in nodes if not hasattr(node, "variable")]
+    compiled = any(node.name() == "CompiledFunctionBackward" for node in inner)
+    return compiled and all(node._sequence_nr() in made_here for node in inner)
+
+
+def _differentiate(outputs: Any, made_here: range) -> None:
     """Runs the backward to every leaf, and leaves no `.grad` there."""
     roots = [output for output in _isolation.tensors(outputs) if output.requires_grad]
     nodes: list[Any] = list({root.grad_fn for root in roots} - {None})
@@ -108,9 +121,8 @@ def _differentiate(outputs: Any, first_node: int) -> None:
         seen |= fresh
         nodes += fresh
     if leaves := [GradientEdge(node, 0) for node in nodes if hasattr(node, "variable")]:
-        borrowed = any(node._sequence_nr() < first_node for node in nodes)  # from the caller
-        grads = [root.detach() for root in roots]
-        torch.autograd.grad(roots, leaves, grads, retain_graph=borrowed, allow_unused=True)
+        grads, keep = [root.detach() for root in roots], not _must_free(nodes, made_here)
+        torch.autograd.grad(roots, leaves, grads, retain_graph=keep, allow_unused=True)
 
 
 def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanation:
@@ -133,6 +145,7 @@ def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanat
         torch.autograd.profiler.profile(record_shapes=True) as profile,
     ):
         first_node = torch.autograd._get_sequence_nr()
-        _differentiate(function(*args, **kwargs), first_node)
+        outputs = function(*args, **kwargs)
+        _differentiate(outputs, range(first_node, torch.autograd._get_sequence_nr()))
     outermost = [event for event in profile.function_events if event.cpu_parent is None]
     return Explanation(_calls(outermost, {}, None))

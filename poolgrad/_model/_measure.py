@@ -1,5 +1,6 @@
 """Measures the time of a step, and what autograd saves during it."""
 
+import functools
 import statistics
 import time
 import weakref
@@ -9,20 +10,24 @@ import torch
 from torch import Tensor
 
 Step = Callable[[], object]
+Clock = Callable[[Step], float]
 
 
-def wall_clock(step: Step) -> float:
-    """The seconds that a step takes, with the work that it leaves queued on a GPU."""
+def wall_clock(step: Step, devices: Iterable[torch.device]) -> float:
+    """The seconds that a step takes, with the work that it leaves queued on these devices."""
     start = time.perf_counter()
     step()
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+    for device in devices:
+        if device.type not in ("cpu", "meta"):
+            torch.accelerator.synchronize(device)
     return time.perf_counter() - start
 
 
-def take_turns(
-    steps: Mapping[str, Step], seconds: float, clock: Callable[[Step], float] = wall_clock
-) -> dict[str, float]:
+def clock_for(*devices: torch.device | str) -> Clock:
+    return functools.partial(wall_clock, devices=set(map(torch.device, devices)))
+
+
+def take_turns(steps: Mapping[str, Step], seconds: float, clock: Clock) -> dict[str, float]:
     """Each step's median time in seconds, over at least five rounds and about `seconds` in all.
 
     Taking turns lets drift in the machine's speed hit all steps alike. A turn starts with an

@@ -28,7 +28,7 @@ def test_every_family_agrees(capsys):
 def test_the_table_has_both_times_and_their_ratio(monkeypatch, capsys):
     del _check._FAMILIES[1:]
     times = {"torch": 0.003, "poolgrad": 0.002}
-    monkeypatch.setattr(_check, "take_turns", lambda steps, _: {n: times[n] for n in steps})
+    monkeypatch.setattr(_check, "take_turns", lambda steps, *_: {n: times[n] for n in steps})
     _check.check(1)
     table = capsys.readouterr().out
     assert re.search(r"torch ms \| poolgrad ms \| speed-up", table)

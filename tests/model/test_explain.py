@@ -1,6 +1,7 @@
 """explain() names what served each call, and leaves everything as it was."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import pytest
@@ -13,7 +14,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import poolgrad
 import poolgrad.functional as P
-from poolgrad._core import _kernels
+from poolgrad._core import _kernels, _notes
+from poolgrad._model import _explain
 
 pytestmark = pytest.mark.core
 
@@ -85,6 +87,9 @@ def counting_flops(x):
         (nullcontext, nn.Upsample(7), "nothing routes it"),
         (nullcontext, lambda x: P.max_pool2d(x.to_mkldnn(), 2).to_dense(), "not strided"),
         (nullcontext, lambda x: P.avg_pool2d(x[:0], 2), "no values"),
+        (nullcontext, lambda x: P.roi_align(x, torch.empty(0, 5), 2), "no values"),
+        (nullcontext, lambda x: P.roi_pool(x, [torch.empty(0, 4)] * 2, 2), "no values"),
+        (nullcontext, lambda x: P.adaptive_max_pool2d(x, (0, 2), True), "no values"),
         (poolgrad.override, lambda x: F.interpolate(x.byte(), 5, mode="bilinear"), "torch.uint8"),
         (poolgrad.install, lambda x: F.avg_pool1d(x[0].double(), 2), "leaves torch.float64"),
         (poolgrad.install, nn.Upsample(scale_factor=1.01), "depends on torch's kernel"),
@@ -126,6 +131,31 @@ def test_a_graph_that_the_function_borrows_survives(x):
     features = x.sin()
     poolgrad.explain(lambda: P.max_pool2d(features, 2))
     assert torch.equal(torch.autograd.grad(features.sum(), x)[0], x.cos())
+
+
+@pytest.mark.parametrize("earlier_nodes", [0, 1, 100])
+def test_so_does_one_of_another_thread(x, earlier_nodes):
+    def on_a_new_thread(function):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(function).result()
+
+    features = on_a_new_thread(lambda: [x.sin() for _ in range(earlier_nodes + 1)][-1])
+    on_a_new_thread(lambda: poolgrad.explain(lambda: P.max_pool2d(features, 2)))
+    assert torch.equal(torch.autograd.grad(features.sum(), x)[0], x.cos())
+
+
+def test_a_backward_on_its_own_thread_keeps_its_names(x):
+    """As on a GPU, whose thread gives its ops the numbers that the forward's nodes have."""
+    with _notes.listening(), torch.autograd.profiler.profile(record_shapes=True) as profile:
+        P.avg_pool2d(P.max_pool2d(x, 2), 2).sum().backward()
+    outermost = [event for event in profile.function_events if event.cpu_parent is None]
+    nodes = [event for event in outermost if event.name.startswith(_explain._BACKWARD)]
+    max_pools = nodes[2].sequence_nr  # after the sum's and the average's
+    for event in (event for node in nodes for event in _explain._within(node)):
+        event.thread += 1
+        event.sequence_nr = max_pools if event.name.startswith("poolgrad::") else event.sequence_nr
+    names = [call.name for call in _explain._calls(outermost, {}, None)]
+    assert names == ["max_pool2d", "avg_pool2d", "avg_pool2d", "max_pool2d"]
 
 
 def test_mistakes_are_named_and_leave_it_usable(x):
