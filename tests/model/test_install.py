@@ -321,7 +321,7 @@ def test_dynamo_does_not_compile_our_kernel_when_an_eager_frame_calls_it():
 @pytest.mark.core
 def test_inductor_is_imported_by_the_program_and_the_exit_is_quiet():
     result = python(
-        "import os, sys, torch, poolgrad\n"
+        "import ctypes, os, sys, torch, poolgrad\n"
         "finders = list(sys.meta_path)\n"
         "with poolgrad.install(): pass\n"
         "print(sys.meta_path == finders)\n"
@@ -332,6 +332,9 @@ def test_inductor_is_imported_by_the_program_and_the_exit_is_quiet():
         "from torch._inductor import config, custom_graph_pass\n"
         "ours = config.pre_grad_custom_pass\n"
         "print(config.max_autotune, isinstance(ours, custom_graph_pass.CustomGraphPass))\n"
+        # A module that native code still holds at exit has its names cleared one by one.
+        "for module in list(sys.modules.values()):\n"
+        "    ctypes.pythonapi.Py_IncRef(ctypes.py_object(module))\n"
     )
     assert result.stdout.splitlines() == ["True", "[]", "True True"], result.stderr
     assert result.stderr == ""
