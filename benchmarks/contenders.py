@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from floor import floor
@@ -106,19 +107,32 @@ def without(kernels: Sequence[str], step: Step) -> Step:
     return run
 
 
-def _check_agreement(case: Case, steps: dict[str, Step], wide: Step) -> None:
-    """Against torch in float32, since torch adds halves in halves."""
+def _check_agreement(case: Case, step: Step, inputs: list[Tensor], grad: Tensor) -> None:
+    """Against torch in float32, since torch adds halves in halves.
+
+    On a GPU that is channels-first, since some of its channels-last kernels ignore the padding. The
+    first and last samples are also held to torch on the CPU, in float64.
+    """
     tolerance = 2e-2 if "float16" in case.dtype else 1e-4
-    with torch.backends.cudnn.flags(enabled=False):  # It may convolve float32 in TF32.
-        answers = wide()
-    for ours, theirs in zip(steps["poolgrad"](), answers, strict=True):  # type: ignore[call-overload]
-        torch.testing.assert_close(
-            ours.float(),
-            theirs,
-            rtol=tolerance,
-            atol=tolerance,
-            msg=lambda text: f"{case.workload.name} disagrees with torch: {text}",
-        )
+    results: Any = step()
+    checks = [(slice(None), case.device, torch.float32)]
+    if case.device != "cpu":
+        checks.append((slice(None, None, max(len(grad) - 1, 1)), "cpu", case.workload.precise))
+    for samples, device, dtype in checks:
+        x, *rest, its_grad = [tensor[samples].to(device) for tensor in (*inputs, grad)]
+        if case.device != "cpu":
+            x, *rest, its_grad = [tensor.contiguous() for tensor in (x, *rest, its_grad)]
+        torchs = _step(case.mode, case.workload.torch, [x.to(dtype), *rest], its_grad.to(dtype))
+        with torch.backends.cudnn.flags(enabled=False):  # It may convolve float32 in TF32.
+            answers: Any = torchs()
+        for ours, theirs in zip(results, answers, strict=True):
+            torch.testing.assert_close(
+                ours[samples].to(device, dtype),
+                theirs,
+                rtol=tolerance,
+                atol=tolerance,
+                msg=lambda text: f"{case.workload.name} disagrees with torch: {text}",
+            )
 
 
 def tensors(case: Case) -> tuple[list[Tensor], Tensor]:
@@ -142,8 +156,7 @@ def contenders(case: Case, peers: Collection[str]) -> dict[str, Step]:
     workload, (inputs, grad) = case.workload, tensors(case)
     x = inputs[0]
     steps = {"poolgrad": _step(case.mode, workload.ours, inputs, grad)}
-    wide = [inputs[0].float(), *inputs[1:]]
-    _check_agreement(case, steps, _step(case.mode, workload.torch, wide, grad.float()))
+    _check_agreement(case, steps["poolgrad"], inputs, grad)
     # Torch refuses uint8 channels-last beyond the smallest images.
     if not (case.dtype == "uint8" and case.layout == "last"):
         if "eager" in peers:
@@ -153,7 +166,7 @@ def contenders(case: Case, peers: Collection[str]) -> dict[str, Step]:
             compiled = torch.compile(workload.torch, dynamic=False)
             steps["compiled"] = _step(case.mode, compiled, inputs, grad)
     if "float32" in peers and case.dtype != "float32":
-        steps["float32"] = _step(case.mode, workload.ours, wide, grad.float())
+        steps["float32"] = _step(case.mode, workload.ours, [x.float(), *inputs[1:]], grad.float())
     if "serial" in peers:
         steps["serial"] = _serial(steps["poolgrad"])
     if "floor" in peers:

@@ -14,8 +14,9 @@ python=${PYTHON:-python3}
 device=cuda
 if [ "${1:-}" = --rehearse ]; then device=cpu && shift; fi
 out=$(realpath -m "${1:-$root/build/gpu_check/results}")
-mkdir -p "$out/jobs"
-rm -f "$out"/{build,check,tests,sanitizer,benchmarks}.log "$out"/{eager,launches,compiled}.json "$out/jobs"/*.json
+mkdir -p "$out"
+rm -f "$out"/{build,check,tests,sanitizer,benchmarks}.log \
+  "$out"/{eager,launches,compiled,jobs,compiled-jobs,models}.json
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 failed=$scratch/failed
@@ -28,12 +29,15 @@ workloads=(--suite max family) dtypes=(float32 bfloat16) layouts=(first last)
 tests=(-n 10) large=() timing=8 tools=(memcheck racecheck synccheck)
 sanitizer=(compute-sanitizer --error-exitcode 1)
 # A job whose peer is not installed fails alone; the check below times every family without peers.
-jobs=(resize-argmax resize-cross-entropy masked-max segment-max splade-head roi-align gaussian)
-jobs+=(median-3 median-5 disk-dilation skeleton ssim lncc)
+jobs=(--suite jobs) models=(resnet18 vgg16 segformer)
+# There is time to compile torch's code for some of the jobs. `run.py --suite jobs` does all.
+compiled_jobs=(loss-ade argmax-2d threshold up-x4 relu masked-mean segment-sum splade)
+compiled_jobs+=(gaussian-5 ssim-1080p median-3 dilation-7 roi-align-7)
 cuda=1 deadline=565
 if [ $device = cpu ]; then
   package=$root build+=(--help) cuda=0 timing=0
-  jobs=(resize-threshold) workloads=(mnist) dtypes=(float32) layouts=(first)
+  jobs=(relu-odd --layout first) compiled_jobs=(relu-odd) models=(--help)
+  workloads=(mnist) dtypes=(float32) layouts=(first)
   tests=(-n 0 --collect-only) large=(--collect-only) tools=(memcheck)
   # Takes the sanitizer's place, and drops its --tool.
   sanitizer=(bash -c 'exec "${@:2}"' sanitizer)
@@ -73,8 +77,10 @@ bench=("$python" "$root/benchmarks/run.py" "${workloads[@]}" --device "$device" 
 bench+=(--seconds 0 --dtype "${dtypes[@]}" --layout "${layouts[@]}")
 stage eager benchmarks 100 7 "${bench[@]}" --peers eager floor --json "$out/eager.json"
 stage launches benchmarks 60 0 "${bench[@]}" --peers eager --launches --json "$out/launches.json"
-stage jobs benchmarks 45 18 "$python" "$root/benchmarks/run.py" "${jobs[@]}" --device "$device" \
-  --seconds 0 --layout first --peers eager --json "$out/jobs/eager.json"
+job=("$python" "$root/benchmarks/run.py" --device "$device" --seconds 0)
+stage jobs benchmarks 80 0 "${job[@]}" "${jobs[@]}" --peers eager --json "$out/jobs.json"
+stage models benchmarks 45 0 "$python" "$root/benchmarks/models.py" "${models[@]}" \
+  --device "$device" --layout last --no-compile --seconds 0.5 --json "$out/models.json"
 POOLGRAD_SELF_TEST=1 stage check check 60 1 "$python" -m poolgrad --check "$timing"
 
 # Nothing is timed here, so these share the GPU.
@@ -89,16 +95,19 @@ for tool in "${tools[@]}"; do
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool" sanitizer 160 1 \
     "${sanitizer[@]}" --tool="$tool" "${smoke[@]}" &
 done
-# These fill the compiler's cache for the last stage.
+# These fill the compiler's cache for the last stages.
 for dtype in "${dtypes[@]}"; do
   for layout in "${layouts[@]}"; do
     stage "compile $dtype $layout" benchmarks 160 0 \
       "${bench[@]}" --peers compiled --dtype "$dtype" --layout "$layout" &
   done
 done
+stage "compile jobs" benchmarks 160 0 "${job[@]}" "${compiled_jobs[@]}" --peers compiled &
 wait
 find "$scratch" -name '*.best_config' -delete # Tunings made on a busy GPU would be unfair to torch.
 
+stage "compiled jobs" benchmarks 70 0 "${job[@]}" "${compiled_jobs[@]}" --peers eager compiled \
+  --json "$out/compiled-jobs.json"
 stage compiled benchmarks "$deadline" 7 "${bench[@]}" --peers compiled --json "$out/compiled.json"
 deadline=$((SECONDS + 12))
 stage targets benchmarks 12 0 "$python" "$root/benchmarks/targets.py" "$out"/*.json

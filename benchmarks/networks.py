@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+CLASSES = 150
+
 
 def _convolution(rank: int, inputs: int, outputs: int) -> nn.Module:
     conv, norm = getattr(nn, f"Conv{rank}d"), getattr(nn, f"BatchNorm{rank}d")
@@ -53,6 +55,34 @@ class UNet3d(nn.Module):
         return self.last(x)
 
 
+class SegFormer(nn.Module):
+    """B0. Its scores have a quarter of the image's height and width."""
+
+    def __init__(self) -> None:
+        from transformers import SegformerConfig, SegformerForSemanticSegmentation
+
+        super().__init__()
+        config = SegformerConfig()
+        config.num_labels = CLASSES
+        self.model = SegformerForSemanticSegmentation(config)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x).logits
+
+
+class DeepLab(nn.Module):
+    """Version 3 on a ResNet-50, without its last resize."""
+
+    def __init__(self) -> None:
+        from torchvision.models.segmentation import deeplabv3_resnet50
+
+        super().__init__()
+        self.model = deeplabv3_resnet50(weights_backbone=None, num_classes=CLASSES)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model.classifier(self.model.backbone(x)["out"])
+
+
 def _torchvision(name: str, **options: bool) -> Callable[[], nn.Module]:
     def make() -> nn.Module:
         import torchvision
@@ -75,15 +105,23 @@ class Network(NamedTuple):
     make: Callable[[], nn.Module]
     shape: tuple[int, ...]
     smallest: tuple[int, ...]  # an input shape for tests
+    gpu_shape: tuple[int, ...] | None = None
+    classes: int = 0  # of a segmenter, whose scores are resized to its labels
 
 
 _IMAGES, _THUMBNAILS = (8, 3, 224, 224), (2, 3, 64, 64)
+_BATCH = (256, 3, 224, 224)
 _NO_EXTRAS = {"aux_logits": False, "init_weights": False}
 
 NETWORKS = {
-    "resnet18": Network(_torchvision("resnet18"), _IMAGES, _THUMBNAILS),
-    "vgg16": Network(_torchvision("vgg16", init_weights=False), (2, 3, 224, 224), (1, 3, 32, 32)),
-    "googlenet": Network(_torchvision("googlenet", **_NO_EXTRAS), _IMAGES, _THUMBNAILS),
+    "resnet18": Network(_torchvision("resnet18"), _IMAGES, _THUMBNAILS, _BATCH),
+    "vgg16": Network(
+        _torchvision("vgg16", init_weights=False),
+        (2, 3, 224, 224),
+        (1, 3, 32, 32),
+        (64, 3, 224, 224),
+    ),
+    "googlenet": Network(_torchvision("googlenet", **_NO_EXTRAS), _IMAGES, _THUMBNAILS, _BATCH),
     "inception_v3": Network(
         _torchvision("inception_v3", **_NO_EXTRAS), (4, 3, 299, 299), (2, 3, 107, 107)
     ),
@@ -94,5 +132,14 @@ NETWORKS = {
     # A narrow NASNet, for TensorFlow's SAME padding in max and average pools.
     "nasnet": Network(_timm("nasnetalarge", num_features=192, stem_size=16), _IMAGES, _THUMBNAILS),
     "segnet": Network(SegNet, (4, 3, 176, 240), (2, 3, 16, 24)),
-    "unet3d": Network(UNet3d, (2, 1, 64, 64, 64), (2, 1, 8, 8, 12)),
+    "unet3d": Network(UNet3d, (2, 1, 64, 64, 64), (2, 1, 8, 8, 12), (2, 1, 128, 128, 128)),
+}
+
+# These are only timed.
+LARGER = {
+    "resnet50": Network(
+        _torchvision("resnet50"), (4, 3, 224, 224), _THUMBNAILS, (128, 3, 224, 224)
+    ),
+    "segformer": Network(SegFormer, (2, 3, 256, 256), _THUMBNAILS, (16, 3, 512, 512), CLASSES),
+    "deeplabv3": Network(DeepLab, (2, 3, 128, 128), _THUMBNAILS, (8, 3, 512, 512), CLASSES),
 }

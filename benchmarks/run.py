@@ -4,6 +4,7 @@ python benchmarks/run.py resnet-stem --layout first
 python benchmarks/run.py --suite max family --json results.json --plot chart.png
 python benchmarks/run.py --suite sweep --peers eager floor
 python benchmarks/run.py --suite jobs --layout first
+python benchmarks/run.py --suite jobs --device cuda
 """
 
 import argparse
@@ -16,7 +17,7 @@ import run_jobs
 import torch
 import workloads
 from contenders import MODES, PEERS, Case, contenders, without
-from jobs import JOBS, Job
+from jobs import GPU_JOBS, JOBS, Job
 from rich.console import Console
 from rich.progress import Progress
 
@@ -26,6 +27,7 @@ from poolgrad._model._measure import Step, clock_for, take_turns
 
 SUITES = {"max": workloads.MAX, "family": workloads.FAMILY, "scaling": workloads.SCALING}
 SUITES |= {"small": workloads.SMALL, "cliffs": workloads.CLIFFS}
+LAYOUTS = ["first", "last"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -35,9 +37,9 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", help="workloads to run, from any suite; wildcards work")
     add("--suite", nargs="+", choices=[*SUITES, "sweep", "jobs"], default=["max", "family"])
-    add("--layout", nargs="+", choices=["first", "last"], default=["first", "last"])
+    add("--layout", nargs="+", choices=LAYOUTS, help="by default both, or a job's own")
     dtypes = ["float32", "bfloat16", "float16", "float64", "uint8", "int16", "int32", "int64"]
-    add("--dtype", nargs="+", choices=dtypes, default=["float32"], help="integers: forward only")
+    add("--dtype", nargs="+", choices=dtypes, help="by default float32; integers: forward only")
     add("--mode", nargs="+", choices=MODES, default=MODES[:2], help="backward includes the forward")
     add("--peers", nargs="*", choices=PEERS, default=PEERS[:3])
     add("--without", nargs="+", metavar="KERNEL", help="also time poolgrad without these")
@@ -62,14 +64,15 @@ def parse_arguments() -> argparse.Namespace:
 
 def choose_jobs(args: argparse.Namespace) -> list[Job]:
     """Jobs have a table of their own, and are run if nothing else is asked for."""
+    jobs = GPU_JOBS if args.device == "cuda" else JOBS
     if not args.names:
         if "jobs" in args.suite and len(args.suite) > 1:
             raise SystemExit(f"--suite jobs runs alone; got {' '.join(args.suite)}")
-        return JOBS if "jobs" in args.suite else []
+        return jobs if "jobs" in args.suite else []
     pools = [workload.name for suite in SUITES.values() for workload in suite]
     if "jobs" not in args.suite and any(fnmatch.filter(pools, name) for name in args.names):
         return []
-    return [job for job in JOBS if any(fnmatch.fnmatch(job.name, name) for name in args.names)]
+    return [job for job in jobs if any(fnmatch.fnmatch(job.name, name) for name in args.names)]
 
 
 def choose_cases(args: argparse.Namespace) -> list[Case]:
@@ -85,14 +88,15 @@ def choose_cases(args: argparse.Namespace) -> list[Case]:
     cases = [
         Case(workload, layout, dtype, mode, args.device)
         for mode in args.mode
-        for dtype in args.dtype
-        for layout in args.layout
+        for dtype in args.dtype or ["float32"]
+        for layout in args.layout or LAYOUTS
         for workload in chosen
         if layout == "first" or len(workload.shape) > 3 or workload in workloads.CLIFFS
         if "int" not in dtype or (mode == "forward" and workload.window and len(workload.shape) > 3)
     ]
     if not cases:
-        names = [w.name for w in known] + [job.name for job in JOBS]
+        jobs = GPU_JOBS if args.device == "cuda" else JOBS
+        names = [w.name for w in known] + [job.name for job in jobs]
         raise SystemExit(f"Nothing to run. The workloads are: {', '.join(names)}")
     return cases
 

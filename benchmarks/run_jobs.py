@@ -1,14 +1,16 @@
 """Times each job and takes its peak memory, beside the peer's code, eager and compiled."""
 
 import argparse
+import contextlib
 import itertools
 import json
 import traceback
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import torch
-from jobs import Function, Job
+from jobs.job import PLAIN, Form, Function, Job
 from peaks import resident_peak
 from rich.console import Console
 from rich.table import Table
@@ -25,42 +27,62 @@ class Row:
     milliseconds: dict[str, float]
     megabytes: dict[str, float]
     rival_milliseconds: dict[str, float]
+    target: float | None  # for the speed-up
 
 
 def _step(job: Job, function: Function, inputs: Sequence[Tensor]) -> Step:
-    x = inputs[0].detach().requires_grad_(job.backward)
+    learning = job.sources if job.backward else ()
+    inputs = [tensor.detach().requires_grad_(i in learning) for i, tensor in enumerate(inputs)]
+    sources = [inputs[i] for i in learning]
 
     def step() -> list[Tensor]:
-        y = function(x, *inputs[1:])
-        return [y.detach(), *torch.autograd.grad(y.sum(), x)] if job.backward else [y]
+        y = function(*inputs)
+        if not sources:
+            return [y]
+        root, grad = (y, y.detach()) if job.dense_gradient else (y.sum(), None)
+        return [y.detach(), *torch.autograd.grad(root, sources, grad)]
 
     return step
 
 
+def _error(ours: Tensor, theirs: Tensor) -> float:
+    """A few labels may differ, where candidates are within rounding."""
+    if not theirs.is_floating_point():
+        return int(torch.count_nonzero(ours != theirs)) / theirs.numel()
+    order = 2 if ours.is_cuda else torch.inf  # At a GPU's sizes, so may a few winners.
+    theirs = theirs.float()
+    gap, size = (torch.linalg.vector_norm(t, order) for t in (ours - theirs, theirs))
+    return float((gap / size).nan_to_num(torch.inf))
+
+
 def _check_agreement(job: Job, inputs: Sequence[Tensor]) -> None:
-    """With the peer in float32. A few labels may differ, where candidates are within rounding."""
+    """With the peer in float32, or else in the row's dtype, in which other candidates tie."""
+    half = inputs[0].element_size() == 2
     wide = [t.float() if t.is_floating_point() else t for t in inputs]
-    tolerance = 2e-2 if inputs[0].element_size() == 2 else job.tolerance
-    steps = _step(job, job.ours, inputs), _step(job, job.peer(), wide)
-    for ours, theirs in zip(*[step() for step in steps], strict=True):
-        if theirs.is_floating_point():
-            error = float((ours - theirs).abs().max() / theirs.abs().max())
-        else:
-            error = int(torch.count_nonzero(ours != theirs)) / theirs.numel()
-        if not error <= tolerance:
-            raise AssertionError(f"{job.name} differs from its peer by {error:.1e}")
+    results: Any = _step(job, job.ours, inputs)()
+    for given in (wide, inputs) if half else (wide,):
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            answers: Any = _step(job, job.peer(), given)()
+        error = max(_error(*pair) for pair in zip(results, answers, strict=True))
+        if error <= (2e-2 if half else job.tolerance):
+            return
+    raise AssertionError(f"{job.name} differs from its peer by {error:.1e}")
 
 
 def _rival_times(job: Job, inputs: Sequence[Tensor], seconds: float) -> dict[str, float]:
+    steps = {}
+    for name, make in job.rivals.items():
+        with contextlib.suppress(ModuleNotFoundError):
+            steps[name] = make(*inputs)
+    if not steps:
+        return {}
     ours = _step(replace(job, backward=job.rivals_differentiate), job.ours, inputs)
-    steps = {"poolgrad": ours, **{name: make(*inputs) for name, make in job.rivals.items()}}
-    times = take_turns(steps, max(seconds, 1), clock_for(inputs[0].device))
+    seconds = max(seconds, 0 if inputs[0].is_cuda else 1)
+    times = take_turns({"poolgrad": ours, **steps}, seconds, clock_for(inputs[0].device))
     return {name: 1000 * time for name, time in times.items()}
 
 
-def measure(
-    job: Job, layout: str, dtype: str, device: str, peers: Collection[str], seconds: float
-) -> Row:
+def tensors(job: Job, layout: str, dtype: str, device: str) -> list[Tensor]:
     def converted(t: Tensor) -> Tensor:
         if t.dtype != torch.float32:
             return t.to(device)
@@ -70,7 +92,14 @@ def measure(
         )
 
     torch.manual_seed(0)
-    inputs = [converted(t) for t in job.inputs()]
+    with torch.device(device):
+        return [converted(t) for t in job.inputs()]
+
+
+def measure(
+    job: Job, layout: str, dtype: str, device: str, peers: Collection[str], seconds: float
+) -> Row:
+    inputs = tensors(job, layout, dtype, device)
     _check_agreement(job, inputs)
     steps = {"poolgrad": _step(job, job.ours, inputs)}
     if "eager" in peers:
@@ -80,9 +109,21 @@ def measure(
         steps["compiled"] = _step(job, torch.compile(job.peer(), dynamic=False), inputs)
     times = {name: 1000 * t for name, t in take_turns(steps, seconds, clock_for(device)).items()}
     peaks = {name: resident_peak(step, device) / 1e6 for name, step in steps.items()}
-    has_rivals = job.rivals and (device, layout, dtype) == ("cpu", "first", "float32")
-    rivals = _rival_times(job, inputs, seconds) if has_rivals else {}
-    return Row(job.name, layout, dtype, times, peaks, rivals)
+    rivals = _rival_times(job, inputs, seconds) if (layout, dtype) == PLAIN else {}
+    return Row(job.name, layout, dtype, times, peaks, rivals, job.targets and job.targets[0])
+
+
+def _forms(job: Job, args: argparse.Namespace) -> list[Form]:
+    """The job's own, with whichever of their parts the command line gives."""
+    forms = [
+        itertools.product(args.layout or [layout], args.dtype or [dtype])
+        for layout, dtype in job.forms
+    ]
+    return list(dict.fromkeys(itertools.chain(*forms)))
+
+
+def _figure(value: float) -> str:
+    return f"{value:.{2 if value < 10 else 1}f}"
 
 
 def gain(figures: dict[str, float], target: float | None) -> str:
@@ -103,22 +144,30 @@ def run(jobs: Sequence[Job], args: argparse.Namespace, build: str) -> list[str]:
     for heading in (f"ms, {order}", "faster", f"peak MB, {order}", "leaner"):
         table.add_column(heading, justify="right")
     table.add_column("ms beside other libraries")
-    rows, failed = [], []
-    for job, layout, dtype in itertools.product(jobs, args.layout, args.dtype):
+    rows: list[dict[str, Any]] = []
+    failed: list[str] = []
+
+    def save() -> None:
+        if args.json:
+            fields = {"build": build, "jobs": rows, "failed": failed}
+            args.json.write_text(json.dumps(fields, indent=1))
+
+    planned = [(job, *form) for job in jobs for form in _forms(job, args)]
+    for job, layout, dtype in planned:
         try:
             row = measure(job, layout, dtype, args.device, args.peers, args.seconds)
         except Exception:  # The other rows are still worth having.
             traceback.print_exc()
             failed.append(f"{job.name} {layout} {dtype}")
+            save()
             continue
         cells = [job.name, job.description, layout, dtype]
-        targets = job.targets if job.targets and args.device == "cpu" else (None, None)
+        targets = job.targets or (None, None)
         for figures, target in zip((row.milliseconds, row.megabytes), targets, strict=True):
-            cells += [" / ".join(f"{figures[name]:.1f}" for name in names), gain(figures, target)]
-        rivals = [f"{name} {time:.1f}" for name, time in row.rival_milliseconds.items()]
+            cells += [" / ".join(_figure(figures[name]) for name in names), gain(figures, target)]
+        rivals = [f"{name} {_figure(time)}" for name, time in row.rival_milliseconds.items()]
         table.add_row(*cells, ", ".join(rivals))
         rows.append(asdict(row))
-        if args.json:
-            args.json.write_text(json.dumps({"build": build, "jobs": rows}, indent=1))
+        save()
     Console(width=None if Console().is_terminal else 220).print(table)
     return failed

@@ -3,12 +3,12 @@
 import math
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, dtype, float64
 
 import poolgrad.functional as P
 
@@ -26,6 +26,8 @@ class Workload:
     selects: bool = False
     # The input and any further arguments, from random activations of `shape`.
     prepare: Callable[[Tensor], tuple[Tensor, ...]] = lambda x: (x,)
+    # What torch checks a GPU's results in. Coordinates that float32 rounds must be left to it.
+    precise: dtype = float64
 
 
 def _both(name: str, shape: tuple[int, ...], op: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -52,7 +54,8 @@ def _family(name: str, shape: tuple[int, ...], op: str, *args: Any, **kwargs: An
 
 
 def _blur_by_convolution(x: Tensor) -> Tensor:
-    taps = torch.tensor([0.25, 0.5, 0.25], dtype=x.dtype, device=x.device)
+    # They are made on the device, since a copy from the host would have torch's step wait.
+    taps = 0.5 - 0.25 * torch.arange(-1, 2, dtype=x.dtype, device=x.device).abs()
     weight = torch.outer(taps, taps).expand(x.shape[1], 1, 3, 3)
     return F.conv2d(F.pad(x, [1] * 4, mode="reflect"), weight, stride=2, groups=x.shape[1])
 
@@ -116,7 +119,10 @@ SMALL = [
     _family("cifar-average", (256, 64, 8, 8), "avg_pool2d", 3, 2, 1),
     _family("inception3-aux", (32, 768, 17, 17), "avg_pool2d", 5, 3),
     _family("video-poolformer", (8, 320, 8, 14, 14), "avg_pool3d", 3, 1, 1),
-    _family("audio-resample", (1, 2, 441000), "interpolate", 160000, mode="linear"),
+    replace(
+        _family("audio-resample", (1, 2, 441000), "interpolate", 160000, mode="linear"),
+        precise=torch.float32,
+    ),
 ]
 
 # Shapes on which a general kernel must not fall off a cliff. Some are meant for other dtypes.

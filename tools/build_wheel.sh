@@ -13,8 +13,7 @@ trap 'rm -rf "$raw"' EXIT
 # Setuptools would pack the modules of earlier builds too.
 rm -rf build/lib.*
 
-# With no GPU in sight, the kernels are built for all that torch supports.
-CUDA_VISIBLE_DEVICES="" POOLGRAD_CUDA=1 POOLGRAD_QUICK_BUILD=0 \
+POOLGRAD_CUDA=1 POOLGRAD_QUICK_BUILD=0 \
   python -m pip wheel --verbose --no-deps --no-build-isolation --wheel-dir "$raw" .
 # These come with the user's torch. A second libgomp would have its own threads, and its own count.
 auditwheel repair --wheel-dir "$out" \

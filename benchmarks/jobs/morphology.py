@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from jobs.job import Function, Job, by
+from jobs.job import Function, Job, by, for_gpu
 from poolgrad import morphology
 
 
@@ -28,6 +28,14 @@ def _opencv(x: Tensor, footprint: Tensor) -> Callable[[], object]:
 
     planes, kernel = x.flatten(0, 1).numpy(), footprint.to(torch.uint8).numpy()
     return lambda: [cv2.dilate(plane, kernel) for plane in planes]
+
+
+def _cupy(x: Tensor, footprint: Tensor) -> Callable[[], object]:
+    import cupy
+    from cupyx.scipy.ndimage import grey_dilation
+
+    marks = cupy.asarray(footprint[None, None].cpu().numpy())
+    return partial(grey_dilation, cupy.from_dlpack(x), footprint=marks)
 
 
 def _dilation(name: str, shape: tuple[int, ...], radius: int) -> Job:
@@ -65,4 +73,16 @@ JOBS = [
     _dilation("disk-dilation-wide", (1, 3, 384, 384), 7),
     _skeleton("skeleton", (1, 1, 96, 96, 96), 10),
     _skeleton("skeleton-odd", (1, 2, 67, 83, 79), 9),
+]
+
+_GPU_DILATIONS = [
+    _dilation("dilation-7", (8, 3, 1024, 1024), 3),
+    _dilation("dilation-21", (1, 3, 1024, 1024), 10),
+]
+
+# Among this many values of float32, a few do tie.
+GPU_JOBS = [
+    *(for_gpu(job, rivals={"CuPy": _cupy}, tolerance=5e-3) for job in _GPU_DILATIONS),
+    for_gpu(_skeleton("skeleton-3d", (2, 1, 128, 128, 128), 10), tolerance=5e-3),
+    for_gpu(_skeleton("skeleton-2d", (16, 1, 512, 512), 10), tolerance=5e-3),
 ]

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import poolgrad.functional as P
-from jobs.job import Function, Job, by
+from jobs.job import Function, Job, by, for_gpu
 
 
 def _distinct(shape: tuple[int, ...]) -> list[Tensor]:
@@ -45,9 +46,48 @@ def _median(name: str, shape: tuple[int, ...], side: int, leaner: float) -> Job:
     )
 
 
+def _unfolded(side: int, x: Tensor) -> Tensor:
+    rank = x.dim() - 2
+    x = F.pad(x, [side // 2] * 2 * rank, "reflect")
+    for axis in range(2, 2 + rank):
+        x = x.unfold(axis, side, 1)
+    return x.flatten(-rank).median(-1).values
+
+
+def _cupy(side: int, x: Tensor) -> Callable[[], object]:
+    import cupy
+    from cupyx.scipy.ndimage import median_filter
+
+    size = (1, 1, *[side] * (x.dim() - 2))
+    return partial(median_filter, cupy.from_dlpack(x), size, mode="mirror")
+
+
+def _gpu_median(name: str, shape: tuple[int, ...], side: int, backward: bool = True) -> Job:
+    rank = len(shape) - 2
+    median = getattr(P, f"median_pool{rank}d")
+    job = Job(
+        name,
+        f"{by((side,) * rank)} median filter, {by(shape)}",
+        partial(_distinct, shape),
+        partial(median, kernel_size=side, stride=1, padding="same", padding_mode="reflect"),
+        lambda: partial(_unfolded, side),
+        backward=backward,
+        rivals={"CuPy": partial(_cupy, side)},
+    )
+    return for_gpu(job)
+
+
 JOBS = [
     _median("median-3", (4, 3, 512, 512), 3, 4),
     _median("median-3-odd", (3, 5, 419, 533), 3, 4),
     _median("median-5", (4, 3, 512, 512), 5, 8),
     _median("median-5-odd", (3, 5, 419, 533), 5, 8),
+]
+
+GPU_JOBS = [
+    _gpu_median("median-3", (8, 3, 1024, 1024), 3),
+    _gpu_median("median-5", (8, 3, 1024, 1024), 5),
+    _gpu_median("median-7", (2, 3, 1024, 1024), 7),
+    _gpu_median("median-15", (1, 3, 1024, 1024), 15, backward=False),
+    _gpu_median("median-3x3x3", (1, 1, 256, 256, 256), 3),
 ]

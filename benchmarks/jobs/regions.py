@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import poolgrad.functional as P
-from jobs.job import Function, Job, by
+from jobs.job import LAST, Function, Job, by, for_gpu
 
 
 def _proposals(shape: tuple[int, ...], count: int) -> list[Tensor]:
@@ -76,4 +76,13 @@ JOBS = [
     _boxes("roi-align-odd", (3, 171, 101, 149), 391, 9, sampling_ratio=2, aligned=True),
     _boxes("roi-pool", (2, 256, 64, 64), 512, 7),
     _deformable("deform-conv", (2, 128, 64, 64)),
+]
+
+_FEATURES = (2, 256, 200, 304)
+
+GPU_JOBS = [
+    for_gpu(_boxes("roi-align-7", _FEATURES, 1024, 7, sampling_ratio=2)),
+    for_gpu(_boxes("roi-align-14", _FEATURES, 256, 14, sampling_ratio=2)),
+    for_gpu(_boxes("roi-align-7-last", _FEATURES, 1024, 7, sampling_ratio=2), LAST),
+    for_gpu(_deformable("deform", (8, 256, 64, 64))),
 ]

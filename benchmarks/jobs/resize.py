@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import poolgrad.functional as P
-from jobs.job import Job, by
+from jobs.job import HALF_LAST, Job, by, for_gpu
 
 
 def _scores(*shape: int) -> Callable[[], list[Tensor]]:
@@ -42,17 +42,33 @@ def _cross_entropy(name: str, shape: tuple[int, ...], size: tuple[int, ...], mod
     )
 
 
+_THRESHOLD = Job(
+    "resize-threshold",
+    "bilinear 1x100x160x160 to 1080x1920, > 0",
+    _scores(1, 100, 160, 160),
+    partial(P.interpolate_threshold, size=(1080, 1920), threshold=0, mode="bilinear"),
+    lambda: lambda x: F.interpolate(x, (1080, 1920), mode="bilinear") > 0,
+    backward=False,
+)
+
 JOBS = [
     _argmax("resize-argmax", (1, 50, 64, 64, 64), (160, 160, 160), "trilinear"),
     _argmax("resize-argmax-odd", (1, 37, 53, 61, 47), (131, 149, 157), "trilinear"),
     _cross_entropy("resize-cross-entropy", (4, 150, 128, 128), (512, 512), "bilinear"),
     _cross_entropy("resize-cross-entropy-odd", (3, 171, 97, 129), (385, 513), "bilinear"),
-    Job(
-        "resize-threshold",
-        "bilinear 1x100x160x160 to 1080x1920, > 0",
-        _scores(1, 100, 160, 160),
-        partial(P.interpolate_threshold, size=(1080, 1920), threshold=0, mode="bilinear"),
-        lambda: lambda x: F.interpolate(x, (1080, 1920), mode="bilinear") > 0,
-        backward=False,
+    _THRESHOLD,
+]
+
+_ADE = (16, 150, 128, 128), (512, 512), "bilinear"
+
+GPU_JOBS = [
+    for_gpu(_argmax("argmax-3d", (1, 118, 96, 96, 96), (224, 224, 224), "trilinear"), faster=3),
+    for_gpu(_argmax("argmax-2d", *_ADE), faster=3),
+    for_gpu(_THRESHOLD, name="threshold"),
+    for_gpu(_cross_entropy("loss-ade", *_ADE), faster=10),
+    for_gpu(_cross_entropy("loss-ade-half-last", *_ADE), HALF_LAST, faster=10),
+    for_gpu(
+        _cross_entropy("loss-cityscapes", (8, 19, 128, 256), (1024, 2048), "bilinear"), faster=10
     ),
+    for_gpu(_cross_entropy("loss-3d", (2, 14, 64, 64, 64), (128,) * 3, "trilinear"), faster=10),
 ]

@@ -1,13 +1,14 @@
 """Masks and segments."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 import poolgrad.functional as P
-from jobs.job import Job, by
+from jobs.job import HALF, Job, by, for_gpu
 
 
 def _padded(shape: tuple[int, int, int]) -> list[Tensor]:
@@ -31,7 +32,7 @@ def _masked(
     shape: tuple[int, int, int],
     reduction: str,
     peer: Callable[[Tensor, Tensor], Tensor],
-    targets: tuple[float, float],
+    targets: tuple[float, float] | None = None,
 ) -> Job:
     return Job(
         name,
@@ -88,6 +89,33 @@ def _splade(name: str, shape: tuple[int, int, int], words: int) -> Job:
     )
 
 
+def _gpu_segments(
+    name: str, reduction: str, shape: tuple[int, int], size: int, ordered: bool = True
+) -> Job:
+    job = _segments(name, reduction, shape, size)
+
+    def inputs() -> list[Tensor]:
+        x, index = job.inputs()
+        return [x, index.sort().values if ordered else index]
+
+    def added(x: Tensor, index: Tensor) -> Tensor:
+        return x.new_zeros(size, shape[1]).index_add(0, index, x)
+
+    def segment_reduce(x: Tensor, index: Tensor) -> Callable[[], object]:
+        x, lengths = x.detach().requires_grad_(), index.bincount(minlength=size)
+        reduce = partial(torch.segment_reduce, x, reduction, lengths=lengths, unsafe=True)
+        return lambda: torch.autograd.grad(y := reduce(), x, y.detach())
+
+    return for_gpu(
+        job,
+        description=f"{reduction} of {by(shape)} into {size}, {'un' * (not ordered)}sorted",
+        inputs=inputs,
+        peer=(lambda: added) if reduction == "sum" else job.peer,
+        rivals={"segment_reduce": segment_reduce} if ordered else {},
+        rivals_differentiate=True,
+    )
+
+
 JOBS = [
     _masked("masked-max", (64, 256, 768), "max", _fill_and_max, (2.5, 1.5)),
     _masked("masked-max-odd", (51, 311, 705), "max", _fill_and_max, (2.5, 1.5)),
@@ -99,4 +127,20 @@ JOBS = [
     _segments("voxel-mean", "mean", (300_000, 3), 20_000),
     _splade("splade-head", (8, 256, 384), 30522),
     _splade("splade-head-odd", (7, 301, 313), 28997),
+]
+
+GPU_JOBS = [
+    for_gpu(_masked("masked-max", (256, 512, 1024), "max", _fill_and_max), HALF),
+    for_gpu(_masked("masked-mean", (256, 512, 1024), "mean", _weigh_and_divide), HALF),
+    for_gpu(_masked("masked-mean-small", (32, 128, 384), "mean", _weigh_and_divide), HALF),
+    _gpu_segments("segment-max", "max", (2_000_000, 128), 50_000),
+    _gpu_segments("segment-sum", "sum", (2_000_000, 128), 50_000),
+    _gpu_segments("segment-sum-unsorted", "sum", (2_000_000, 128), 170_000, ordered=False),
+    _gpu_segments("segment-max-small", "max", (6000, 300), 256),
+    for_gpu(
+        _splade("splade", (64, 256, 768), 30522),
+        HALF,
+        description="linear of 64x256x768 to 30522, 56% unmasked, max; the weight learns",
+        sources=(0, 2),
+    ),
 ]

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import poolgrad.functional as P
-from jobs.job import Function, Job, by
+from jobs.job import Function, Job, by, for_gpu
 from poolgrad import losses
 
 
@@ -87,6 +88,53 @@ def _lncc(name: str, shape: tuple[int, ...], window: int) -> Job:
     )
 
 
+def _convolved(x: Tensor, row: Tensor) -> Tensor:
+    channels, weights = x.shape[1], row.expand(x.shape[1], 1, 1, -1)
+    x = F.conv2d(F.pad(x, [len(row) // 2] * 4, "reflect"), weights, groups=channels)
+    return F.conv2d(x, weights.mT, groups=channels)
+
+
+def _gradient(function: Function, x: Tensor, *others: Tensor) -> Callable[[], object]:
+    x = x.detach().requires_grad_()
+    return lambda: torch.autograd.grad(y := function(x, *others), x, y.detach())
+
+
+def _gpu_gaussian(name: str, shape: tuple[int, ...], taps: int) -> Job:
+    """There, two convolutions are mostly quicker than torchvision's one."""
+    job = _gaussian(name, shape, taps)
+
+    def inputs() -> list[Tensor]:
+        row = torch.signal.windows.gaussian(taps, std=taps / 6)
+        return [*job.inputs(), row / row.sum()]
+
+    return for_gpu(
+        job,
+        description=f"two convolutions of {taps} taps, {by(shape)}",
+        inputs=inputs,
+        ours=lambda x, _: job.ours(x),
+        peer=lambda: _convolved,
+        rivals={"torchvision": lambda x, _: _gradient(job.peer(), x)},
+        rivals_differentiate=True,
+    )
+
+
+def _fused_ssim(x: Tensor, target: Tensor) -> Callable[[], object]:
+    from fused_ssim import fused_ssim
+
+    return _gradient(partial(fused_ssim, padding="valid"), x, target)
+
+
+def _fused_lncc(x: Tensor, target: Tensor) -> Callable[[], object]:
+    from fused_lncc import fused_lncc_loss
+
+    return _gradient(partial(fused_lncc_loss, kernel_size=9), x, target)
+
+
+def _gpu_ssim(name: str, shape: tuple[int, ...]) -> Job:
+    job = _ssim(name, shape)
+    return for_gpu(job, rivals={**job.rivals, "fused-ssim": _fused_ssim})
+
+
 JOBS = [
     _gaussian("gaussian", (4, 3, 512, 512), 23),
     _gaussian("gaussian-odd", (3, 4, 487, 531), 21),
@@ -96,4 +144,16 @@ JOBS = [
     _ssim("ms-ssim", (4, 3, 512, 512), "ms_ssim"),
     _lncc("lncc", (1, 1, 96, 96, 96), 9),
     _lncc("lncc-odd", (1, 2, 67, 83, 77), 7),
+]
+
+GPU_JOBS = [
+    _gpu_gaussian("gaussian-23", (256, 3, 224, 224), 23),
+    _gpu_gaussian("gaussian-5", (8, 3, 1024, 1024), 5),
+    _gpu_ssim("ssim-1080p", (1, 3, 1080, 1920)),
+    _gpu_ssim("ssim-batch", (5, 5, 1080, 1920)),
+    for_gpu(
+        _lncc("lncc", (1, 1, 160, 192, 224), 9),
+        rivals={"fused-lncc": _fused_lncc},
+        rivals_differentiate=True,
+    ),
 ]

@@ -54,6 +54,40 @@ def test_a_job_that_disagrees_fails_and_leaves_the_others(tmp_path, monkeypatch,
     assert "bilinear 1x5x6x7 to 20x21, argmax" in capsys.readouterr().out
 
 
+def test_a_gpu_has_its_own_jobs_and_each_its_own_row(monkeypatch):
+    def rows(options):
+        monkeypatch.setattr(sys, "argv", ["run.py", "--device=cuda", *options.split()])
+        args = benchmark.parse_arguments()
+        return [(j.targets[0], *run_jobs._forms(j, args)) for j in benchmark.choose_jobs(args)]
+
+    assert rows("loss-ade*") == [(10, ("first", "float32")), (10, ("last", "bfloat16"))]
+    assert rows("argmax-2d --dtype float16") == [(3, ("first", "float16"))]
+    assert len(rows("--suite jobs")) == len({job.name for job in jobs.GPU_JOBS}) >= 52
+
+
+def test_a_rival_that_is_not_installed_is_left_out():
+    job = jobs.ranks._gpu_median("median", (1, 2, 5, 6, 7), 3)
+    missing = {"missing": lambda x: __import__("no_such_library")}
+    job = dataclasses.replace(job, rivals=missing | {"present": lambda x: x.sum})
+    row = run_jobs.measure(job, "first", "float32", "cpu", ["eager"], 0)
+    assert set(row.rival_milliseconds) == {"poolgrad", "present"}
+
+
+def test_the_gpu_check_names_jobs_that_exist_and_one_of_each_family():
+    script = (ROOT / "benchmarks/gpu_check.sh").read_text()
+    named = set(" ".join(re.findall(r"^compiled_jobs\+?=\((.*)\)", script, re.MULTILINE)).split())
+    assert named <= {job.name for job in jobs.GPU_JOBS}
+    assert all(named & {job.name for job in family.GPU_JOBS} for family in jobs._FAMILIES)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("job", jobs.GPU_JOBS, ids=lambda job: job.name)
+def test_a_gpus_job_and_its_peer_give_the_same_shapes(job):
+    inputs = run_jobs.tensors(job, *job.forms[0], "meta")
+    ours, theirs = [run_jobs._step(job, f, inputs)() for f in (job.ours, job.peer())]
+    assert [(t.shape, t.dtype) for t in ours] == [(t.shape, t.dtype) for t in theirs]
+
+
 @pytest.mark.extended
 def test_the_example_learns_alike_each_way():
     pytest.importorskip("torchvision")
