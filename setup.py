@@ -17,7 +17,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from glob import glob
 from pathlib import Path
@@ -43,7 +42,6 @@ HOST_FLAGS = ["-fvisibility=hidden", "-Wall", "-Wextra", *(["-Werror"] if STRICT
 
 def host_library(name: str, sources: list[str], flags: list[str], **options: Any) -> Extension:
     """A Python module that links against torch."""
-    headers = [f"-isystem{path}" for path in cpp_extension.include_paths()]  # pybind11 too
     tuning, sanitizers = ["-O3", "-g0"], []
     if SANITIZED:
         # Python's own flags would make signed overflow defined, and so hide it.
@@ -55,7 +53,7 @@ def host_library(name: str, sources: list[str], flags: list[str], **options: Any
         language="c++",
         include_dirs=[os.path.abspath("csrc")],
         library_dirs=cpp_extension.library_paths(),
-        extra_compile_args=[*flags, *tuning, *sanitizers, *OPENMP, *HOST_FLAGS, *headers],
+        extra_compile_args=[*flags, *tuning, *sanitizers, *OPENMP, *HOST_FLAGS],
         extra_link_args=[*OPENMP, *sanitizers],
         **options,
     )
@@ -66,6 +64,19 @@ def cpu_library() -> Extension:
     folders = ["torch", "cpu", "cpu/heuristics", "cpu/runtime", "cpu/reference"]
     sources = [source for folder in folders for source in glob(f"csrc/{folder}/*.cpp")]
     return host_library("_C", sources, ["-std=c++17", STABLE_ABI], libraries=["torch_cpu"])
+
+
+def lasting_headers(folder: str) -> list[str]:
+    """Paths to torch's headers that are the same for every copy of this torch.
+
+    Each isolated build has a copy in a new place, for which ninja would compile everything again.
+    """
+    package = Path(torch.__file__).parent
+    link = Path(folder, f"torch-{torch.__version__}-{torch.version.git_version[:8]}").absolute()
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(package / "include")
+    return [str(link), f"{link}/torch/csrc/api/include"]
 
 
 def vector_kernels(folder: str, compiler: list[str], portable: bool) -> list[str]:
@@ -205,9 +216,13 @@ class Build(cpp_extension.BuildExtension):
     def run(self) -> None:
         self.force, self.parallel = True, self.parallel or 3
         self.portable = "bdist_wheel" in self.distribution.commands
+        headers = cpp_extension.include_paths()  # pybind11's too
         if self.editable_mode:  # Setuptools would discard the objects, which the next one needs.
-            python = sys.implementation.cache_tag
-            self.build_temp = f"build/temp.{sysconfig.get_platform()}-{python}"
+            self.build_temp = f"build/editable-{sys.implementation.cache_tag}"
+            headers = lasting_headers(self.build_temp)
+        for ext in self.extensions:
+            if ext.name != "poolgrad._cuda":
+                ext.extra_compile_args += [f"-isystem{path}" for path in headers]
         self.no_cuda = WHY_NO_CUDA
         if not self.no_cuda:
             self.choose_gpus()

@@ -172,6 +172,27 @@ def test_kernels_that_are_demanded_without_a_gpu_are_for_all(build, machine):
     assert re.findall(r"code=sm_(\d+)", rules.read_text()) == ["75", "80", "90"]
 
 
+@pytest.mark.extended
+def test_a_second_install_compiles_only_what_has_changed(build, tmp_path, monkeypatch):
+    """Each has its own copy of torch, as pip's isolated builds do."""
+    for source in Path("csrc/torch").rglob("module.cpp"):
+        source.write_text("#include <header_of_torch.h>\n")
+
+    def install(name):
+        (tmp_path / name / "include").mkdir(parents=True)
+        (tmp_path / name / "include/header_of_torch.h").touch()
+        monkeypatch.setattr(torch, "__file__", str(tmp_path / name / "__init__.py"))
+        build("editable_wheel", f"--dist-dir={name}", missing=True)
+        return {str(path): path.stat().st_mtime_ns for path in Path("build").glob("*/pool*/**/*.o")}
+
+    first = install("first")
+    assert len(first) == 2
+    assert install("second") == first
+    Path("csrc/torch/module.cpp").write_text('const char* name = "a change";')
+    assert len(install("third").items() - first.items()) == 1
+    assert b"a change" in next(Path("poolgrad").glob("_C.*.so")).read_bytes()
+
+
 @pytest.mark.parametrize(
     ("installed", "wanted"),
     [
