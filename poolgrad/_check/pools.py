@@ -1,4 +1,4 @@
-"""The pools and resizes."""
+"""The pools and resizes, and the ReLU in front of a pool."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from torch import Tensor
 
 import poolgrad.functional as P
 from poolgrad._check.family import Family, Function
+from poolgrad._model._relu import relu
 
 
 def _both(op: str, *args: Any, **kwargs: Any) -> tuple[Function, Function]:
@@ -73,4 +74,5 @@ FAMILIES = [
         4,
         _any_indices,
     ),
+    Family("ReLU with bits", (64, 56, 56), lambda x: relu(x, False), torch.relu),
 ]

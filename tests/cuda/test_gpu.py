@@ -6,9 +6,11 @@ import pytest
 import torch
 from support import python
 from support.operations import OPERATIONS, distinct
+from support.operations.operation import Operation
 
 import poolgrad.functional as P
 from poolgrad._core import _devices, _native, _selftest
+from poolgrad._model import _relu
 
 pytestmark = pytest.mark.skipif(
     not (_native.HAS_CUDA and torch.cuda.is_available()), reason="needs the CUDA kernels and a GPU"
@@ -61,7 +63,10 @@ def test_the_first_use_disturbs_nothing(first_use):
     assert result.stdout == "[[3.0, 4.0]] {0: ''} True\n", result.stderr
 
 
-@pytest.mark.parametrize("operation", OPERATIONS.values(), ids=OPERATIONS)
+CAPTURED = OPERATIONS | {"relu": Operation((2, 3, 5, 7), lambda x: _relu.relu(x * 1, True))}
+
+
+@pytest.mark.parametrize("operation", CAPTURED.values(), ids=CAPTURED)
 def test_a_step_is_captured_in_a_graph(operation):
     """Capture fails on a host synchronisation, and misses work on any other stream."""
     x = distinct(operation.shape, "cuda", torch.float32)
