@@ -70,6 +70,17 @@ def holds(condition: Any) -> bool:
     return guard_or_false(condition)
 
 
+def is_symbolic(number: Any) -> bool:
+    """Whether a trace follows this number, so that `float` or `int` would fix it, or fail."""
+    if not torch.compiler.is_compiling() and not isinstance(number, torch.SymInt | torch.SymFloat):
+        return False
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # slow to import
+
+    return isinstance(number, int | float | torch.SymInt | torch.SymFloat) and not has_static_value(
+        number
+    )
+
+
 def integer(caller: str, name: str, value: Any) -> int:
     """An int, from an int, a numpy int or an integer tensor of one element."""
     if isinstance(value, int | torch.SymInt) and not isinstance(value, bool):
@@ -100,7 +111,7 @@ def per_axis(caller: str, name: str, value: Any, rank: int, error: Error) -> lis
 def bounded(caller: str, name: str, value: Any, least: int, error: Error) -> int:
     """An int from `least` to the limit."""
     number = integer(caller, name, value)
-    if number < least or surely(number > LIMIT):
+    if holds(number < least) or surely(number > LIMIT):
         raise error(f"{caller}: {name} must be from {least} to {LIMIT}; got {number}")
     return number
 

@@ -152,3 +152,12 @@ def autocast_to_float32(input: Tensor, device_type: str = "cpu") -> Tensor:
     if not torch.is_autocast_enabled(device_type) or input.device.type != device_type:
         return input
     return input.float() if input.dtype in (torch.float16, torch.bfloat16) else input
+
+
+def autocast_as_product(input: Tensor) -> Tensor:
+    """What autocast does for a matrix product or a convolution."""
+    device = input.device.type
+    eligible = input.is_floating_point() and input.dtype != torch.float64
+    if eligible and torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+        return input.to(torch.get_autocast_dtype(device))
+    return input

@@ -8,7 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from poolgrad._core import _integers
 from poolgrad._core._geometry import Window, extent, output_size, padding
+from poolgrad._core._views import flatten
 
 
 def pads(input: Tensor, window: Window, overhang: bool) -> list[int]:
@@ -133,7 +135,7 @@ def select_with_indices(
             values, indices = F.max_pool3d_with_indices(values, k, s, p, d, window.ceil_mode)
         return _mirrored(values, minimum), indices
 
-    cells = torch.arange(input.flatten(-rank).size(-1), device=input.device)
+    cells = torch.arange(flatten(input, -rank).size(-1), device=input.device)
     indices = _filled(cells.view(input.shape[-rank:]), window, -1.0)
     values = _filled(values.detach(), window, 0.0)
     for axis in range(rank - 1, -1, -1):  # The other order would break ties column by column.
@@ -148,8 +150,8 @@ def select_with_indices(
 
 def gather(input: Tensor, indices: Tensor, rank: int) -> Tensor:
     """Reads flat indices. Each plane gets a zero in front, for -1."""
-    planes = F.pad(input.flatten(-rank), [1, 0])
-    return planes.gather(-1, indices.flatten(-rank) + 1).view_as(indices)
+    planes = F.pad(flatten(input, -rank), [1, 0])
+    return planes.gather(-1, flatten(indices, -rank) + 1).view_as(indices)
 
 
 def scatter(values: Tensor, indices: Tensor, size: list[int]) -> Tensor:
@@ -157,17 +159,17 @@ def scatter(values: Tensor, indices: Tensor, size: list[int]) -> Tensor:
     cells = 1
     for length in size:
         cells = cells * length
-    flat = widened(values).flatten(-len(size))
+    flat = flatten(widened(values), -len(size))
     planes = flat.new_zeros(list(flat.shape[:-1]) + [cells + 1])  # noqa: RUF005
-    planes = planes.scatter_add(-1, indices.flatten(-len(size)) + 1, flat)
+    planes = planes.scatter_add(-1, flatten(indices, -len(size)) + 1, flat)
     return planes[..., 1:].reshape(list(flat.shape[:-1]) + size).to(values.dtype)
 
 
 def keep_last(indices: Tensor, size: list[int]) -> Tensor:
     """The indices, with -1 for each that comes again later in its plane."""
-    flat = indices.flatten(-len(size)) + 1
+    flat = flatten(indices, -len(size)) + 1
     order = torch.arange(flat.size(-1), device=flat.device).expand_as(flat)
-    cells = F.pad(indices.new_zeros(list(flat.shape[:-1]) + size).flatten(-len(size)), [1, 0])
+    cells = F.pad(flatten(indices.new_zeros(list(flat.shape[:-1]) + size), -len(size)), [1, 0])
     last = cells.scatter_reduce(-1, flat, order, "amax").gather(-1, flat)
     return torch.where((last == order).view_as(indices), indices, -1)
 
@@ -190,7 +192,10 @@ def _sums(padded: Tensor, window: Window) -> Tensor:
 
 
 def average(input: Tensor, window: Window, count_padding: bool, divisor: int | None) -> Tensor:
-    """Each window's sum, over the divisor if there is one and else over its count of taps."""
+    """Each window's sum, over the divisor if there is one and else over its count of taps.
+
+    Integers give int64 if there is a divisor, which may leave them a sum.
+    """
     plain = _torch_takes(input, window) and _torch_pads(window) and max(window.dilation) == 1
     if len(window.kernel) == 3 and not input.is_quantized:
         # In 3-D, torch refuses an input that is smaller than the window.
@@ -206,18 +211,25 @@ def average(input: Tensor, window: Window, count_padding: bool, divisor: int | N
 def _divided_sums(
     input: Tensor, window: Window, count_padding: bool, divisor: int | None
 ) -> Tensor:
-    sums = _sums(_filled(widened(input), window, 0.0), window)
+    wide = widened(input) if input.is_floating_point() else input.long()
     if divisor is None:
-        counted = sums.new_ones([1, 1] + list(input.shape[-len(window.kernel) :]))  # noqa: RUF005
+        counted = wide.new_ones([1, 1] + list(input.shape[-len(window.kernel) :]))  # noqa: RUF005
         own, full = pads(input, window, False), pads(input, window, True)
         counted = F.pad(counted, own, value=1.0 if count_padding else 0.0)
         counted = F.pad(counted, [full[i] - own[i] for i in range(len(own))])
         counts = _sums(counted, window)[0][0].clamp(min=1)
     else:
-        counts = sums.new_full([], divisor)
+        counts = wide.new_full([], divisor)
+    padded = _filled(wide, window, 0.0)
     if input.is_floating_point():
-        return (sums / counts).to(input.dtype)
-    return torch.div(sums, counts, rounding_mode="trunc").to(input.dtype)
+        return (_sums(padded, window) / counts).to(input.dtype)
+    if divisor is not None and divisor == 1:
+        return _sums(padded, window)
+    high, low = _integers.split(padded)
+    means = _integers.mean(_sums(high, window), _sums(low, window), counts.abs())
+    if divisor is None:
+        return means.to(input.dtype)
+    return -means if divisor < 0 else means
 
 
 def blur(input: Tensor, window: Window, border: str) -> Tensor:
@@ -257,8 +269,10 @@ def windows(input: Tensor, window: Window, fill: Tensor | None) -> Tensor:
             result = torch.cat(taps(result, window, axis))
         else:
             spans = result.unfold(axis + 1, extent(window, axis), window.stride[axis])
-            result = spans[..., :: window.dilation[axis]].movedim(-1, 0).flatten(0, 1).clone()
-    return result.movedim(0, -1)
+            result = flatten(
+                spans[..., :: window.dilation[axis]].movedim(spans.dim() - 1, 0), 0, 1
+            ).clone()
+    return result.movedim(0, result.dim() - 1)
 
 
 def powers(input: Tensor, p: float) -> Tensor:

@@ -10,7 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poolgrad._core import _arguments, _autograd, _borders, _geometry, _inputs, _portable, _traced
+from poolgrad._core import (
+    _arguments,
+    _autograd,
+    _borders,
+    _geometry,
+    _inputs,
+    _integers,
+    _portable,
+    _traced,
+)
 from poolgrad._core._geometry import Window
 
 
@@ -115,13 +124,20 @@ def average(
     divisor: int | None,
     mode: str = "",
 ) -> Tensor:
-    """Each window's sum, over the divisor if there is one and else over its count of taps."""
+    """Each window's sum, over the divisor if there is one and else over its count of taps.
+
+    Integers give int64 if there is a divisor, which may leave them a sum.
+    """
     if not _inputs.has_kernels(input):
         _check_fit(caller, input, window, mode)
         return _traced.call(
             _portable.average, *_padded(input, window, mode), count_padding, divisor
         )
     _inputs.check_dtype(caller, "input", input.dtype)
+    if input.dtype == torch.int64 and divisor != 1:  # The kernels would sum them in int64.
+        return _average_of_longs(caller, input, window, count_padding, divisor, mode)
+    if divisor is not None and not input.is_floating_point():
+        input = input.long()
     windows = _borders.sliding(caller, window, input.shape, mode)
     layout = is_channels_last(input, len(window.kernel))
     filter, divisors = "mean_padded" if count_padding or mode else "mean", None
@@ -129,6 +145,29 @@ def average(
         filter, divisors = "sum", [1.0] * (len(window.kernel) - 1) + [float(divisor)]
     # Zeros add nothing to a sum.
     return resample(input, windows, layout, filter, divisors, mode="" if mode == "zeros" else mode)
+
+
+def _average_of_longs(
+    caller: str, input: Tensor, window: Window, count_padding: bool, divisor: int | None, mode: str
+) -> Tensor:
+    high, low = [average(caller, word, window, False, 1, mode) for word in _integers.split(input)]
+    if divisor is not None:
+        means = _integers.mean(high, low, input.new_full((), min(abs(divisor), 2**62)))
+        return -means if divisor < 0 else means
+    counts, rank = input.new_ones(()), len(window.kernel)
+    for axis in range(rank):
+        size = input.shape[axis - rank]
+        before, after = _geometry.padding(window, axis, size)
+        first, end = (-before, size + after) if count_padding or mode else (0, size)
+        starts = torch.arange(high.shape[axis - rank], device=input.device) * window.stride[axis]
+        taps_before = [
+            ((edge + before - 1 - starts) // window.dilation[axis] + 1).clamp(
+                0, window.kernel[axis]
+            )
+            for edge in (first, end)
+        ]
+        counts = counts.unsqueeze(-1) * (taps_before[1] - taps_before[0])
+    return _integers.mean(high, low, counts.clamp(min=1))
 
 
 def scatter(values: Tensor, indices: Tensor, size: list[int], last_wins: bool = False) -> Tensor:
@@ -153,7 +192,9 @@ def gather(input: Tensor, indices: Tensor, rank: int) -> Tensor:
 
 def total(values: Tensor) -> Tensor:
     """The sum of all. Unlike torch's, it is the same with any number of threads."""
-    if values.numel() == 0:
+    if _arguments.is_symbolic(values.numel()):  # In a later call there may be none.
+        values = torch.cat([values.flatten(), values.new_zeros(1)])
+    elif values.numel() == 0:
         return values.sum()
     windows = _geometry.between([values.numel()], [1])
     return resample(values.flatten(), windows, False, "sum", [1.0]).squeeze(0)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from poolgrad._core import _arguments, _geometry, _primitives
 from poolgrad._core._geometry import Window
+from poolgrad._core._views import flatten, unflatten
 
 Pool = Callable[[Tensor, Window], Any]
 
@@ -28,14 +29,14 @@ class Stage(NamedTuple):
     def fold(self, input: Tensor) -> Tensor:
         """A view with the stage's axes last. The axes after them become channels-last channels."""
         end = self.first + len(self.window.kernel)
-        return input if end == input.dim() else input.flatten(end).movedim(-1, self.first)
+        return input if end == input.dim() else flatten(input, end).movedim(end, self.first)
 
     def unfold(self, result: Tensor, like: Tensor) -> Tensor:
         """Undoes `fold(like)`."""
         end = self.first + len(self.window.kernel)
         if end == like.dim():
             return result
-        return result.movedim(self.first, -1).unflatten(-1, like.shape[end:])
+        return unflatten(result.movedim(self.first, end), end, list(like.shape[end:]))
 
 
 def irregular(window: Window, bases: list[int]) -> list[int]:

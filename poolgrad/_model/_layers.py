@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from poolgrad import functional
-from poolgrad._core import _arguments, _borders, _geometry, _portable
+from poolgrad._core import _arguments, _borders, _geometry, _inputs, _portable
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._geometry import Window
 from poolgrad._model import _origin
@@ -228,7 +228,9 @@ class Extreme(Bordered):
 
 
 class Sum(Bordered):
+    __constants__ = ["_keeps_dtype"]
     dilation = cast(Any, 1)
+    _keeps_dtype = True  # An earlier release stored modules whose integer sums do.
 
     def __init__(
         self,
@@ -247,15 +249,22 @@ class Sum(Bordered):
         self.ceil_mode = ceil_mode
         self.dilation = dilation
         self.padding_mode = padding_mode
+        self._keeps_dtype = False
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
-            return _portable.average(*self._padded(input), False, 1)
+            sums = _portable.average(*self._padded(input), False, 1)
         else:
             arguments = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
-            return self._run(
+            sums = self._run(
                 (input,), *arguments, dilation=self.dilation, padding_mode=self._mode()
             )
+        return self._as_stored(sums, input)
+
+    def _as_stored(self, result: Tensor, input: Tensor) -> Tensor:
+        if self._keeps_dtype and isinstance(result, Tensor) and result.dtype == torch.int64:
+            return result.to(input.dtype)
+        return result
 
     def extra_repr(self) -> str:
         dilation = () if self.dilation == 1 else ("dilation",)
@@ -263,7 +272,7 @@ class Sum(Bordered):
 
 
 class Average(Sum):
-    __constants__ = ["count_include_pad", "divisor_override"]
+    __constants__ = ["count_include_pad", "divisor_override", "_keeps_dtype"]
     divisor_override = cast(int | None, None)
 
     def __init__(
@@ -286,12 +295,12 @@ class Average(Sum):
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
-            input, window = self._padded(input)
-            return _portable.average(input, window, self.count_include_pad, self.divisor_override)
+            padded, window = self._padded(input)
+            means = _portable.average(padded, window, self.count_include_pad, self.divisor_override)
         else:
             arguments = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
             divisor = () if self.divisor_override is None else (self.divisor_override,)
-            return self._run(
+            means = self._run(
                 (input,),
                 *arguments,
                 self.count_include_pad,
@@ -299,6 +308,7 @@ class Average(Sum):
                 dilation=self.dilation,
                 padding_mode=self._mode(),
             )
+        return self._as_stored(means, input)
 
 
 class Norm(Bordered):
@@ -364,7 +374,10 @@ class Blur(Sliding):
         if torch.jit.is_scripting():
             return _portable.blur(input, Window(*self._window), self.padding_mode.lower())
         else:
-            return self._run((input,), self.kernel_size, self.stride, self.padding_mode)
+            blurred = self._run((input,), self.kernel_size, self.stride, self.padding_mode)
+            if self._converted_from is None or not isinstance(blurred, Tensor):
+                return blurred
+            return _inputs.autocast_as_product(blurred)  # timm's is a convolution.
 
     def extra_repr(self) -> str:
         return _describe(self, "kernel_size", "stride", "padding_mode")

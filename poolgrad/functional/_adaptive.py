@@ -19,7 +19,7 @@ def _output_sizes(caller: str, rank: int, shape: Sequence[int], output_size: Any
             f"{caller}: output_size must be one int, or have {rank} entries; got {output_size}"
         )
     entries = _arguments.per_axis(caller, "output_size", output_size, rank, RuntimeError)
-    if len(shape) <= rank or any(size == 0 for size in shape[-rank:]):
+    if len(shape) <= rank or any(_arguments.holds(size == 0) for size in shape[-rank:]):
         checked_in_python = len(shape) <= rank > 1 and isinstance(output_size, tuple | list)
         raise (ValueError if checked_in_python else RuntimeError)(  # as torch does
             f"{caller}: input must have a channel axis and {rank} spatial ones that are not empty; "

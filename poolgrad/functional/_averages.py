@@ -26,6 +26,8 @@ def _average(function: Callable[..., Tensor], rank: int, input: Tensor, **settin
     caller, arguments = function.__name__, _window_arguments(settings)
     input = _inputs.autocast_to_float32(input) if rank == 3 else input
     divisor = _divisor(caller, settings)
+    if input.dtype in _inputs.WIDER and "count_include_pad" not in settings:
+        input = input.long()
     window = _primitives.parse_pool(input.shape, caller, rank, *arguments)
     mode = _borders.parse(caller, settings["padding_mode"])
     return _primitives.average(caller, input, window, *divisor, mode)
@@ -196,7 +198,7 @@ def sum_pool1d(
     dilation: Ints = 1,
     padding_mode: str | None = None,
 ) -> Tensor:
-    """The sum of each window; otherwise as `avg_pool1d`."""
+    """The sum of each window, in int64 for integers and bools; otherwise as `avg_pool1d`."""
     return _average(
         sum_pool1d,
         1,
@@ -220,7 +222,7 @@ def sum_pool2d(
     dilation: Ints = 1,
     padding_mode: str | None = None,
 ) -> Tensor:
-    """The sum of each window; otherwise as `avg_pool2d`."""
+    """The sum of each window, in int64 for integers and bools; otherwise as `avg_pool2d`."""
     return _average(
         sum_pool2d,
         2,
@@ -244,7 +246,7 @@ def sum_pool3d(
     dilation: Ints = 1,
     padding_mode: str | None = None,
 ) -> Tensor:
-    """The sum of each window; otherwise as `avg_pool3d`."""
+    """The sum of each window, in int64 for integers and bools; otherwise as `avg_pool3d`."""
     return _average(
         sum_pool3d,
         3,

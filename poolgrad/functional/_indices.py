@@ -52,7 +52,7 @@ def scatter_indices(values: Tensor, indices: Tensor, size: Ints) -> Tensor:
     """Adds each value at its flat index, in a tensor of zeros.
 
     With a max pool's indices and the gradient of its output, this is the gradient of its input.
-    Values are added in a fixed order. The adjoint is `gather_indices`.
+    Values are added in a fixed order, and integers give int64. The adjoint is `gather_indices`.
 
     Args:
         values: Any leading axes, then `len(size)` spatial ones.
@@ -70,7 +70,9 @@ def scatter_indices(values: Tensor, indices: Tensor, size: Ints) -> Tensor:
             f"got size {size} and values of shape {tuple(values.shape)}"
         )
     _check_indices(caller, indices, "values", values, 0, ValueError)
-    return _primitives.scatter(values, indices, sizes)
+    return _primitives.scatter(
+        values if values.is_floating_point() else values.long(), indices, sizes
+    )
 
 
 @_notes.noted

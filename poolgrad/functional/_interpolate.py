@@ -13,6 +13,7 @@ from torch.fx import Proxy
 from poolgrad._core import _arguments, _geometry, _inputs, _primitives, _traced
 from poolgrad._core._arguments import Ints
 from poolgrad._core._direct import plan_cached
+from poolgrad._core._views import flatten, unflatten
 
 # For each mode, the native filter and the numbers of spatial axes that it takes.
 _MODES = {
@@ -66,18 +67,29 @@ def _one_per_axis(caller: str, name: str, value: Any, shape: Sequence[int]) -> l
     return list(value)
 
 
-def _scale(value: Any) -> float:
+def _scale(value: Any, for_size_only: bool) -> Any:
+    """A float, but for a symbolic factor of which the kernel needs no more than the size."""
     if not isinstance(value, numbers.Real | torch.SymFloat | torch.SymInt | Tensor):
         raise TypeError(f"interpolate: scale_factor must be made of numbers; got {value!r}")
+    if _arguments.is_symbolic(value):
+        if for_size_only or isinstance(value, int | torch.SymInt):
+            return value
+        factor: Any = value
+        if not _arguments.holds(factor > 0) and not _arguments.holds(factor <= 0):
+            raise RuntimeError(
+                "interpolate: to be traced, a float scale_factor that comes from a tensor's value "
+                "needs recompute_scale_factor=True, as in torch"
+            )
     scale = float(value)
     if not 0 < scale < math.inf:
         raise RuntimeError(f"interpolate: scale_factor must be positive and finite; got {scale}")
     return scale
 
 
-def _scaled(size: int, scale: float) -> int:
-    # A whole factor keeps a symbolic size an integer expression.
-    return size * int(scale) if scale == int(scale) else torch.sym_int(size * scale)
+def _scaled(size: int, scale: Any) -> Any:
+    if not _arguments.is_symbolic(scale) and scale == int(scale):
+        scale = int(scale)  # This keeps a symbolic size an integer expression.
+    return size * scale if isinstance(scale, int | torch.SymInt) else torch.sym_int(size * scale)
 
 
 def _has_many_channels(shape: Sequence[int]) -> bool:
@@ -159,7 +171,7 @@ def _plan(
     sizes, scales = shape[2:], None
     if size is None:
         scales = [
-            _scale(entry)
+            _scale(entry, recompute_scale_factor or mode == "area")
             for entry in _one_per_axis("interpolate", "scale_factor", scale_factor, shape)
         ]
         entries = [_scaled(n, scale) for n, scale in zip(sizes, scales, strict=True)]
@@ -172,7 +184,8 @@ def _plan(
     ]
     _inputs.check_shape("interpolate", shape, len(sizes), no_channels=True)
     _inputs.check_dtype("interpolate", "input", dtype, floating=True)
-    scales = None if recompute_scale_factor else scales
+    if scales is not None:  # With a scale of 0, the kernel takes the ratio of the sizes.
+        scales = [0.0 if recompute_scale_factor or _arguments.is_symbolic(s) else s for s in scales]
     layout = _geometry.is_channels_last(shape, strides, len(sizes))
     filter += _origin(shape, strides, on_cuda and mode != "area", mode in _NEAREST)
     return _geometry.between(sizes, outputs), layout, filter, scales, bool(align_corners)
@@ -212,6 +225,11 @@ def _resize_labels(input: Tensor, mode: str, arguments: tuple[Any, ...]) -> Tens
     else:
         coordinates = torch.stack(grids)[None]
     cells: Any = _interpolate(coordinates, mode, arguments)[0].long().unbind()[:rank]
+    if _inputs.exporting_to_onnx():  # Its form of the indexing below fails on an empty input.
+        for axis, own in enumerate(cells):
+            line = own[tuple(slice(None) if other == axis else 0 for other in range(rank))]
+            input = input.index_select(2 + axis, line)
+        return input
     if last:
         return input.movedim(1, -1)[(slice(None), *cells)].movedim(-1, 1)
     return input[(..., *cells)].contiguous()
@@ -253,14 +271,14 @@ def _resize_axes(
     if len(axes) == 3:  # Torch has these filters only for images.
         planes = _resize_axes(input, axes[1:], filter, arguments)
         return _resize_axes(planes, axes[:1], filter, arguments)
-    places, ends = [2 + axis for axis in axes], list(range(-len(axes), 0))
+    places, ends = [2 + axis for axis in axes], list(range(input.dim() - len(axes), input.dim()))
     moved = input.movedim(places, ends)
-    images = moved.flatten(1, -len(axes) - 1)
+    images = flatten(moved, 1, -len(axes) - 1)
     if len(axes) == 2:
         images = resized(images, axes)
     else:
         images = resized(images.unsqueeze(2), [None, *axes]).squeeze(2)
-    return images.unflatten(1, moved.shape[1 : -len(axes)]).movedim(ends, places)
+    return unflatten(images, 1, list(moved.shape[1 : -len(axes)])).movedim(ends, places)
 
 
 def _interpolate_per_axis(input: Tensor, arguments: tuple[Any, ...]) -> Tensor:

@@ -232,7 +232,7 @@ def reduce_window(
         )
     else:
         result = (total(wide) + first) / total(torch.ones_like(wide)).clamp(min=1)
-    return result.to(input.dtype)
+    return result.to(input.dtype)  # As in XLA, integers keep their type, and wrap.
 
 
 @_notes.noted

@@ -7,6 +7,7 @@ from support import assert_near, channels_last
 from support.operations import OPERATIONS, distinct
 from torch._dynamo.testing import CompileCounterWithBackend
 
+import poolgrad
 import poolgrad.functional as P
 from poolgrad.losses import cldice
 
@@ -126,3 +127,16 @@ def test_autocast_gives_torchs_dtype(real_device, name, rank):
         x = torch.randn([4] * (rank + 2)).to(real_device, dtype)
         with torch.autocast(real_device.type, torch.bfloat16):
             assert AUTOCAST[name](P, rank, x).dtype == AUTOCAST[name](F, rank, x).dtype
+
+
+@pytest.mark.parametrize("mode", ["reflect", "constant"])
+@pytest.mark.extended
+def test_a_converted_blur_has_timms_dtype_under_autocast(real_device, mode):
+    theirs = pytest.importorskip("timm.layers").BlurPool2d(3, pad_mode=mode).to(real_device)
+    x = torch.randn(2, 3, 8, 9, device=real_device, requires_grad=True)
+    with torch.autocast(real_device.type, torch.bfloat16):
+        for same in (x, x.bfloat16()):
+            ours = poolgrad.convert(theirs)(same)
+            torch.testing.assert_close(ours, theirs(same), rtol=0.02, atol=0.01)
+        assert poolgrad.BlurPool2d()(x).dtype == torch.float32
+    assert poolgrad.convert(theirs)(x).dtype == torch.float32
