@@ -15,6 +15,13 @@ enum class GroupBy {
 
 enum class Reduction { kMax, kMin, kSum, kMean };
 
+// What segment_mask takes. Its geometry is one row of numbers, and it gives a bool for each. Any
+// other float is a weight or a term to add, and so is a negative integer.
+template <typename W>
+POOLGRAD_SHARED bool is_mask_entry(W value) {
+  return std::is_integral_v<W> ? value >= 0 : (value == 0) | (value == 1);
+}
+
 // In elements.
 struct Steps {
   Index sample, row, channel;
@@ -40,6 +47,7 @@ struct Segments {
   Index samples, channels, rows, size;
   bool channels_last;  // with a single channel, never
   GroupBy by;
+  bool covering;  // whether offsets must leave no row out
   Reduction reduction;
   Steps source;  // Of a select or a sum, it may be a slice: only its innermost axis is dense.
 

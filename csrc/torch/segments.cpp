@@ -121,7 +121,7 @@ class Grouped : public Tensors {
     s.source = s.dense(from_end(source, 1));
   }
 
-  void take_groups(const Tensor& groups, const std::string& by) {
+  void take_groups(const Tensor& groups, const std::string& by, bool covering = false) {
     if (by == "mask") {
       if (s.size != 1) refuse("size must be 1 with a mask; got ", s.size);
       s.by = GroupBy::kMask;
@@ -135,6 +135,10 @@ class Grouped : public Tensors {
            s.by == GroupBy::kMask ? ScalarType::Bool : ScalarType::Long);
     if (s.by == GroupBy::kIndex && s.size == 0 && groups.numel() > 0) {
       refuse("index is out of bounds: there are rows, but size is 0");
+    }
+    s.covering = covering && s.by == GroupBy::kOffsets;
+    if (s.covering && s.size == 0 && s.rows > 0 && s.samples > 0) {  // No kernel would run.
+      refuse("offsets must run from 0 to the number of rows, ", s.rows, "; got only one offset");
     }
     code_ = dense(groups);
   }
@@ -192,11 +196,22 @@ class Grouped : public Tensors {
   const void* code_ = nullptr;
 };
 
+Tensor segment_mask(const Tensor& mask) {
+  leading(mask, "mask", 1);
+  Tensors tensors(mask);
+  Tensor kept = tensors.empty(mask.sizes().vec(), ScalarType::Bool);
+  if (kept.numel() == 0) return kept;
+  Geometry g;
+  g.w.input = g.w.output = kept.numel();
+  tensors.run("segment_mask", g, g, {tensors.dense(mask), nullptr, kept.data_ptr(), nullptr});
+  return kept;
+}
+
 std::tuple<Tensor, Tensor> segment_select(const Tensor& input, const Tensor& groups,
                                           const std::string& by, int64_t size, bool channels_last,
-                                          bool minimum) {
+                                          bool minimum, bool covering) {
   Grouped op(input, "input", Side::kInput, size, channels_last);
-  op.take_groups(groups, by);
+  op.take_groups(groups, by, covering);
   Tensor winners = op.empty_result(ScalarType::Int);
   return {op.reduce("segment_select", minimum ? Reduction::kMin : Reduction::kMax, winners),
           winners};
@@ -204,9 +219,9 @@ std::tuple<Tensor, Tensor> segment_select(const Tensor& input, const Tensor& gro
 
 std::tuple<Tensor, Tensor> segment_sum(const Tensor& input, const Tensor& groups,
                                        const std::string& by, int64_t size, bool channels_last,
-                                       bool mean) {
+                                       bool mean, bool covering) {
   Grouped op(input, "input", Side::kInput, size, channels_last);
-  op.take_groups(groups, by);
+  op.take_groups(groups, by, covering);
   Tensor counts = op.empty_counts();
   return {op.reduce("segment_sum", mean ? Reduction::kMean : Reduction::kSum, counts), counts};
 }
@@ -287,12 +302,13 @@ Tensor linear_gather_grad_weight(const Tensor& grad, const Tensor& input, const 
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(poolgrad, m) {
+  m.def("segment_mask(Tensor mask) -> Tensor");
   m.def(
       "segment_select(Tensor input, Tensor groups, str by, SymInt size, bool channels_last, "
-      "bool minimum) -> (Tensor, Tensor)");
+      "bool minimum, bool covering=False) -> (Tensor, Tensor)");
   m.def(
       "segment_sum(Tensor input, Tensor groups, str by, SymInt size, bool channels_last, "
-      "bool mean) -> (Tensor, Tensor)");
+      "bool mean, bool covering=False) -> (Tensor, Tensor)");
   m.def(
       "segment_spread(Tensor values, Tensor groups, str by, SymInt rows, bool channels_last) "
       "-> Tensor");
@@ -309,6 +325,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(poolgrad, m) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(poolgrad, CPU, m) {
+  m.impl("segment_mask", TORCH_BOX(&segment_mask));
   m.impl("segment_select", TORCH_BOX(&segment_select));
   m.impl("segment_sum", TORCH_BOX(&segment_sum));
   m.impl("segment_spread", TORCH_BOX(&segment_spread));

@@ -6,9 +6,11 @@ arguments. Its three derivatives are native ops, and each one's own are the othe
 """
 
 import bisect
+import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,8 +29,9 @@ grad_weight: Callable[..., Tensor] = torch.ops.poolgrad.linear_gather_grad_weigh
 _TILE = {"cpu": 2**21, "cuda": 2**24}
 # The product packs both of its operands for each tile, so neither side should be short.
 _LEAST_FEATURES = 1024
-# So many multiplications take less time than leaving the masked rows out of them.
-_FEW_PRODUCTS = {"cpu": 2**24, "cuda": 2**32}
+# So many multiplications take less time than leaving the masked rows out of them. A GPU never
+# does that: the host would have to wait for their number.
+_FEW_PRODUCTS = {"cpu": 2**24, "cuda": math.inf}
 
 
 def _check(input: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor | None) -> None:
@@ -51,47 +54,40 @@ def _check(input: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor | No
             _ops.check_devices(input, **{name: tensor})
 
 
-def _can_wait_for(tensor: Tensor) -> bool:
-    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+class _Rows(NamedTuple):
+    """Some rows of the input, which are multiplied together."""
+
+    x: Tensor  # [rows, width]
+    owners: slice  # the samples that they belong to
+    groups: Tensor  # a mask [owners, rows of each], or the owners' offsets
+    numbers: Callable[[Tensor], Tensor]  # from places among them, to rows within a sample
 
 
-class _Packed:
-    """The rows that count, of all samples, in one list."""
+def _masked(input: Tensor, mask: Tensor, height: int) -> Iterator[_Rows]:
+    """All rows: whole samples, or parts of one. The host needs to know nothing of the mask."""
+    samples, rows = mask.shape
+    several, span = _even_step(samples, height // rows, 1), _even_step(rows, height, 1)
+    for first, start in itertools.product(range(0, samples, several), range(0, rows, span)):
+        own = (slice(first, first + several), slice(start, start + span))
+        numbers = functools.partial(torch.add, other=start)
+        yield _Rows(input[own].flatten(0, 1), own[0], mask[own], numbers)
 
-    def __init__(self, input: Tensor, mask: Tensor | None) -> None:
-        self.input, (self.samples, rows) = input, input.shape[:2]
-        self.places: Tensor | None = None  # of the listed rows, among all
-        self.known: Sequence[int] | None  # the offsets, where the host has them
-        if mask is None:
-            self.offsets = torch.arange(self.samples + 1, device=input.device) * rows
-            self.known = range(0, self.samples * rows + 1, rows)
+
+def _packed(input: Tensor, mask: Tensor, height: int) -> Iterator[_Rows]:
+    """Only the rows that count."""
+    samples, rows = mask.shape
+    offsets = torch.nn.functional.pad(mask.sum(1).cumsum(0), (1, 0))
+    known, listed = offsets.tolist(), mask.flatten().nonzero()[:, 0]
+    for start in range(0, len(listed), height):
+        places = listed[start : start + height]
+        if samples == 1 or input.stride(0) == rows * input.stride(1):
+            x = input.flatten(0, 1).index_select(0, places)
         else:
-            self.offsets = torch.nn.functional.pad(mask.sum(1).cumsum(0), (1, 0))
-            self.known = self.offsets.tolist() if _can_wait_for(mask) else None
-            # A captured graph must serve any mask, so there the masked rows follow, in no group.
-            flat = mask.flatten()
-            self.places = flat.nonzero()[:, 0] if self.known else (~flat).argsort(stable=True)
-        self.count = self.known[-1] if self.known else self.samples * rows
-
-    def rows(self, start: int, stop: int) -> tuple[Tensor, Tensor]:
-        """Some of the list, and their numbers within their samples."""
-        samples, rows = self.input.shape[:2]
-        if self.places is None:
-            owners, skipped = self.input[self.owners(start, stop)].flatten(0, 1), start % rows
-            numbers = torch.arange(start, stop, device=owners.device) % rows
-            return owners[skipped : skipped + stop - start], numbers
-        places = self.places[start:stop]
-        if samples == 1 or self.input.stride(0) == rows * self.input.stride(1):
-            return self.input.flatten(0, 1).index_select(0, places), places % rows
-        return self.input[places // rows, places % rows], places % rows
-
-    def owners(self, start: int, stop: int) -> slice:
-        """The samples that may have rows among those."""
-        if not self.known:
-            return slice(0, self.samples)
-        return slice(
-            bisect.bisect_right(self.known, start) - 1, bisect.bisect_left(self.known, stop)
-        )
+            x = input[places // rows, places % rows]
+        first = bisect.bisect_right(known, start) - 1
+        end = bisect.bisect_left(known, start + len(places))
+        own = (offsets[first : end + 1] - start).clamp_(0, len(places))
+        yield _Rows(x, slice(first, end), own, (places % rows).__getitem__)
 
 
 def _even_step(total: int, most: int, multiple: int) -> int:
@@ -106,35 +102,38 @@ def _multiply(x: Tensor, weight: Tensor, bias: Tensor | None, memory: Tensor) ->
     return torch.addmm(bias, x, weight.T, out=tile)
 
 
-def _select(scores: Tensor, groups: Tensor, by: str, size: int) -> list[Tensor]:
-    """The maxima of [..., rows, features] and their winners, as [..., size, features]."""
-    parts = _native.run_kernel("segment_select", scores.mT, groups, by, size, True, False)
-    return [part.mT for part in parts]
+def _select(scores: Tensor, groups: Tensor) -> list[Tensor]:
+    """The maxima of [rows, features] and their winners, as [..., features] for the groups."""
+    if groups.dtype != torch.bool:
+        arguments = (scores.mT, groups, "offsets", len(groups) - 1, True, False)
+        return [part.mT for part in _native.run_kernel("segment_select", *arguments)]
+    arguments = (scores.view(*groups.shape, -1).mT, groups, "mask", 1, True, False)
+    return [part.squeeze(-1) for part in _native.run_kernel("segment_select", *arguments)]
 
 
 def _fill(
-    packed: _Packed, weight: Tensor, bias: Tensor | None, values: Tensor, winners: Tensor
+    input: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor, *results: Tensor, packs: bool
 ) -> None:
-    features, width = weight.shape
-    budget = _TILE[weight.device.type]
+    (features, width), (values, winners) = weight.shape, results
+    count, budget = int(mask.sum()) if packs else mask.numel(), _TILE[weight.device.type]
+    if count == 0:
+        return
     longest = max(min(features, _LEAST_FEATURES), min(width, 4 * _LEAST_FEATURES))
-    height = min(_even_step(packed.count, budget // longest, 1), packed.count)
+    height = min(budget // longest, count)
+    height = _even_step(count, height, 1) if packs else height
     breadth = min(_even_step(features, budget // height, 16), features)
     memory = weight.new_empty(height * breadth)
-    for start in range(0, packed.count, height):
-        stop = min(start + height, packed.count)
-        (x, numbers), owners = packed.rows(start, stop), packed.owners(start, stop)
-        offsets = (packed.offsets[owners.start : owners.stop + 1] - start).clamp_(0, stop - start)
+    for x, owners, groups, numbers in (_packed if packs else _masked)(input, mask, height):
         parts = []
         for first in range(0, features, breadth):
             some = slice(first, first + breadth)
             tile = _multiply(x, weight[some], None if bias is None else bias[some], memory)
-            parts.append(_select(tile, offsets, "offsets", owners.stop - owners.start))
+            parts.append(_select(tile, groups))
         best, local = [torch.cat(blocks, 1) for blocks in zip(*parts, strict=True)]
         # A sample's rows may have begun in an earlier tile.
         wins = (local >= 0) & ((winners[owners] < 0) | (best > values[owners]) | best.isnan())
         torch.where(wins, best, values[owners], out=values[owners])
-        torch.where(wins, numbers[local], winners[owners], out=winners[owners])
+        torch.where(wins, numbers(local), winners[owners], out=winners[owners])
 
 
 def _in_tiles(
@@ -149,16 +148,16 @@ def _in_tiles(
     count = samples * rows * features
     if count == 0:
         return values, winners
+    packs = mask is not None and count * width > _FEW_PRODUCTS[device]
+    mask = input.new_ones(input.shape[:-1], dtype=torch.bool) if mask is None else mask
     with torch.no_grad():
-        if count <= _TILE[device] and count * width <= _FEW_PRODUCTS[device]:
+        if count <= _TILE[device] and not packs:
             scores = _multiply(input.flatten(0, -2), weight, bias, weight.new_empty(count))
-            mask = input.new_ones(input.shape[:-1], dtype=torch.bool) if mask is None else mask
-            best, local = _select(scores.view(*leading, rows, features), mask, "mask", 1)
-            return values.copy_(best.squeeze(-2)), winners.copy_(local.squeeze(-2))
-        mask = None if mask is None else mask.reshape(samples, rows)
-        packed = _Packed(input.reshape(samples, rows, width), mask)
-        if packed.count:
-            _fill(packed, weight, bias, values.view(samples, -1), winners.view(samples, -1))
+            best, local = _select(scores, mask)
+            return values.copy_(best), winners.copy_(local)
+        input, mask = input.reshape(samples, rows, width), mask.reshape(samples, rows)
+        results = (values.view(samples, -1), winners.view(samples, -1))
+        _fill(input, weight, bias, mask, *results, packs=packs)
     return values, winners
 
 

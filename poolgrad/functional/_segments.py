@@ -1,5 +1,6 @@
 """Pooling over windows that the data decides: a mask, or groups of rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch.fx import Proxy
 from poolgrad._core import _arguments, _inputs, _segments, _segments_linear
 from poolgrad._core._arguments import Ints
 from poolgrad._core._notes import noted
+from poolgrad._core._views import flatten, unflatten
 
 
 def parse_reduction(caller: str, reduction: Any) -> str:
@@ -20,7 +22,7 @@ def _check_input(caller: str, input: Tensor, reduction: str) -> None:
     _inputs.check_local(caller, "input", input)
     dtype = input.dtype
     _inputs.check_dtype(
-        caller, "input", _inputs.WIDER.get(dtype, dtype) if reduction in ("max", "min") else dtype
+        caller, "input", dtype if reduction == "mean" else _inputs.WIDER.get(dtype, dtype)
     )
 
 
@@ -55,12 +57,15 @@ def _beside(caller: str, name: str, value: Any, input: Tensor) -> Tensor:
 def _fit_mask(caller: str, mask: Any, input: Tensor, axes: list[int], rank: int) -> Tensor:
     """As bools, with `rank` axes."""
     mask = _beside(caller, "mask", mask, input)
-    while mask.dim() > rank and mask.dim() <= input.dim() and mask.shape[-1] == 1:
+    while mask.dim() > rank and mask.dim() <= input.dim() and _arguments.holds(mask.shape[-1] == 1):
         mask = mask.squeeze(-1)
     fits = axes[-1] < mask.dim() <= rank
     if fits and not torch.jit.is_tracing():  # A trace's sizes are tensors.
         sizes = enumerate(zip(mask.shape, input.shape, strict=False))
-        fits = all(own == size or (own == 1 and i not in axes) for i, (own, size) in sizes)
+        fits = all(
+            (i not in axes and _arguments.surely(own == 1)) or not _arguments.holds(own != size)
+            for i, (own, size) in sizes
+        )
     if not fits:
         raise ValueError(
             f"{caller}: mask must have the leading axes of input up to dim, "
@@ -68,7 +73,9 @@ def _fit_mask(caller: str, mask: Any, input: Tensor, axes: list[int], rank: int)
             f"Got shape {tuple(mask.shape)} for input of shape {tuple(input.shape)} and "
             f"dim={axes[0] if len(axes) == 1 else tuple(axes)}"
         )
-    mask = mask if mask.dtype == torch.bool else mask != 0
+    if mask.is_complex():
+        raise TypeError(f"{caller}: mask must hold bools or real numbers; got {mask.dtype}")
+    mask = _segments.as_bools(mask)
     while mask.dim() < rank:
         mask = mask.unsqueeze(-1)
     return mask
@@ -76,8 +83,13 @@ def _fit_mask(caller: str, mask: Any, input: Tensor, axes: list[int], rank: int)
 
 def _rows_last(input: Tensor, axis: int) -> Tensor:
     """With the axes after this one as one axis of channels, before it."""
-    flat = input.unsqueeze(-1) if axis == input.dim() - 1 else input.flatten(axis + 1)
-    return flat.transpose(-1, -2)
+    flat = input.unsqueeze(-1) if axis == input.dim() - 1 else flatten(input, axis + 1)
+    return flat.transpose(axis, axis + 1)
+
+
+def _channels_as(pooled: Tensor, sizes: Sequence[int]) -> Tensor:
+    """With the axes that `_rows_last` made one in place of the last."""
+    return unflatten(pooled, -1, list(sizes)) if len(sizes) else pooled.squeeze(pooled.dim() - 1)
 
 
 def _axes(caller: str, dim: Any, input: Tensor) -> list[int]:
@@ -93,7 +105,9 @@ def _axes(caller: str, dim: Any, input: Tensor) -> list[int]:
 def _merged(tensor: Tensor, axes: list[int]) -> Tensor:
     """With those axes as one, in the place of the first."""
     first, count = axes[0], len(axes)
-    return tensor.movedim(axes, list(range(first, first + count))).flatten(first, first + count - 1)
+    return flatten(
+        tensor.movedim(axes, list(range(first, first + count))), first, first + count - 1
+    )
 
 
 @noted
@@ -103,6 +117,9 @@ def masked_pool(input: Tensor, mask: Tensor, reduction: str, dim: Ints = 1) -> T
     `mask` has the input's leading axes, such as (batch, tokens) for (batch, tokens, channels); any
     but `dim` may be 1. A masked value never matters, and where all are masked the result is 0.
     `dim` may name several axes, such as (2, 3) for a region of an image.
+
+    A float mask must hold only 0 and 1, and an integer one nothing negative: weights and additive
+    masks are refused. The sum of integers or bools is int64.
     """
     caller = "masked_pool"
     if isinstance(input, Proxy):
@@ -113,16 +130,21 @@ def masked_pool(input: Tensor, mask: Tensor, reduction: str, dim: Ints = 1) -> T
     mask, axis = _fit_mask(caller, mask, input, axes, input.dim()), axes[0]
     if len(axes) > 1:
         input, mask = _merged(input, axes), _merged(mask, axes)
-    shape = [*input.shape[:axis], *input.shape[axis + 1 :]]
     # The channels are the axes along which the mask is the same: the last ones, or the one before.
-    last = max([axis, *[i for i in range(axis, input.dim()) if mask.shape[i] != 1]])
+    last = max(
+        [axis, *[i for i in range(axis, input.dim()) if not _arguments.holds(mask.shape[i] == 1)]]
+    )
     if last != axis:
         input, mask = input.movedim(axis, last), mask.movedim(axis, last)
-    if last == input.dim() - 1 and last > 1 and mask.shape[-2] == 1:
+    rows_last = last == input.dim() - 1 and last > 1 and _arguments.holds(mask.shape[-2] == 1)
+    if rows_last:
         x, mask = input, mask.squeeze(-2)
     else:
-        x, mask = _rows_last(input, last), mask.flatten(last)
-    return _segments.pool(x, mask.expand(*x.shape[:-2], -1), "mask", 1, reduction).reshape(shape)
+        firsts: Any = (..., *[0] * (input.dim() - last - 1))
+        x, mask = _rows_last(input, last), mask[firsts]
+    pooled = _segments.pool(x, mask.expand(*x.shape[:-2], -1), "mask", 1, reduction)
+    pooled = pooled.squeeze(pooled.dim() - 1)
+    return pooled if rows_last else _channels_as(pooled, input.shape[last + 1 :])
 
 
 def _group_numbers(caller: str, name: str, value: Any, input: Tensor) -> Tensor:
@@ -136,14 +158,21 @@ def _group_numbers(caller: str, name: str, value: Any, input: Tensor) -> Tensor:
 
 
 def _groups_in(index: Tensor) -> Any:
-    if index.numel() == 0:
-        return 0
+    if not _arguments.surely(index.shape[0] >= 1) or torch.compiler.is_compiling():
+        index = torch.cat([index, index.new_full((1,), -1)])  # There may be no rows.
     if torch.jit.is_tracing():
         return index.max() + 1
-    last = index.max().clamp(min=0).item()
+    last = index.max().clamp(min=-1).item()
     if _arguments.surely(last >= _arguments.LIMIT):
         raise IndexError(f"segment_pool: index must be below {_arguments.LIMIT}; got {last}")
     return last + 1
+
+
+def _groups_between(offsets: int) -> Any:
+    """Export would take one less than a size to be at least 2, but not a value from a tensor."""
+    if torch.compiler.is_exporting() and _arguments.is_symbolic(offsets):
+        return torch.full((), offsets - 1, device="cpu").item()
+    return offsets - 1
 
 
 def _pool_jagged(input: Any, reduction: str, dim: Any) -> Tensor:
@@ -155,14 +184,12 @@ def _pool_jagged(input: Any, reduction: str, dim: Any) -> Tensor:
     if _axis("segment_pool", dim, input) not in (0, ragged):
         raise ValueError(f"segment_pool: dim must be the ragged axis, {ragged}; got {dim}")
     values, offsets, lengths = input.values(), input.offsets(), input.lengths()
-    if lengths is None:
-        return segment_pool(values, reduction, offsets=offsets, dim=ragged - 1).movedim(
-            ragged - 1, 0
-        )
-    # Each gap between two sequences is a group too, and is dropped.
-    ends = torch.stack([offsets[:-1], offsets[:-1] + lengths], 1).flatten()
-    pooled = segment_pool(values, reduction, offsets=F.pad(ends, (1, 0)), dim=ragged - 1)
-    return pooled.movedim(ragged - 1, 0)[1::2].contiguous()
+    if lengths is not None:  # Each gap between two sequences is a group too, and is dropped.
+        offsets = F.pad(torch.stack([offsets[:-1], offsets[:-1] + lengths], 1).flatten(), (1, 0))
+    size = offsets.shape[0] - 1
+    pooled = segment_pool(values, reduction, offsets=offsets, size=size, dim=ragged - 1)
+    pooled = pooled.movedim(ragged - 1, 0)
+    return pooled if lengths is None else pooled[1::2].contiguous()
 
 
 @noted
@@ -178,8 +205,10 @@ def segment_pool(
     """The "max", "min", "sum" or "mean" of each of `size` groups of rows, which lie along `dim`.
 
     `index` gives each row's group, sorted or not; without `size`, the largest is the last group. Or
-    group `g` has the rows `offsets[g]:offsets[g + 1]`. A jagged nested tensor needs neither, and is
-    pooled over its ragged axis. An empty group gives 0.
+    group `g` has the rows `offsets[g]:offsets[g + 1]`. Without `size`, they must run from 0 to the
+    number of rows. A jagged nested tensor needs neither, and is pooled over its ragged axis.
+
+    An empty group gives 0. The sum of integers or bools is int64.
     """
     caller = "segment_pool"
     if isinstance(input, Proxy):
@@ -199,15 +228,15 @@ def segment_pool(
         size = _arguments.bounded(caller, "size", size, 0, ValueError)
     by, checking = "offsets" if index is None else "index", not torch.jit.is_tracing()
     numbers = _group_numbers(caller, by, offsets if index is None else index, input)
-    length = numbers.shape[0]
+    length, covering = numbers.shape[0], by == "offsets" and size is None
     if by == "offsets":
-        if checking and (length == 0 or (size is not None and length != size + 1)):
+        if checking and _arguments.holds(length == 0 if size is None else length != size + 1):
             wanted = "at least 1" if size is None else size + 1
             raise ValueError(
                 f"{caller}: offsets must have size + 1 entries, {wanted}; got {length}"
             )
-        size = length - 1
-    elif checking and length != input.shape[axis]:
+        size = _groups_between(length) if size is None else size
+    elif checking and _arguments.holds(length != input.shape[axis]):
         raise ValueError(
             f"{caller}: index must have an entry for each of the {input.shape[axis]} rows along "
             f"dim={axis} of input, of shape {tuple(input.shape)}; got {length}"
@@ -215,24 +244,15 @@ def segment_pool(
     count = _groups_in(numbers) if size is None else size
     rows_last = axis == input.dim() - 1 and axis > 0
     x = input if rows_last else _rows_last(input, axis)
-    pooled = _segments.pool(x, numbers.expand(*x.shape[:-2], -1), by, count, reduction)
+    pooled = _segments.pool(x, numbers.expand(*x.shape[:-2], -1), by, count, reduction, covering)
     if rows_last:
         return pooled
-    return pooled.transpose(-1, -2).reshape(*input.shape[:axis], count, *input.shape[axis + 1 :])
-
-
-def _autocast(tensor: Tensor) -> Tensor:
-    """As for `F.linear`."""
-    device = tensor.device.type
-    eligible = tensor.is_floating_point() and tensor.dtype != torch.float64 and device != "meta"
-    if eligible and torch.is_autocast_enabled(device):
-        return tensor.to(torch.get_autocast_dtype(device))
-    return tensor
+    return _channels_as(pooled.transpose(axis, axis + 1), input.shape[axis + 1 :])
 
 
 def _parameter(caller: str, name: str, value: Any, input: Tensor, *shape: int | None) -> Tensor:
     _inputs.check_local(caller, name, value)
-    tensor = _autocast(_beside(caller, name, value, input))
+    tensor = _inputs.autocast_as_product(_beside(caller, name, value, input))
     fits = tensor.dim() == len(shape)
     if fits and not torch.jit.is_tracing():
         fits = shape[-1] == tensor.shape[-1]
@@ -256,7 +276,7 @@ def linear_max_pool(
 ) -> Tensor:
     """`masked_pool(F.linear(input, weight, bias), mask, "max", dim)`, without the full product.
 
-    Masked rows are left out of the product, and the backward visits only the winners.
+    On the CPU, masked rows are left out of the product. The backward visits only the winners.
     """
     caller = "linear_max_pool"
     if isinstance(input, Proxy):
@@ -269,7 +289,7 @@ def linear_max_pool(
             f"{caller}: dim must not be the last axis, which weight multiplies; "
             f"got dim={dim} for input of shape {tuple(input.shape)}"
         )
-    input = _autocast(input)
+    input = _inputs.autocast_as_product(input)
     weight = _parameter(caller, "weight", weight, input, None, input.shape[-1])
     bias = None if bias is None else _parameter(caller, "bias", bias, input, weight.shape[0])
     if mask is not None:

@@ -1,14 +1,40 @@
 """Pooling over a mask, or over groups of rows."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from poolgrad import functional
-from poolgrad._core._arguments import Ints
+from poolgrad._core._arguments import Ints, flag
 from poolgrad.functional._segments import parse_reduction
 
 
-class MaskedPool(nn.Module):
+class _Grouped(nn.Module):
+    """A module over a mask or groups.
+
+    One that an earlier release stored still takes any number for a mask's entry and offsets that
+    leave rows out, and its integer sums keep their dtype.
+    """
+
+    _strict = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._strict = True
+
+    def _mask(self, mask: Any) -> Any:
+        if self._strict or mask is None:
+            return mask
+        if isinstance(mask, list | tuple):
+            return [self._mask(entry) for entry in mask]
+        return mask != 0
+
+    def _result(self, pooled: Tensor, input: Tensor) -> Tensor:
+        return pooled if self._strict else pooled.to(input.dtype)
+
+
+class MaskedPool(_Grouped):
     """Reduces `dim` where a mask is not zero. See `functional.masked_pool`."""
 
     def __init__(self, reduction: str, dim: Ints = 1) -> None:
@@ -16,13 +42,14 @@ class MaskedPool(nn.Module):
         self.reduction, self.dim = parse_reduction("MaskedPool", reduction), dim
 
     def forward(self, input: Tensor, mask: Tensor) -> Tensor:
-        return functional.masked_pool(input, mask, self.reduction, self.dim)
+        pooled = functional.masked_pool(input, self._mask(mask), self.reduction, self.dim)
+        return self._result(pooled, input)
 
     def extra_repr(self) -> str:
         return f"{self.reduction!r}, dim={self.dim}"
 
 
-class SegmentPool(nn.Module):
+class SegmentPool(_Grouped):
     """Reduces each group of rows. See `functional.segment_pool`."""
 
     def __init__(self, reduction: str, dim: int = 0) -> None:
@@ -37,15 +64,18 @@ class SegmentPool(nn.Module):
         offsets: Tensor | None = None,
         size: int | None = None,
     ) -> Tensor:
-        return functional.segment_pool(
+        if not self._strict and offsets is not None and size is None:
+            size = (offsets.shape[0] if hasattr(offsets, "shape") else len(offsets)) - 1
+        pooled = functional.segment_pool(
             input, self.reduction, index=index, offsets=offsets, size=size, dim=self.dim
         )
+        return self._result(pooled, input)
 
     def extra_repr(self) -> str:
         return f"{self.reduction!r}, dim={self.dim}"
 
 
-class LinearMaxPool(nn.Module):
+class LinearMaxPool(_Grouped):
     """A linear layer, and the maximum over `dim`. See `functional.linear_max_pool`.
 
     Its parameters start as those of `torch.nn.Linear` do, and it loads that layer's state. It is no
@@ -64,6 +94,7 @@ class LinearMaxPool(nn.Module):
     ) -> None:
         super().__init__()
         self.in_features, self.out_features, self.dim = in_features, out_features, dim
+        bias = flag("LinearMaxPool", "bias", bias)
         linear = nn.Linear(in_features, out_features, bias, device, dtype)
         self.weight = linear.weight
         self.bias: nn.Parameter | None
@@ -73,6 +104,7 @@ class LinearMaxPool(nn.Module):
         nn.Linear.reset_parameters(self)  # type: ignore[arg-type]
 
     def forward(self, input: Tensor, mask: Tensor | None = None) -> Tensor:
+        mask = self._mask(mask)
         return functional.linear_max_pool(input, self.weight, self.bias, mask=mask, dim=self.dim)
 
     def extra_repr(self) -> str:

@@ -9,7 +9,15 @@ import sys
 
 import pytest
 import torch
-from support import FLOATS, assert_near, assert_same_bits, awkward, channels_last, reaching
+from support import (
+    FLOATS,
+    INTEGERS,
+    assert_near,
+    assert_same_bits,
+    awkward,
+    channels_last,
+    reaching,
+)
 from support.segments import REDUCTIONS, is_cuda_code, names_on
 
 import poolgrad.functional as P
@@ -92,7 +100,9 @@ def check_groups(device, seed, shape, size, by, dtype, last):
     grouping, reached = (groups.to(device), by), set()
     for name in names_on(device, "segment"):
         with _kernels.choosing(name), _kernels.recording() as labels:
-            if "select" in name:
+            if "mask" in name:
+                assert torch.equal(ops.segment_mask(laid((x > 0).to(dtype))).cpu(), x > 0)
+            elif "select" in name:
                 got = ops.segment_select(laid(x), *grouping, size, last, flag)
                 assert_same_bits(got[0], extremes)
                 assert torch.equal(got[1].cpu(), winners)
@@ -165,7 +175,35 @@ def test_no_rows_give_zeros(device, reduction):
         assert torch.autograd.grad(y.sum(), x)[0].shape == (0, 8)
     assert P.masked_pool(x, x[:, 0], reduction, 0).tolist() == [0] * 8
     x = torch.ones(3, 8, device=device, requires_grad=True)
-    assert not torch.autograd.grad(P.segment_pool(x, reduction, offsets=[1]).sum(), x)[0].any()
+    assert not torch.autograd.grad(P.segment_pool(x, reduction, offsets=[1], size=0).sum(), x)[
+        0
+    ].any()
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, *INTEGERS[1:]], ids=str)
+def test_a_mask_of_other_numbers_is_refused(device, dtype):
+    if device.type == "cuda":
+        pytest.skip("an assertion would spoil the GPU's context")
+    mask = (torch.arange(300) % 3 > 0).to(dtype)
+    mask[0] = -0.0
+    assert torch.equal(ops.segment_mask(mask), mask != 0)
+    for at, wrong in [(0, -100), (171, 0.5), (299, 2), (9, math.nan), (9, -math.inf)]:
+        if dtype.is_floating_point or wrong == -100:
+            spoiled = mask.index_fill(0, torch.tensor(at), wrong)
+            with pytest.raises(RuntimeError, match=f"mask must hold 1 .* got {wrong}"):
+                ops.segment_mask(spoiled)
+
+
+@pytest.mark.parametrize("offsets", [[0, 2, 3], [1, 2, 4], [0], [4]], ids=str)
+def test_offsets_that_must_cover_the_rows_are_checked(device, offsets):
+    if device.type == "cuda":
+        pytest.skip("an assertion would spoil the GPU's context")
+    x, settings = torch.ones(8, 4), ("offsets", len(offsets) - 1, False, False)
+    for op in (ops.segment_select, ops.segment_sum):
+        assert op(x, torch.tensor(offsets), *settings)[0].shape == (8, len(offsets) - 1)
+        assert op(x, torch.tensor([0, 1, 4]), "offsets", 2, False, False, True)[0].all()
+        with pytest.raises(RuntimeError, match="offsets must run from 0 to the number of rows"):
+            op(x, torch.tensor(offsets), *settings, True)
 
 
 def linear_derivatives(grad, x, weight, winners):

@@ -1,6 +1,9 @@
 """`masked_pool`, `segment_pool` and `linear_max_pool` as users call them."""
 
+import copy
 import math
+import pickle
+from fractions import Fraction
 from types import SimpleNamespace
 from unittest import mock
 
@@ -78,7 +81,7 @@ def test_an_index_and_offsets_give_the_groups(real_device, route, reduction, sha
         ours = P.segment_pool(x, reduction, index=index, size=size, dim=dim)
         assert_same_step(ours, by_masks(x, index, size or 6, reduction, dim), x)
     index = torch.tensor([-1, 0, 0, 0, 2, 3, 3, 3, 3, -1, -1], device=real_device)
-    ours = P.segment_pool(x, reduction, offsets=[1, 4, 4, 5, 9], dim=dim)
+    ours = P.segment_pool(x, reduction, offsets=[1, 4, 4, 5, 9], size=4, dim=dim)
     assert_same_step(ours, by_masks(x, index, 4, reduction, dim), x)
 
 
@@ -101,12 +104,42 @@ def test_the_first_extreme_and_the_last_nan_get_all_of_the_gradient(route):
         assert dx.tolist() == [[0, 0, 1, 0], [0, 2, 0, 0], [0, 0, inf, 0], [0, 4, 0, 0], [0] * 4]
 
 
-def test_integers_wrap_and_truncate(route):
+def test_integer_sums_are_int64_and_means_truncate(route):
     x, groups = torch.tensor([-128, 7, 127, 127, -4, -3], dtype=torch.int8), [0, 0, 1, 1, 3, 3]
-    answers = [7, 127, 0, -3], [-128, 127, 0, -4], [-121, -2, 0, -7], [-60, 127, 0, -3]
+    answers = [7, 127, 0, -3], [-128, 127, 0, -4], [-121, 254, 0, -7], [-60, 127, 0, -3]
     for reduction, answer in zip(REDUCTIONS, answers, strict=True):
-        assert_same_bits(P.segment_pool(x, reduction, index=groups), torch.tensor(answer).char())
+        expected = torch.tensor(answer, dtype=torch.int64 if reduction == "sum" else torch.int8)
+        assert_same_bits(P.segment_pool(x, reduction, index=groups), expected)
     assert P.segment_pool(x > 0, "min", index=groups).tolist() == [False, True, False, False]
+    for dtype in (torch.uint8, torch.bool, torch.uint16):
+        ones = torch.ones(300, dtype=dtype)
+        assert_same_bits(P.masked_pool(ones, ones, "sum", 0), torch.tensor(300))
+
+
+def test_the_mean_of_int64_is_exact(real_device, route):
+    most, now = 2**63 - 1, 1_700_000_000_123_456_789
+    groups = [[now + 7 * i for i in range(6)], [most] * 5, [-most - 1] * 3, [most, -most - 1], []]
+    groups += [[2**32, -1, -1], [-(2**32), 1, 1], [most, most - 1], [-3, 0]]
+    groups += torch.randint(-most, most, (20, 7)).tolist()
+    x = torch.tensor([n for group in groups for n in group], device=real_device)
+    index = [g for g, group in enumerate(groups) for _ in group]
+    expected = [int(Fraction(sum(group), max(len(group), 1))) for group in groups]
+    assert P.segment_pool(x, "mean", index=index).tolist() == expected
+    assert P.masked_pool(x, [g == 0 for g in index], "mean", 0).item() == now + 17
+
+
+def test_modules_that_an_earlier_release_stored_keep_its_rules():
+    def stored(module):
+        del module._strict
+        return pickle.loads(pickle.dumps(module))
+
+    x, soft = torch.full((1, 3, 1), 100, dtype=torch.uint8), torch.tensor([[0.5, -2, 1]])
+    for mask in (soft, soft.tolist(), soft.numpy()):
+        assert_same_bits(stored(poolgrad.MaskedPool("sum"))(x, mask), torch.tensor([[44]]).byte())
+    assert stored(poolgrad.SegmentPool("sum"))(x[0], offsets=[0, 2]).item() == 200
+    head = stored(poolgrad.LinearMaxPool(1, 2))
+    assert torch.equal(head(x.float(), soft), head(x.float()))
+    assert copy.deepcopy(poolgrad.MaskedPool("sum"))(x, soft != 0).item() == 300
 
 
 def test_the_mean_of_many_halves_has_a_gradient(route):
@@ -119,9 +152,12 @@ def test_the_mean_of_many_halves_has_a_gradient(route):
 def test_arguments_may_come_as_users_have_them():
     x, mask = torch.randn(2, 3, 9), torch.tensor([[True, False, True], [False, True, True]])
     expected = P.masked_pool(x, mask, "mean")
-    floats = (mask * -0.5).requires_grad_()
+    floats = (mask * 1.0).requires_grad_()
     for same in (
         mask.long(),
+        mask * 255,
+        mask.byte() * 255,
+        mask.to(torch.float8_e5m2),
         floats,
         mask.tolist(),
         mask.flip(1).numpy()[:, ::-1],
@@ -172,7 +208,16 @@ JAGGED = torch.nested.nested_tensor_from_jagged(X[0], torch.tensor([0, 1, 3]))
         (ValueError, "none twice", lambda: P.masked_pool(X, MASK, "max", (1, -2))),
         (ValueError, "at least one axis", lambda: P.masked_pool(X, MASK, "max", ())),
         (ValueError, r"dim=\(1, 2\)", lambda: P.masked_pool(X, MASK, "max", (1, 2))),
-        (NotImplementedError, "got torch.bool", lambda: P.masked_pool(X > 0, MASK, "sum")),
+        (NotImplementedError, "got torch.bool", lambda: P.masked_pool(X > 0, MASK, "mean")),
+        (ValueError, "got -10000. .* == 0", lambda: P.masked_pool(X[0], [0, 0, -1e4], "max", 0)),
+        (ValueError, "mask must hold 1 .* got -1", lambda: P.masked_pool(X, -MASK.long(), "max")),
+        (ValueError, "mask must hold 1 .* got 0.5", lambda: P.masked_pool(X, MASK / 2, "mean")),
+        (ValueError, "got 0.5", lambda: P.linear_max_pool(X, WEIGHT, mask=MASK / 2)),
+        (TypeError, "real numbers", lambda: P.masked_pool(X, MASK.cfloat(), "max")),
+        (TypeError, "bias must be a bool", lambda: poolgrad.LinearMaxPool(4, 5, "cpu")),
+        (ValueError, "rows, 2; .* give size", lambda: P.segment_pool(X, "sum", offsets=[0, 1])),
+        (ValueError, "must run from 0", lambda: P.segment_pool(X, "max", offsets=[1, 2])),
+        (ValueError, "must run from 0", lambda: P.segment_pool(X, "max", offsets=[0])),
         (NotImplementedError, "nested", lambda: P.masked_pool(JAGGED, MASK, "sum")),
         (IndexError, "0 to 1; got 2", lambda: P.segment_pool(X, "max", index=[0, 2], size=2)),
         (IndexError, "out of bounds.*got -1", lambda: P.segment_pool(X, "sum", index=[-1, 0])),
@@ -221,12 +266,13 @@ def test_a_result_may_be_changed_in_place():
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("capturing", [False, True])
-def test_tiles_give_the_maximum_of_the_whole_product(real_device, monkeypatch, dtype, capturing):
+@pytest.mark.parametrize("height", [7, 40])
+@pytest.mark.parametrize("few", [0, math.inf], ids=["packed", "masked"])
+def test_tiles_give_the_maximum_of_the_whole_product(real_device, monkeypatch, dtype, few, height):
     """Whole numbers make products exact, and tie often, within tiles and across them."""
-    monkeypatch.setattr(_segments_linear, "_TILE", {real_device.type: 7 * 16})
+    monkeypatch.setattr(_segments_linear, "_TILE", {real_device.type: height * 16})
     monkeypatch.setattr(_segments_linear, "_LEAST_FEATURES", 16)
-    monkeypatch.setattr(_segments_linear, "_can_wait_for", lambda _: not capturing)
+    monkeypatch.setattr(_segments_linear, "_FEW_PRODUCTS", {real_device.type: few})
     shapes = (5, 18, 3), (37, 3), (37,), (5, 37)
     x, weight, bias, direction = [torch.randint(-2, 3, s).to(real_device, dtype) for s in shapes]
     x[1, [2, 16], 0], bias[3] = math.nan, -math.inf
@@ -312,9 +358,12 @@ def test_vmap_goes_over_masks_indices_and_layers():
     x, masks = torch.randn(2, 5, 3), torch.rand(4, 2, 5) < 0.6
     weights, indices = torch.randn(4, 6, 3), torch.randint(3, (4, 5))
     for function, batch in (
-        (lambda mask: P.masked_pool(x, mask, "mean"), masks),
+        (lambda mask: P.masked_pool(x, mask, "mean"), masks.float()),
         (lambda index: P.segment_pool(x[0], "max", index=index, size=3), indices),
-        (lambda offsets: P.segment_pool(x[0], "sum", offsets=offsets), indices.sort().values),
+        (
+            lambda offsets: P.segment_pool(x[0], "sum", offsets=offsets, size=4),
+            indices.sort().values,
+        ),
         (lambda mask: P.linear_max_pool(x, weights[0], mask=mask), masks),
         (lambda weight: P.linear_max_pool(x, weight, weight[:, 0]), weights),
         (lambda x: grad(lambda w: P.linear_max_pool(x, w, dim=0).sum())(weights[0]), x),
@@ -335,6 +384,6 @@ def test_autocast_treats_the_layer_as_a_linear_one(real_device, route):
     layer = poolgrad.LinearMaxPool(3, 4, device=real_device)
     with torch.autocast(real_device.type, torch.bfloat16):
         ours, theirs = layer(x), F.linear(x, layer.weight, layer.bias).max(1).values
-        assert P.masked_pool(x, x[..., 0], "mean").dtype == torch.float32
+        assert P.masked_pool(x, x[..., 0] > 0, "mean").dtype == torch.float32
     torch.testing.assert_close(ours, theirs)
     assert torch.autograd.grad(ours.sum(), layer.weight)[0].dtype == torch.float32

@@ -112,6 +112,7 @@ def test_the_ops_pass_opcheck():
     values, winners = distinct((2, 3, 1)), torch.randint(5, (2, 3, 1), dtype=torch.int32)
     slopes, chosen = distinct((2, 4)), torch.randint(5, (2, 4))
     for op, arguments in [
+        (ops.segment_mask, (mask.float(),)),
         (ops.segment_select, (x.mT, mask, "mask", 1, True, False)),
         (ops.segment_sum, (x.mT, mask.long(), "index", 2, False, True)),
         (ops.segment_spread, (values, mask, "mask", 5, True)),

@@ -27,6 +27,7 @@ bool has_narrow_rows(const Call& call, int /*lanes*/) {
 }
 
 const Rows kRows({
+    {"segment_mask.reference"},
     {"segment_select.stream", has_few_groups},
     {"segment_select.direct", has_narrow_rows},
     {"segment_select.channels"},

@@ -16,7 +16,7 @@
 
 namespace poolgrad::cpu {
 
-// _segments.py knows these two errors by their first words.
+// _segments.py knows these errors by their first words.
 [[noreturn]] inline void refuse_group(Index group, Index row, Index size) {
   throw std::runtime_error("poolgrad: index is out of bounds: it must hold groups from 0 to " +
                            std::to_string(size - 1) + "; got " + std::to_string(group) +
@@ -31,6 +31,12 @@ inline void check_offsets(const Segments& s, const int64_t* offsets) {
           "poolgrad: offsets must not decrease, and must be from 0 to the number of rows, " +
           std::to_string(s.rows) + "; got " + std::to_string(offsets[i]) + " at position " +
           std::to_string(i) + (i ? ", after " + std::to_string(least) : ""));
+    }
+    if (s.covering && (offsets[0] != 0 || offsets[s.size] != s.rows)) {
+      throw std::runtime_error(
+          "poolgrad: offsets must run from 0 to the number of rows, " + std::to_string(s.rows) +
+          "; got " + std::to_string(offsets[0]) + " to " + std::to_string(offsets[s.size]) +
+          ". Add the last group's end, or give size too if rows are to be left out");
     }
   }
 }

@@ -12,6 +12,7 @@ bool along_rows(const Call& call, int lanes) {
 }
 
 const Rows kRows({
+    {"segment_mask.any"},
     {"segment_select.packs"},
     {"segment_select.warps", along_rows},
     {"segment_select.any"},

@@ -32,6 +32,10 @@ def _grouped(by: str, draw: Draw, windows: list[int], last: bool) -> Results:
     }
 
 
+def _mask(draw: Draw, windows: list[int], last: bool) -> Results:
+    return {"bools": run_kernel("segment_mask", draw(windows[:1], 0, 2))}
+
+
 def _linear(draw: Draw, windows: list[int], last: bool) -> Results:
     """There is one layout, so the other case has the many samples that take a second launch."""
     samples, rows, features = (33, 2, 2) if last else (2, *windows[:2])
@@ -46,6 +50,7 @@ def _linear(draw: Draw, windows: list[int], last: bool) -> Results:
 
 
 FAMILIES: list[Family] = [
+    ("mask", _mask, resized(20, 1, 1), (torch.float32, torch.int64)),
     ("masked pool", functools.partial(_grouped, "mask"), resized(70, 1, 1), _ALL),
     ("pool by index", functools.partial(_grouped, "index"), resized(20, 3, 1), TUNED[:2]),
     ("pool by offsets", functools.partial(_grouped, "offsets"), resized(20, 3, 1), (torch.int64,)),

@@ -25,14 +25,15 @@ def _linear(x):
 
 
 _CALLS = {
-    "masked_max": lambda x: P.masked_pool(x, _mask(x), "max", 2),
+    "masked_max": lambda x: P.masked_pool(x, _mask(x).float(), "max", 2),
     "segment_mean": lambda x: P.segment_pool(x, "mean", index=_index(x), size=4, dim=2),
-    "segment_min": lambda x: P.segment_pool(x, "min", offsets=_offsets(x), dim=2),
+    "segment_min": lambda x: P.segment_pool(x, "min", offsets=_offsets(x), size=2, dim=2),
     "linear_max": _linear,
 }
 OPERATIONS = {name: Operation(LINE, call, sharded=False) for name, call in _CALLS.items()}
 
 _KINDS = {
+    "segment_mask": "reference any",
     "segment_select": "stream direct channels reference packs warps any",
     "segment_sum": "direct channels reference packs warps any",
     "segment_spread": "reference packs any",

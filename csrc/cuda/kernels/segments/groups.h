@@ -33,6 +33,7 @@ void launch_per_sample(const Call& call, Index samples, Index count, const Body&
 struct CheckOffsets {
   const int64_t* offsets;
   Index size, rows;
+  bool covering;
 
   POOLGRAD_DEVICE void operator()(Item<Index> item) const {
     const int64_t* own = offsets + item.slice * (size + 1) + item.channel;
@@ -40,12 +41,18 @@ struct CheckOffsets {
     if (offset < least || offset > rows) {
       POOLGRAD_REFUSE("offsets must ascend, from 0 to at most the number of rows", offset);
     }
+    if (covering &&
+        ((item.channel == 0 && offset != 0) || (item.channel == size && offset != rows))) {
+      POOLGRAD_REFUSE("offsets must run from 0 to the number of rows, unless size is given",
+                      offset);
+    }
   }
 
   static void run(const Call& call, const void* offsets) {
     const Segments& s = call.settings<Segments>();
-    launch_per_sample(call, s.samples, s.size + 1,
-                      CheckOffsets{static_cast<const int64_t*>(offsets), s.size, s.rows});
+    launch_per_sample(
+        call, s.samples, s.size + 1,
+        CheckOffsets{static_cast<const int64_t*>(offsets), s.size, s.rows, s.covering});
   }
 };
 

@@ -1,8 +1,31 @@
-// The segment ops that only move elements: the derivatives of the selects and the sums.
+// The segment ops that only move elements: a mask's, and the derivatives of the selects and sums.
 #include "cuda/kernels/segments/groups.h"
 
 namespace poolgrad::cuda {
 namespace {
+
+template <typename T>
+struct ReadMask {
+  const T* entries;
+  uint8_t* kept;
+
+  POOLGRAD_DEVICE void operator()(Item<int32_t> item) const {
+    const Wide<T> value = widen(read(entries + item.slice));
+    if (!is_mask_entry(value)) {
+      POOLGRAD_REFUSE("mask must hold 1 and 0, and neither weights nor terms to add", value);
+    }
+    write(kept + item.slice, uint8_t(value != 0));
+  }
+};
+
+bool read_mask(const Call& call, const Buffers& b) {
+  return with_element(call.dtype, [&](auto element) {
+    using T = decltype(element);
+    launch(Machine(call.services), call.geometry.w.input, Grid<int32_t>({1, 1, 1}, 1),
+           ReadMask<T>{static_cast<const T*>(b.source), static_cast<uint8_t*>(b.result)});
+    return true;
+  });
+}
 
 // Writes each row's group, or -1, so that it is found once for all the channels.
 struct FindGroups {
@@ -165,7 +188,8 @@ bool scatter(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"segment_spread.packs", has_rows_of_packs, spread_packs},
+constexpr Kernel kKernels[] = {{"segment_mask.any", always, read_mask},
+                               {"segment_spread.packs", has_rows_of_packs, spread_packs},
                                {"segment_spread.any", always, spread},
                                {"segment_scatter.any", always, scatter},
                                {"segment_gather.any", always, gather}};
