@@ -28,6 +28,7 @@ from torch.autograd import Function
 from poolgrad._core import _ops, _primitives
 from poolgrad._core._rules import differentiate, keep, primals
 from poolgrad._core._torch_private import below_autograd
+from poolgrad._core._views import flatten, unflatten
 
 _library = torch.library.Library("poolgrad", "FRAGMENT")
 _library.define(
@@ -59,15 +60,16 @@ def _corners(indices: Tensor, width: int) -> Tensor:
 def composed(indices: Tensor, input: Tensor, shares: Tensor, weight: Tensor) -> Tensor:
     """By `gather_indices`, and a matrix product for each tap."""
     result: Any = 0
-    planes = F.pad(input, [BEFORE, AFTER] * 2).flatten(3)
+    planes = flatten(F.pad(input, [BEFORE, AFTER] * 2), 3)
     indices = _corners(indices, input.size(4)).transpose(3, 4)
     taps = indices.unbind(2), shares.unbind(2), weight.unbind(3)
     for index, share, matrix in zip(*taps, strict=True):
-        index = index.flatten(2).unsqueeze(2).expand(-1, -1, input.size(2), -1)
-        corners = _primitives.gather(planes, index, 1).unflatten(3, (4, share.size(3)))
-        samples = (corners * share.unsqueeze(2)).sum(3).flatten(1, 2)
+        index = flatten(index, 2).unsqueeze(2).expand(-1, -1, input.size(2), -1)
+        corners = unflatten(_primitives.gather(planes, index, 1), 3, [4, share.size(3)])
+        samples = (corners * share.unsqueeze(2)).sum(3)
+        samples = samples.reshape(input.size(0), weight.size(0), weight.size(2), share.size(3))
         with _without_autocast(input):
-            result = result + matrix @ samples.unflatten(1, (weight.size(0), weight.size(2)))
+            result = result + matrix @ samples
     return result.permute(0, 3, 1, 2)
 
 

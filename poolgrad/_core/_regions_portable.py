@@ -14,19 +14,26 @@ from poolgrad._core import _portable
 LIMIT = 2**30  # of a scaled coordinate, and of the cells in a map or in a box's output
 
 
-def _images(input: Tensor, boxes: Tensor, scale: float) -> Tensor:
-    """Each box's image. A trace cannot raise, so there a bad box gets one that torch will miss."""
-    image, count = boxes[:, 0], input.size(0)
+def _boxes(input: Tensor, boxes: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    """Each box's image and scaled corners, after those of a spare one in image -1.
+
+    With that, no tensor is empty, whatever a trace later meets. A trace cannot raise, so there a
+    bad box gets an image that torch will miss.
+    """
+    boxes = torch.cat([boxes.new_zeros([1, 5]), boxes])
+    image, corners, count = boxes[:, 0], boxes[:, 1:] * scale, input.size(0)
+    spare = torch.arange(boxes.size(0), device=boxes.device) == 0
     named = (image >= 0) & (image < count) & (image == image.floor())
-    good = named & ((boxes[:, 1:] * scale).abs() <= LIMIT).all(1)
+    good = spare | (named & (corners.abs() <= LIMIT).all(1))
     if not torch.jit.is_tracing() and not torch.compiler.is_compiling() and not good.all():
         k = int(good.logical_not().nonzero()[0])
         wanted = f"each begin with the number of one of the input's {count} images"
         if named[k]:
             wanted = f"have finite corners, within 2^30 of the origin once scaled by {scale:g}"
         got = ", ".join(f"{number:g}" for number in boxes[k].tolist())
-        raise RuntimeError(f"poolgrad: boxes must {wanted}; got ({got}) for box {k}")
-    return torch.where(good, image, 0).long() + good.logical_not() * (count + 1)
+        raise RuntimeError(f"poolgrad: boxes must {wanted}; got ({got}) for box {k - 1}")
+    images = torch.where(good, image, 0).long() + good.logical_not() * (count + 1)
+    return images - spare.long(), corners
 
 
 def _steps(counts: Tensor) -> Tensor:
@@ -89,24 +96,27 @@ def _taps(input: Tensor, images: Tensor, down: Tensor, across: Tensor) -> Tensor
     h, w = _pairs(down, across)
     images = images.view(-1, 1, 1, 1, 1)
     rows = (images * input.size(2) + h.clamp(min=0)) * input.size(3) + w.clamp(min=0) + 1
-    return torch.where(((h >= 0) & (w >= 0)) | (images >= input.size(0)), rows, 0).flatten(3)
+    inside = (images >= 0) & (h >= 0) & (w >= 0)
+    return torch.where(inside | (images >= input.size(0)), rows, 0).flatten(3)
 
 
 def align(
     input: Tensor, boxes: Tensor, bins: list[int], scale: float, ratio: int, aligned: bool
 ) -> Tensor:
     """The result is channels-last."""
-    images, (x1, y1, x2, y2) = _images(input, boxes, scale), (boxes[:, 1:] * scale).unbind(1)
+    images, corners = _boxes(input, boxes, scale)
+    x1, y1, x2, y2 = corners.unbind(1)
     down, by_row = _blended(y1, y2, bins[0], input.size(2), ratio, aligned)
     across, by_column = _blended(x1, x2, bins[1], input.size(3), ratio, aligned)
     weights = torch.mul(*_pairs(by_row, by_column)).flatten(3)
     values = _rows(_portable.widened(input))[_taps(input, images, down, across)]
-    return (values * weights.unsqueeze(4)).sum(3).permute(0, 3, 1, 2).to(input.dtype)
+    return (values * weights.unsqueeze(4)).sum(3).permute(0, 3, 1, 2).to(input.dtype)[1:]
 
 
 def pool(input: Tensor, boxes: Tensor, bins: list[int], scale: float) -> Tensor:
     """The result is channels-last."""
-    images, (x1, y1, x2, y2) = _images(input, boxes, scale), (boxes[:, 1:] * scale).unbind(1)
+    images, corners = _boxes(input, boxes, scale)
+    x1, y1, x2, y2 = corners.unbind(1)
     down, across = (
         _covered(y1, y2, bins[0], input.size(2)),
         _covered(x1, x2, bins[1], input.size(3)),
@@ -117,4 +127,4 @@ def pool(input: Tensor, boxes: Tensor, bins: list[int], scale: float) -> Tensor:
     last_nan = torch.where(values.isnan(), numbers, -1).amax(3)
     winners = taps.gather(3, torch.where(last_nan >= 0, last_nan, values.argmax(3)))
     result = rows.gather(0, winners.flatten(0, 2)).view_as(winners)
-    return result.permute(0, 3, 1, 2).to(input.dtype)
+    return result.permute(0, 3, 1, 2).to(input.dtype)[1:]

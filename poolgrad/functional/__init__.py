@@ -1,5 +1,6 @@
 """Pooling as functions. Where `torch.nn.functional` has one, ours has its signature and results."""
 
+from poolgrad.functional import _regions_script  # noqa: F401 (It registers with TorchScript.)
 from poolgrad.functional._adaptive import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,

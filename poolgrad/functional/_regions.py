@@ -19,6 +19,7 @@ from poolgrad._core import (
 from poolgrad._core._arguments import Ints
 from poolgrad._core._notes import noted
 from poolgrad._core._ops import wide
+from poolgrad._core._views import flatten, unflatten
 
 Boxes = Tensor | Sequence[Tensor]
 
@@ -28,7 +29,9 @@ _MOST_SAMPLES = 4096
 def check_maps(caller: str, input: Tensor) -> None:
     _inputs.check_local(caller, "input", input)
     _inputs.check_dtype(caller, "input", input.dtype, floating=True)
-    if input.dim() != 4 or (not torch.jit.is_tracing() and any(n == 0 for n in input.shape[2:])):
+    if input.dim() != 4 or (
+        not torch.jit.is_tracing() and any(_arguments.holds(n == 0) for n in input.shape[2:])
+    ):
         raise RuntimeError(
             f"{caller}: input must be (N, C, H, W), with H and W above 0; "
             f"got shape {tuple(input.shape)}"
@@ -210,19 +213,19 @@ def _samples(
 ) -> tuple[Tensor, Tensor]:
     """The indices and shares of `_regions_deform`."""
     groups = offset.size(1) // (2 * kernel[0] * kernel[1])
-    offsets = offset.unflatten(1, (groups, kernel[0], kernel[1], 2)).unbind(4)
+    offsets = unflatten(offset, 1, [groups, kernel[0], kernel[1], 2]).unbind(4)
     sides = []
     for axis, (stride, padding, dilation) in enumerate(zip(*steps, strict=True)):
         taps = torch.arange(kernel[axis], device=input.device) * dilation
         starts = torch.arange(offset.size(2 + axis), device=input.device) * stride - padding
         grid = taps.view(-1, *[1] * (3 - axis)) + starts.view(-1, *[1] * (1 - axis))
-        position = (grid.to(offset.dtype) + offsets[axis]).flatten(4).flatten(2, 3)
+        position = flatten(flatten(grid.to(offset.dtype) + offsets[axis], 4), 2, 3)
         sides.append(_neighbours(position, input.size(2 + axis)))
     (h, by_row), (w, by_column) = sides
     if mask is not None:
-        by_row = by_row * mask.to(offset.dtype).flatten(2).unflatten(1, h.shape[1:3]).unsqueeze(3)
+        by_row = by_row * mask.to(offset.dtype).reshape(h.shape).unsqueeze(3)
     pitch = _regions_deform.BEFORE + input.size(3) + _regions_deform.AFTER
-    return h * pitch + w, (by_row.unsqueeze(4) * by_column.unsqueeze(3)).flatten(3, 4)
+    return h * pitch + w, flatten(by_row.unsqueeze(4) * by_column.unsqueeze(3), 3, 4)
 
 
 @noted
@@ -264,10 +267,12 @@ def deform_conv2d(
 
     dtype = wide(input.dtype)
     indices, shares = _samples(input, offset.to(dtype), mask, weight.shape[2:], steps)
-    planes = input.to(dtype).unflatten(1, (shares.size(1), -1))
-    matrices = weight.to(dtype).flatten(2).unflatten(0, (input.size(1) // weight.size(1), -1))
+    channels, offset_groups = input.size(1), shares.size(1)
+    planes = unflatten(input.to(dtype), 1, [offset_groups, channels // offset_groups])
+    matrices = unflatten(flatten(weight.to(dtype), 2), 0, [channels // weight.size(1), -1])
     convolve = _regions_deform.convolve if _inputs.has_kernels(input) else _regions_deform.composed
-    result = convolve(indices, planes, shares, matrices).flatten(2).unflatten(1, offset.shape[2:])
+    shape = (input.size(0), *offset.shape[2:], weight.size(0))
+    result = convolve(indices, planes, shares, matrices).reshape(shape)
     if bias is not None:
         result = result + bias.to(dtype)
     return _in_format_of(input, result.to(input.dtype).movedim(3, 1))

@@ -1,5 +1,6 @@
 """Boxes and deformable convolution: arguments, errors, transforms, and cases with known results."""
 
+import io
 import math
 from contextlib import nullcontext
 from unittest import mock
@@ -16,7 +17,8 @@ from torch.func import grad, vmap
 
 import poolgrad
 import poolgrad.functional as P
-from poolgrad._core import _inputs, _regions, _regions_deform
+from poolgrad._core import _inputs, _kernels, _regions, _regions_deform
+from poolgrad.functional import _regions_pyramid
 
 X, BOX = torch.arange(240.0).view(2, 3, 5, 8).sin(), torch.tensor([[1.0, 1, 0, 6, 4]])
 OFFSET, WEIGHT = torch.zeros(2, 8, 4, 7), torch.ones(6, 3, 2, 2)
@@ -51,7 +53,7 @@ def test_a_bad_box_is_named(either_form, pool, column, value, words):
     ("maps", "corner", "shapes", "error", "words"),
     [
         (PYRAMID, math.nan, [(20, 32)], RuntimeError, "finite corners"),
-        (PYRAMID, 1, [], ValueError, "image_shapes must"),
+        ({"c": X}, 1, [(20, 32)], ValueError, "some of the maps"),
         (X, 1, [(20, 32)], TypeError, "x must be a dict"),
         ({"a": X}, 1, [(20, 32)], ValueError, "the same ones in every call"),
         (dict(reversed(PYRAMID.items())), 1, [(20, 32)], ValueError, "finest first"),
@@ -63,6 +65,91 @@ def test_a_pyramid_names_the_cause_of_an_error(maps, corner, shapes, error, word
     pyramid(PYRAMID, [BOX[:, 1:]], torch.tensor([[20, 32]]))
     with pytest.raises(error, match=words):
         pyramid(maps, [torch.tensor([[0, 0, corner, 1]])], shapes)
+
+
+@pytest.mark.parametrize("shapes", [[], [(0, 32)], [(3, 20, 32)]], ids=str)
+def test_scales_are_not_taken_from_what_is_no_images_shape(shapes):
+    with pytest.raises(ValueError, match="image_shapes must"):
+        poolgrad.MultiScaleRoIAlign(["a", "b"], 2, 2)(PYRAMID, [BOX[:, 1:]], shapes)
+
+
+@pytest.mark.parametrize(
+    ("image", "sides"),
+    [
+        ((10, 200), [(8, 56), (4, 28)]),
+        ((200, 10), [(56, 8), (28, 4)]),
+        ((40, 40), [(16, 16), (8, 8)]),  # padded along both axes
+        ((33, 9), [(16, 8), (8, 4)]),
+        ((33, 9), [(9, 3), (5, 2)]),  # not padded
+        ((299, 299), [(71, 71), (35, 35)]),  # by convolutions without padding
+        ((300, 1024), [(256, 256), (128, 128)]),  # padded to a square
+    ],
+)
+def test_the_scales_are_those_of_the_strides(image, sides):
+    pyramid = poolgrad.MultiScaleRoIAlign(["a", "b"], 2, 2)
+    maps = {name: torch.randn(1, 1, *side) for name, side in zip("ab", sides, strict=True)}
+    y = pyramid(maps, [BOX[:, 1:]], [image])
+    assert pyramid.scales == [0.25, 0.125]
+    assert torch.equal(y, P.roi_align(maps["a"], [BOX[:, 1:]], 2, 0.25, 2))
+
+
+@pytest.mark.parametrize("sampling_ratio", [0, 2])
+def test_a_pyramid_that_must_not_count_its_boxes_gives_the_same(monkeypatch, sampling_ratio):
+    pyramid = poolgrad.MultiScaleRoIAlign(["a", "b"], 2, sampling_ratio, canonical_scale=32)
+    maps = {name: level.clone().requires_grad_() for name, level in PYRAMID.items()}
+    boxes = [random_boxes(9, (1, 1, 20, 32))[:, 1:], torch.tensor([[0, 0, 30, 20], [0, 0, 3, 3]])]
+
+    def results():
+        y = pyramid(maps, boxes, [(20, 32)])
+        return y, *torch.autograd.grad(y, list(maps.values()), y.detach())
+
+    expected = results()
+    monkeypatch.setattr(_regions_pyramid, "_may_count", lambda _: False)
+    torch.testing.assert_close(results(), expected)
+    boxes[0][0, 0] = math.nan
+    with pytest.raises(RuntimeError, match="finite corners"):
+        results()
+
+
+class Scriptable(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.align = poolgrad.RoIAlign(np.array([2, 2]), 1, np.int64(2), np.True_)
+        self.pool = poolgrad.RoIPool(2, 0.5)
+        self.pyramid = poolgrad.MultiScaleRoIAlign(["a", "b"], 2, 2, canonical_scale=8)
+        self.conv = poolgrad.DeformConv2d(3, 3, 2)
+        self.plain = poolgrad.DeformConv2d(3, 3, 2, bias=False)
+
+    def forward(self, x, coarse, offset, rows):
+        corners = [rows[:, 1:], rows[:0, 1:]]
+        return (
+            self.align(x, rows),
+            self.pool(x, corners),
+            self.pyramid({"a": x, "b": coarse, "c": x}, corners, [(20, 32), (18, 30)]),
+            self.conv(x, offset, offset[:, :4].sigmoid()) + self.plain(x, offset),
+            P.roi_align(x, corners, (1, 2)) + P.roi_pool(x, rows, 1),
+            P.deform_conv2d(x, offset, self.conv.weight, stride=1),
+        )
+
+
+@pytest.mark.core
+@pytest.mark.filterwarnings("ignore:`torch.jit.* is deprecated")
+def test_modules_and_functions_script_and_keep_their_kernels():
+    model, file = Scriptable(), io.BytesIO()
+    torch.jit.save(torch.jit.script(model), file)
+    file.seek(0)
+    scripted, x = torch.jit.load(file), X.clone().requires_grad_()
+    for count in (5, 0, 3):  # The third call is the first that TorchScript has optimised.
+        inputs = (x, PYRAMID["b"], torch.randn_like(OFFSET), random_boxes(count, X.shape))
+        with _kernels.recording() as labels:
+            results = scripted(*inputs), model(*inputs)
+        torch.testing.assert_close(*results, rtol=0, atol=0)
+        losses = [sum(y.square().sum() for y in each) for each in results]
+        torch.testing.assert_close(*[torch.autograd.grad(loss, x) for loss in losses])
+        assert labels[: len(labels) // 2] == labels[len(labels) // 2 :]
+    assert scripted.pyramid.scales == [0.25, 0.125]
+    with pytest.raises(RuntimeError, match="boxes must be a"):
+        scripted.align(X, BOX[:, 1:])
 
 
 @pytest.mark.parametrize(
@@ -96,6 +183,8 @@ def test_a_pyramid_names_the_cause_of_an_error(maps, corner, shapes, error, word
         (lambda: P.deform_conv2d(X, OFFSET, WEIGHT, dilation=5), RuntimeError, "does not fit"),
         (lambda: P.deform_conv2d(X, OFFSET, WEIGHT, padding=-1), RuntimeError, "padding must be"),
         (lambda: P.deform_conv2d(X, None, WEIGHT), TypeError, "offset must be a Tensor"),
+        (lambda: poolgrad.RoIAlign(2, 1, 2, 4), TypeError, "aligned must be a bool"),
+        (lambda: poolgrad.DeformConv2d(4, 6, 3, 1, 0, 1, 1, 2), TypeError, "bias must be a bool"),
         (lambda: poolgrad.DeformConv2d(4, 6, 3, groups=4), ValueError, "multiples of groups"),
         (lambda: poolgrad.DeformConv2d(4, 6, 3, padding="same"), TypeError, "padding must be"),
     ],

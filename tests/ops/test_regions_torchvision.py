@@ -188,3 +188,6 @@ def test_mask_rcnn_gives_the_same_detections_losses_and_gradients(torchvision):
     assert_vectorised(labels)
     assert all(len(found["masks"]) == 3 for found in expected[2])
     assert all(loss > 0 for loss in expected[0].values())
+    with torch.no_grad(), torch.jit.optimized_execution(False):
+        found = torch.jit.script(ours)(images)[1]
+        torch.testing.assert_close(found, ours(images), rtol=1e-4, atol=1e-4)

@@ -134,3 +134,57 @@ def test_an_export_adds_no_guard(strict, last):
         expected = [F.interpolate(x, None, scale) for scale in (1.5, 2.05)]
         expected = (*expected, F.max_pool2d(x, 3, 2, 1))
         torch.testing.assert_close(program.module()(x), expected, check_stride=True)
+
+
+# Each takes an image, and a tensor of one number.
+FROM_VALUES = {
+    "scale": lambda x, n: P.interpolate(x, None, (n / 4).item(), "bilinear", None, True),
+    "area": lambda x, n: P.interpolate(x, scale_factor=(n / 4).item(), mode="area"),
+    "whole scale": lambda x, n: P.interpolate(x, scale_factor=(n.item(), 1.5), mode="bicubic"),
+    "labels": lambda x, n: P.interpolate((x * 9).long(), scale_factor=n.item()),
+    "size": lambda x, n: P.interpolate(x, n.item(), mode="bilinear"),
+    "adaptive": lambda x, n: P.adaptive_avg_pool2d(x, (n.item(), 2)),
+    "groups": lambda x, n: P.segment_pool(
+        x, "max", index=(x[:, 0, 0, 0] > 0).long(), size=n.item()
+    ),
+    "kept samples": lambda x, n: P.avg_pool2d(P.max_pool2d(x[torch.arange(2) + 3 < n], 2), 2),
+    "kept masks": lambda x, n: P.interpolate(x[:, torch.arange(3) + 3 < n], 9, mode="bilinear"),
+    "kept boxes": lambda x, n: P.roi_align(x, [x[0, 0, :3, :4][torch.arange(3) + 3 < n]], 2),
+    "kept rows": lambda x, n: _pooled_rows(x[0, 0][torch.arange(6) + 3 < n]),
+}
+
+
+def _pooled_rows(rows):
+    mask = rows[:, 0] > 0
+    return (
+        P.segment_pool(rows, "mean", index=mask.long(), size=2)
+        + P.masked_pool(rows, mask, "max", 0)
+        + P.linear_max_pool(rows, torch.eye(8, dtype=rows.dtype), mask=mask, dim=0)
+    )
+
+
+@pytest.mark.parametrize("way", ["make_fx", "export", "compile"])
+@pytest.mark.parametrize("call", FROM_VALUES.values(), ids=FROM_VALUES)
+@pytest.mark.extended
+def test_a_scale_or_a_count_may_come_from_a_tensors_values(call, way):
+    class Model(torch.nn.Module):
+        def forward(self, x, n):
+            return call(x, n)
+
+    x = distinct((2, 3, 6, 8)).detach()
+    if way == "make_fx":
+        graph = make_fx(call, tracing_mode="symbolic")(x, torch.tensor(7))
+    elif way == "export":
+        graph = torch.export.export(Model(), (x, torch.tensor(7))).module()
+    else:
+        torch.compiler.reset()
+        graph = torch.compile(call, backend="aot_eager", fullgraph=True)
+    for n in torch.tensor([7, 4, 3]):  # The last keeps nothing.
+        torch.testing.assert_close(graph(x, n), call(x, n))
+
+
+def test_a_traced_scale_that_the_kernel_would_need_is_refused():
+    with pytest.raises(RuntimeError, match="needs recompute_scale_factor=True"):
+        make_fx(lambda x: P.interpolate(x, None, x.max().item()), tracing_mode="symbolic")(
+            torch.ones(1, 1, 2)
+        )
