@@ -61,12 +61,14 @@ def pad(input: Tensor, window: Window, mode: str, value: float = 0.0) -> Tensor:
             input = F.pad(input, [0] * (2 * (rank - 1 - axis)) + [low, high], value=value)
             continue
         positions = torch.arange(-low, size + high, device=input.device)
+        sizes = torch.zeros_like(positions) + size  # ONNX takes no remainder by a symbolic int.
         if mode == "reflect":
-            positions = size - 1 - (size - 1 - positions.abs()).abs()
+            phases = positions.abs() % (2 * sizes - 2).clamp(min=1)
+            positions = size - 1 - (size - 1 - phases).abs()
         elif mode == "replicate":
             positions = size - 1 - (size - 1 - positions.clamp(min=0)).clamp(min=0)
         else:
-            positions = (positions + size) % size
+            positions = positions % sizes
         input = input.index_select(axis - rank, positions)
     return input
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from poolgrad._core import _integers
+from poolgrad._core import _borders, _integers
 from poolgrad._core._geometry import Window, extent, output_size, padding
 from poolgrad._core._views import flatten
 
@@ -232,10 +232,21 @@ def _divided_sums(
     return -means if divisor < 0 else means
 
 
+def _reflects_once(input: Tensor, window: Window) -> bool:
+    """Whether `F.pad` can reflect it. A trace may later meet an input that is too short."""
+    once = not torch.jit.is_tracing()
+    for axis, low in enumerate(window.low):
+        once = once and low < input.size(axis - len(window.low))
+    return once
+
+
 def blur(input: Tensor, window: Window, border: str) -> Tensor:
     """A binomial filter; `border` is "reflect", "replicate" or "zeros"."""
-    mode = "constant" if border == "zeros" else border
-    result = F.pad(widened(input), pads(input, window, False), mode=mode)
+    if border == "reflect" and not _reflects_once(input, window):
+        result = _borders.pad(widened(input), window, border)
+    else:
+        mode = "constant" if border == "zeros" else border
+        result = F.pad(widened(input), pads(input, window, False), mode=mode)
     for axis, kernel in enumerate(window.kernel):
         views = taps(result, window, axis)
         weight = 0.5 ** (kernel - 1)

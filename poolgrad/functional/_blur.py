@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poolgrad._core import _arguments, _geometry, _inputs, _portable, _primitives, _traced
+from poolgrad._core import _arguments, _borders, _geometry, _inputs, _portable, _primitives, _traced
 from poolgrad._core._arguments import Ints
 from poolgrad._core._direct import plan_cached
 from poolgrad._core._geometry import Window
@@ -31,13 +31,10 @@ def parse_blur(
     return _geometry.blur_window(kernel, steps), _BORDERS[padding_mode.lower()]
 
 
-def _fit(caller: str, window: Window, border: str, shape: Sequence[int]) -> list[int]:
-    if border == "reflect" and any(window.low[a] >= shape[a] for a in range(-len(window.low), 0)):
-        raise RuntimeError(
-            f"{caller}: a reflected border needs an input longer than its padding, "
-            f"{tuple(window.low)}; got input of shape {tuple(shape)}"
-        )
-    return _geometry.sliding(caller, window, shape)
+def _turns_back(window: Window, shape: Sequence[int]) -> bool:
+    """Whether reflection may put a window before the one that it follows, as no kernel allows."""
+    axes = zip(window.kernel, window.stride, window.low, shape[-len(window.low) :], strict=True)
+    return any(stride > kernel + 1 and size <= low + 1 for kernel, stride, low, size in axes)
 
 
 @plan_cached
@@ -48,13 +45,17 @@ def _blur(function: Callable[..., Tensor], rank: int, input: Tensor, *arguments:
     window, border = parse_blur(caller, rank, *arguments)
     _inputs.check_shape(caller, input.shape, rank)
     _inputs.check_dtype(caller, "input", input.dtype, floating=True)
-    if _inputs.has_kernels(input):
-        windows = _fit(caller, window, border, input.shape)
-        layout = _primitives.is_channels_last(input, rank)
+    if not _inputs.has_kernels(input):
+        if not torch.jit.is_tracing():
+            _geometry.sliding(caller, window, input.shape)
+        return _traced.call(_portable.blur, input, window, border)
+    windows = _geometry.sliding(caller, window, input.shape)
+    layout = _primitives.is_channels_last(input, rank)
+    if border != "reflect" or not _turns_back(window, input.shape):
         return _primitives.resample(input, windows, layout, f"blur_{border}")
-    if not torch.jit.is_tracing():
-        _fit(caller, window, border, input.shape)
-    return _traced.call(_portable.blur, input, window, border)
+    padded, window = _borders.padded(_portable.widened(input), window, border)
+    windows = _geometry.sliding(caller, window, padded.shape)
+    return _primitives.resample(padded, windows, layout, "blur_zeros").to(input.dtype)
 
 
 def blur_pool1d(

@@ -1,7 +1,9 @@
 """Everything built on `resample`, against torch, timm and the reference."""
 
+import itertools
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -22,6 +24,7 @@ from support import (
 )
 from support.reference import Pool
 
+import poolgrad
 import poolgrad.functional as P
 from poolgrad import _C
 
@@ -190,6 +193,35 @@ def test_blur_is_a_binomial_convolution(device, rank, data, kernel, stride, mode
     function = lambda x: ours("blur_pool", rank)(x, kernel, stride, mode)  # noqa: E731
     expected = lambda x: blur_by_convolution(x, rank, kernel, stride, mode)  # noqa: E731
     check(device, function, expected, shape, rank, dtype, last)
+
+
+@pytest.mark.parametrize("kernel", [1, 2, 3, 4, 7, 12])
+def test_a_short_axis_is_reflected_as_often_as_is_needed(device, kernel):
+    """With a stride far above the kernel, a later window may then lie before an earlier one."""
+    taps = np.array([math.comb(kernel - 1, i) / 2 ** (kernel - 1) for i in range(kernel)])
+
+    def matrix(size, stride):
+        padded = np.pad(np.eye(size), [[(kernel + stride - 2) // 2] * 2, [0, 0]], "reflect")
+        starts = range(0, len(padded) - kernel + 1, stride)
+        return torch.tensor(np.array([taps @ padded[start : start + kernel] for start in starts]))
+
+    for stride, size in itertools.product(range(1, kernel + 7), range(1, kernel + 4)):
+        if size + (kernel + stride - 2) // 2 * 2 < kernel:
+            continue
+        down, across = matrix(size, stride), matrix(40, 2)
+        function = lambda x: P.blur_pool2d(x, kernel, (stride, 2))  # noqa: B023, E731
+        expected = lambda x: down.to(x) @ x @ across.to(x).T  # noqa: B023, E731
+        check(device, function, expected, (1, 8, size, 40), 2, torch.float32, size % 2 == 0)
+        function = lambda x: P.blur_pool1d(x, kernel, stride)  # noqa: B023, E731
+        expected = lambda x: x @ down.to(x).T  # noqa: B023, E731
+        check(device, function, expected, (1, 2, size), 1, torch.float32, False)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.* is deprecated")
+def test_a_scripted_or_traced_blur_reflects_as_often():
+    blur, short = poolgrad.BlurPool2d(7), torch.randn(1, 2, 3, 40)
+    for form in (torch.jit.script(blur), torch.jit.trace(blur, torch.randn(1, 2, 9, 9))):
+        torch.testing.assert_close(form(short), blur(short))
 
 
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (2, 4), (5, 1), (2, 3), (6, 4)])
