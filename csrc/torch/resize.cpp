@@ -49,7 +49,7 @@ void parse_filters(Resize& settings, const Shapes& shapes, const std::string& fi
 // One call of an op, described by its scores.
 struct Resizing {
   Resizing(const Tensor& scores, const Sizes& windows, bool channels_last,
-           const std::string& filters, bool align_corners)
+           const std::string& filters, bool align_corners, Index least_classes = 1)
       : input(scores),
         shapes(input, "input", Side::kInput, windows, channels_last),
         memory(input),
@@ -58,8 +58,8 @@ struct Resizing {
       refuse("input must be floating-point; got ", toString(input.scalar_type()));
     }
     const Index axis = input.dim() - shapes.rank() - 1;
-    settings.classes = axis < 0 ? 0 : input.sizes()[axis];
-    if (settings.classes == 0) {
+    settings.classes = axis < 0 ? -1 : input.sizes()[axis];
+    if (settings.classes < least_classes) {
       refuse("input must have an axis of at least one class; got shape ", input.sizes().vec());
     }
     settings.align_corners = align_corners;
@@ -150,7 +150,7 @@ Tensor resize_argmax(const Tensor& input, const Sizes& windows, bool channels_la
 
 Tensor resize_threshold(const Tensor& input, const Sizes& windows, bool channels_last,
                         const std::string& filters, bool align_corners, double threshold) {
-  Resizing op(input, windows, channels_last, filters, align_corners);
+  Resizing op(input, windows, channels_last, filters, align_corners, /*least_classes=*/0);
   op.settings.classes = op.shapes.geometry().inner, op.settings.threshold = threshold;
   Tensor above = op.memory.empty(op.shapes, Side::kOutput, ScalarType::Bool);
   if (above.numel() > 0) op.run("resize_threshold", above);

@@ -137,6 +137,13 @@ def _axis_filters(
     return filters
 
 
+def autocast_per_axis(caller: str, input: Tensor, mode: Mode) -> Tensor:
+    """The input in the dtype that `interpolate` gives under autocast."""
+    if set(_axis_filters(caller, input.shape, mode, None)) != {"mean"}:
+        return _inputs.autocast_to_float32(input, "cuda")
+    return _inputs.autocast_to_float32(input) if input.dim() == 5 else input
+
+
 def plan_per_axis(
     caller: str, input: Tensor, size: Any, mode: Mode, align_corners: bool | None
 ) -> tuple[list[int], bool, str, bool]:

@@ -1,5 +1,7 @@
 """Resizing class scores and reducing them at once, without the resized tensor."""
 
+import math
+import numbers
 from typing import Any
 
 import torch
@@ -9,7 +11,7 @@ from torch import Tensor
 from poolgrad._core import _arguments, _inputs, _ops, _primitives, _resize
 from poolgrad._core._arguments import Ints
 from poolgrad._core._notes import noted
-from poolgrad.functional._interpolate import Mode, interpolate, plan_per_axis
+from poolgrad.functional._interpolate import Mode, autocast_per_axis, interpolate, plan_per_axis
 
 _LABELS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 # The other types of integers, each with one of the kernels' that takes its place.
@@ -49,6 +51,39 @@ def interpolate_argmax(
     return _resize.argmax(input, *resizing, _UNSIGNED.get(dtype, dtype)).to(dtype)
 
 
+def _number(caller: str, threshold: Any) -> Any:
+    """An int or a fraction stays exact, as it may not be in a float."""
+    if isinstance(threshold, Tensor) and threshold.numel() == 1 and not threshold.is_complex():
+        threshold = threshold.item()
+    if isinstance(threshold, numbers.Rational):
+        return int(threshold) if isinstance(threshold, numbers.Integral) else threshold
+    return _arguments.real(caller, "threshold", threshold)
+
+
+def _for_floats(threshold: Any, dtype: torch.dtype) -> float:
+    """Rounded to the dtype, a large threshold would be infinite, and no infinity above it."""
+    most = torch.finfo(dtype).max
+    if threshold < -most:
+        return -math.inf
+    return most if most < threshold < math.inf else float(threshold)
+
+
+def _above(values: Tensor, threshold: Any) -> Tensor:
+    """Torch would wrap a threshold into the integers' range, or round both to float32."""
+    if values.is_floating_point():
+        return values > _for_floats(threshold, values.dtype)
+    if values.is_quantized or values.is_complex():
+        return values > threshold
+    shift = 2**63 if values.dtype == torch.uint64 else 0
+    values = values.to(_UNSIGNED.get(values.dtype, _inputs.WIDER.get(values.dtype, values.dtype)))
+    least, most = torch.iinfo(values.dtype).min, torch.iinfo(values.dtype).max
+    if threshold < least + shift:
+        return torch.ones_like(values, dtype=torch.bool)
+    if not threshold < most + shift:  # or it is NaN
+        return torch.zeros_like(values, dtype=torch.bool)
+    return (values ^ least if shift else values) > math.floor(threshold) - shift
+
+
 @noted
 def interpolate_threshold(
     input: Tensor,
@@ -57,18 +92,24 @@ def interpolate_threshold(
     mode: Mode = "nearest",
     align_corners: bool | None = None,
 ) -> Tensor:
-    """`interpolate(input, size, ...) > threshold`, without the resized scores."""
+    """`interpolate(input, size, ...) > threshold`, without the resized scores.
+
+    There may be no channels. The threshold may lie outside the range of the input's dtype.
+    """
     caller = "interpolate_threshold"
     if not _inputs.is_dense(input):
         arguments = (size, threshold, mode, align_corners)
         return _inputs.record_call(interpolate_threshold, input, *arguments)
-    _inputs.check_batch(caller, input)
-    limit = _arguments.real(caller, "threshold", threshold)
+    _inputs.check_batch(caller, input, no_channels=True)
     input = input.detach()
-    if not _is_native(input):
+    if torch.jit.is_tracing() and isinstance(threshold, Tensor) and input.is_floating_point():
         return interpolate(input, size, None, mode, align_corners) > threshold
+    number = _number(caller, threshold)
+    if not _is_native(input):
+        return _above(interpolate(input, size, None, mode, align_corners), number)
+    input = autocast_per_axis(caller, input, mode)
     resizing = plan_per_axis(caller, input, size, mode, align_corners)
-    return _resize.threshold(input, *resizing, limit)
+    return _resize.threshold(input, *resizing, _for_floats(number, input.dtype))
 
 
 def _check_loss(caller: str, input: Tensor, target: Tensor, weight: Tensor | None) -> None:

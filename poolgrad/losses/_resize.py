@@ -1,8 +1,11 @@
 """The loss on resized scores."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from poolgrad import functional
+from poolgrad._core._arguments import optional_flag
 from poolgrad.functional._interpolate import Mode
 
 
@@ -24,10 +27,16 @@ class InterpolateCrossEntropyLoss(nn.Module):
         reduction: str = "mean",
     ) -> None:
         super().__init__()
-        self.mode, self.align_corners = mode, align_corners
+        self.mode = mode
+        self.align_corners = optional_flag(type(self).__name__, "align_corners", align_corners)
         self.register_buffer("weight", weight)
         self.ignore_index, self.label_smoothing = ignore_index, label_smoothing
         self.reduction = reduction
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An earlier release stored any value for the flag, and tested it for truth."""
+        super().__setstate__(state)
+        self.align_corners = None if self.align_corners is None else bool(self.align_corners)
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         options = (self.weight, self.ignore_index, self.label_smoothing, self.reduction)

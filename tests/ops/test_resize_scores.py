@@ -3,6 +3,7 @@
 import itertools
 import math
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -124,6 +125,72 @@ def test_uint8_holds_256_classes_and_can_ignore_255():
 def test_a_threshold_is_compared_in_the_inputs_dtype(dtype):
     x = torch.tensor([[[0.29, 0.3, 0.31]]], dtype=dtype)
     assert P.interpolate_threshold(x, 3, 0.3).tolist() == (x > 0.3).tolist()
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, *INTEGERS, torch.uint16, torch.uint32, torch.uint64])
+def test_a_threshold_on_integers_is_the_number_that_was_given(real_device, dtype):
+    least, most = (
+        (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    )
+    values = [least, least + 1, 0, 1, most - 1, most]
+    x = torch.tensor([[values]], dtype=dtype, device=real_device)
+    near = [least - 1, least, most - 1, most, most + 1, Fraction(2 * most - 1, 2), float(most)]
+    for number in (*near, -1, 300, -0.5, 0.5, -1e30, 10**400, math.inf, -math.inf, math.nan):
+        above = P.interpolate_threshold(x, 6, number)
+        assert above.flatten().tolist() == [value > number for value in values], number
+    for given in (
+        np.int64(2**63 - 2),
+        torch.tensor(2**63 - 2),
+        np.float32(-1),
+        torch.tensor([300]),
+    ):
+        above = P.interpolate_threshold(x, 6, given)
+        assert above.flatten().tolist() == [value > given.item() for value in values], given
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_threshold_may_lie_beyond_the_largest_float(monkeypatch, real_device, dtype, kernels):
+    monkeypatch.setattr(_inputs, "has_kernels", lambda _: kernels)
+    values = [-math.inf, torch.finfo(dtype).min, 0, torch.finfo(dtype).max, math.inf, math.nan]
+    x = torch.tensor([[values]], dtype=dtype, device=real_device)
+    for number in (1e5, 1e300, 10**400, math.inf, math.nan, Fraction(1, 3)):
+        for signed in (number, -number):
+            above = P.interpolate_threshold(x, 6, signed)
+            assert above.flatten().tolist() == [value > signed for value in values], signed
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.uint8])
+def test_no_detections_give_no_masks(monkeypatch, real_device, dtype, kernels):
+    monkeypatch.setattr(_inputs, "has_kernels", lambda _: kernels)
+    for count, mode in itertools.product([0, 1], ["bilinear", ("nearest", "nearest-exact")]):
+        x = torch.zeros(count, 0, 4, 5, dtype=dtype, device=real_device)
+        masks = P.interpolate_threshold(x, (6, 7), 0, mode)
+        assert (masks.shape, masks.dtype) == ((count, 0, 6, 7), torch.bool)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "area", ("area", "linear")])
+def test_a_threshold_is_compared_in_float32_where_autocast_resizes_in_it(
+    monkeypatch, real_device, mode
+):
+    if real_device.type == "cpu":  # It is given the rule of a GPU.
+        rule = _inputs.autocast_to_float32
+        monkeypatch.setattr(_inputs, "autocast_to_float32", lambda x, _="cpu": rule(x))
+    x = torch.full((1, 1, 2, 2), 0.3, dtype=torch.bfloat16, device=real_device)  # 0.3008
+    with torch.autocast(real_device.type, torch.bfloat16):
+        above = P.interpolate_threshold(x, 4, 0.3, mode)
+        assert above.equal(P.interpolate(x, 4, mode=mode) > 0.3)
+    assert above.all().item() == (mode != "area")
+
+
+def test_the_loss_module_refuses_a_misplaced_flag_unless_it_was_stored():
+    with pytest.raises(TypeError, match="align_corners must be a bool; got 255"):
+        InterpolateCrossEntropyLoss("bilinear", 255)
+    stored = InterpolateCrossEntropyLoss("bilinear", False)
+    stored.align_corners = 255
+    loss = pickle.loads(pickle.dumps(stored))(X, TARGET)
+    torch.testing.assert_close(loss, torchs_loss(X, TARGET, "bilinear", True))
 
 
 def test_a_mean_of_many_halves_neither_overflows_nor_drifts():

@@ -150,6 +150,7 @@ CASES = {
         lambda masks: (
             P.interpolate(masks, (9, 31), mode="bilinear"),
             P.interpolate(masks > 0, scale_factor=2),
+            P.interpolate_threshold(masks, (9, 31), 0.5, "bilinear"),
         ),
     ),
     "masked": (

@@ -149,6 +149,7 @@ FROM_VALUES = {
     ),
     "kept samples": lambda x, n: P.avg_pool2d(P.max_pool2d(x[torch.arange(2) + 3 < n], 2), 2),
     "kept masks": lambda x, n: P.interpolate(x[:, torch.arange(3) + 3 < n], 9, mode="bilinear"),
+    "thresholds": lambda x, n: P.interpolate_threshold(x[:, torch.arange(3) + 3 < n], 9, 0.5),
     "kept boxes": lambda x, n: P.roi_align(x, [x[0, 0, :3, :4][torch.arange(3) + 3 < n]], 2),
     "kept rows": lambda x, n: _pooled_rows(x[0, 0][torch.arange(6) + 3 < n]),
 }
