@@ -48,7 +48,8 @@ def _none_slower(gains: dict[str, float]) -> str:
 
 def job_verdicts(rows: list[dict[str, Any]]) -> Iterator[str]:
     """For all the jobs or models together, and for each that has a higher target."""
-    gains, targets = {}, {}
+    gains: dict[str, float] = {}
+    targets: dict[str, float] = {}
     for row in rows:
         result = Result(row["job"], row["layout"], row["dtype"], "backward", row["milliseconds"])
         gains |= (own := _ratios([result], "eager", "compiled"))
