@@ -163,6 +163,15 @@ def test_a_long_upsampling_keeps_its_borders(instruction_set, mode, factor, chan
         check("cpu", *calls, shape, 2, torch.float32, True)
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("antialias", [False, True])
+def test_far_coordinates_round_as_torchs_do(device, mode, antialias):
+    """Near 5,000, one ulp of a coordinate moves a weight by 5e-4."""
+    options = {"size": (2, 2473), "mode": mode, "antialias": antialias}
+    calls = [lambda x, f=f: f.interpolate(x, **options) for f in (P, F)]
+    check(device, *calls, (1, 2, 2, 4948), 2, torch.float32, False, torch.float32)
+
+
 def test_antialiasing_to_one_column(device):
     x = torch.tensor([0.0, 8, 16], device=device).view(1, 1, 3, 1)
     assert_near(

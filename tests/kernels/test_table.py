@@ -239,7 +239,8 @@ def everything(case):
 
 
 def resizes(case):
-    case.check_resample("nearest", "nearest_exact", "linear", "linear", "cubic", "linear_antialias")
+    filters = ["nearest", "nearest_exact", "linear", "cubic", "linear_antialias", "cubic_antialias"]
+    case.check_resample(*filters)
 
 
 def blurs(case):
@@ -271,7 +272,7 @@ FAMILIES = {
     },
     "blurs": (blur, blurs, "resample.fixed resample.planes resample.channels"),
     "doubling": (doubled, doubles, "resample.fixed"),
-    "resizing": (adaptive, resizes, "resample.signals resample.any"),
+    "resizing": (adaptive, resizes, "resample.signals resample.separable resample.any"),
     "adaptive": (adaptive, everything, "select.lanes select.any scatter.any gather.any"),
     "long signals": (long_signals, averages, "resample.any"),
     "abutting": (abutting, everything, "select.disjoint scatter.disjoint resample.disjoint"),

@@ -64,6 +64,7 @@ const Rows kRows({
     {"resample.reduction", has_planes_for_threads},
     {"resample.fixed"},
     {"resample.disjoint", has_windows_for_threads},
+    {"resample.separable"},
     {"resample.any"},
 
     {"fractional.any"},

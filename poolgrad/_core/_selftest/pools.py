@@ -117,6 +117,7 @@ FAMILIES: list[Family] = [
     ("nearest doubling", _filter("nearest"), resized(8, 16), TUNED),
     ("bilinear doubling", _filter("linear"), resized(8, 16), TUNED),
     ("bicubic resize", _filter("cubic"), resized(6, 9), (*TUNED, torch.float64)),
+    ("antialiased shrink", _filter("linear_antialias"), resized(21, 8), TUNED),
     ("max unpool", _unpool_pooled, sliding([8, 16], 2, 2, 0), TUNED),
     ("max unpool with repeated indices", _unpool_repeated, resized(8, 6), TUNED),
     ("sum at flat indices", _scatter_indices, resized(5, 7), (*TUNED, torch.float64)),
