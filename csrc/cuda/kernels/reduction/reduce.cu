@@ -61,14 +61,14 @@ struct ReducePlanes {
   static constexpr int kThreads = 256, kRegisters = kChannels == 8 ? 80 : 64,
                        kWarps = kThreads / 32;
   static constexpr bool kCooperates = true;
-  static constexpr int kMostColumnBits = 3, kMostSteps = 256;
+  static constexpr int kMostColumnBits = 3;
   static constexpr Index kSharedBytes = (kWarps << kMostColumnBits) * kChannels * sizeof(Part);
 
   Reduction reduction;
   const T* x;
   Part* partial;  // null unless a plane is so long that blocks share it
   Index outer;
-  int32_t cells, inner, column_bits, walker_bits;
+  int32_t cells, inner, column_bits, walker_bits, steps;
   Radix<int32_t> groups, parts;  // of columns, and of a plane
 
   POOLGRAD_DEVICE void operator()(Thread thread) const {
@@ -81,8 +81,8 @@ struct ReducePlanes {
     const Index slice = Index{number} * (kThreads >> team_bits) + (thread.id >> team_bits);
     const bool exists = slice < outer && channel < inner;
 
-    const int32_t begin = part * kMostSteps * stride + walker * kCells;
-    const int32_t end = exists ? lesser(cells, (part + 1) * kMostSteps * stride) : 0;
+    const int32_t begin = part * steps * stride + walker * kCells;
+    const int32_t end = exists ? lesser(cells, (part + 1) * steps * stride) : 0;
     const T* const plane = exists ? x + slice * (cells * inner) + channel : x;
     Part totals[kChannels];
     POOLGRAD_UNROLL
@@ -167,7 +167,12 @@ bool reduce_planes_by(const Machine& machine, const Call& call, const T* x,
   const int walker_bits = lesser(ceil_log2(ceil_div<Index>(cells, 8 * kCells)),
                                  ceil_log2(Block::kThreads) - column_bits);
   const Index groups = ceil_div(columns, Index{1} << column_bits);
-  const Index parts = ceil_div(cells, Index{Block::kMostSteps * kCells} << walker_bits);
+  // Long planes come in small numbers, so each is cut into enough parts to fill a GPU.
+  constexpr Index kMostSteps = 256, kLongPlane = 1 << 16;
+  const Index all_steps = ceil_div(cells, Index{kCells} << walker_bits);
+  const Index steps =
+      cells <= kLongPlane ? kMostSteps : clamped<Index>(all_steps / 128, 32, kMostSteps);
+  const Index parts = ceil_div(all_steps, steps);
   const Index slices = Block::kThreads >> (column_bits + walker_bits);
   const Index blocks = ceil_div(g.outer, slices) * parts * groups;
   if (blocks > Machine::max_offset()) return false;
@@ -175,7 +180,7 @@ bool reduce_planes_by(const Machine& machine, const Call& call, const T* x,
       parts > 1 ? allocate<typename Reduction::Part>(call, g.outer * parts * g.inner) : nullptr;
   machine.run(blocks, Block::kSharedBytes,
               Block{reduction, x, partial, g.outer, int32_t(cells), int32_t(g.inner), column_bits,
-                    walker_bits, Radix<int32_t>(groups), Radix<int32_t>(parts)});
+                    walker_bits, int32_t(steps), Radix<int32_t>(groups), Radix<int32_t>(parts)});
   if (partial) {
     launch(machine, g.outer, Grid<int32_t>({1, 1, 1}, g.inner),
            MergeParts<Reduction>{reduction, int32_t(parts), int32_t(g.inner), partial});
