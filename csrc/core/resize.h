@@ -32,12 +32,19 @@ struct LossBuffers {
   void* cell_weights;  // what each cell adds to the divisor of a mean, in a forward
 };
 
+// Gives f(a value of the type), which is one of the integers.
+template <typename F>
+POOLGRAD_SHARED auto with_label_type(Dtype type, const F& f) {
+  if (type == Dtype::kInt64) return f(int64_t{});
+  if (type == Dtype::kUInt8) return f(uint8_t{});
+  if (type == Dtype::kInt32) return f(int32_t{});
+  if (type == Dtype::kInt16) return f(int16_t{});
+  return f(int8_t{});
+}
+
 POOLGRAD_SHARED Index load_label(const void* labels, Dtype type, Index at) {
-  if (type == Dtype::kInt64) return static_cast<const int64_t*>(labels)[at];
-  if (type == Dtype::kUInt8) return static_cast<const uint8_t*>(labels)[at];
-  if (type == Dtype::kInt32) return static_cast<const int32_t*>(labels)[at];
-  if (type == Dtype::kInt16) return static_cast<const int16_t*>(labels)[at];
-  return static_cast<const int8_t*>(labels)[at];
+  return with_label_type(
+      type, [&](auto label) { return Index{static_cast<const decltype(label)*>(labels)[at]}; });
 }
 
 POOLGRAD_SHARED void store_label(void* labels, Dtype type, Index at, Index label) {
@@ -70,6 +77,22 @@ struct Tap {
   Index input;
   W weight;
 };
+
+template <typename W>
+struct TwoTaps {
+  Tap<W> first, second;
+};
+
+// Both of torch's taps stay, rounded as there: a zero weight turns an infinity into a NaN.
+template <typename W>
+POOLGRAD_SHARED TwoTaps<W> linear_taps(const Bands<W>& bands, Index o) {
+  if (bands.copies()) return {{o, 1}, {o, 0}};
+  const Index last = bands.axis().input - 1;
+  const W x = greater(bands.line().at(o), W(0));
+  const Index left = lesser(static_cast<Index>(x), last);
+  const W fraction = clamped(x - W(left), W(0), W(1));
+  return {{left, 1 - fraction}, {lesser(left + 1, last), fraction}};
+}
 
 POOLGRAD_SHARED bool blends(Filter filter) {
   return filter == Filter::kLinear || filter == Filter::kCubic;
@@ -109,13 +132,8 @@ struct AxisTaps {
   POOLGRAD_SHARED void fill(const Bands<W>& bands, Filter filter, Index o) const {
     Tap<W>* taps = of(o);
     if (filter == Filter::kLinear) {
-      // Both of torch's taps stay, rounded as there: a zero weight turns an infinity into a NaN.
-      const Index last = bands.axis().input - 1;
-      const W x = greater(bands.line().at(o), W(0));
-      const Index left = bands.copies() ? o : lesser(static_cast<Index>(x), last);
-      const W fraction = bands.copies() ? W(0) : clamped(x - W(left), W(0), W(1));
-      taps[0] = {left, 1 - fraction};
-      taps[1] = {bands.copies() ? o : lesser(left + 1, last), fraction};
+      const TwoTaps<W> both = linear_taps(bands, o);
+      taps[0] = both.first, taps[1] = both.second;
       return;
     }
     const Band band = bands.reads(o);
@@ -161,7 +179,16 @@ struct Resizer {
   Point step;
 };
 
-// What fills the table of axis 0 (D), 1 (H) or 2 (W).
+// Of axis 0 (D), 1 (H) or 2 (W).
+template <typename W>
+Bands<W> resize_bands(const Call& call, int axis) {
+  const Geometry& g = call.geometry;
+  const Resize& r = call.settings<Resize>();
+  const Axis axes[] = {g.d, g.h, g.w};
+  return {axes[axis], r.filter[axis], 0, r.align_corners && blends(r.filter[axis])};
+}
+
+// What fills the table of such an axis.
 template <typename W>
 struct TableFiller {
   TableFiller(const Call& call, const Resizer<W>& r, int axis)
@@ -169,10 +196,7 @@ struct TableFiller {
              : axis == 1 ? r.h
                          : r.w),
         filter(call.settings<Resize>().filter[axis]),
-        bands(axis == 0   ? call.geometry.d
-              : axis == 1 ? call.geometry.h
-                          : call.geometry.w,
-              filter, 0, call.settings<Resize>().align_corners && blends(filter)) {}
+        bands(resize_bands<W>(call, axis)) {}
 
   POOLGRAD_SHARED void operator()(Index o) const { taps.fill(bands, filter, o); }
 
@@ -183,8 +207,8 @@ struct TableFiller {
 
 // The taps of an output cell, as offsets into a class's scores.
 template <typename W>
-struct AnyStencil {
-  POOLGRAD_SHARED AnyStencil(const Resizer<W>& resizer, Point o)
+struct CellTaps {
+  POOLGRAD_SHARED CellTaps(const Resizer<W>& resizer, Point o)
       : r(resizer), d(r.d.of(o.d)), h(r.h.of(o.h)), w(r.w.of(o.w)) {}
 
   template <typename F>
@@ -219,7 +243,7 @@ struct Slope {
 };
 
 // The resized scores of one output cell, each worked out when it is asked for.
-template <typename T, typename Stencil>
+template <typename T>
 class Cell {
  public:
   using W = Wide<T>;
@@ -264,7 +288,7 @@ class Cell {
     return {s.top, (hit + spread * s.weights) / s.exponentials, hit, spread, label};
   }
 
-  const Stencil stencil;
+  const CellTaps<W> stencil;
 
  private:
   struct Sums {

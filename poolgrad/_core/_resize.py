@@ -75,6 +75,14 @@ def _passes(
     return passes
 
 
+def resized(input: Tensor, *resizing: Any) -> Tensor:
+    """The scores that the ops reduce, in the type that they reduce them in."""
+    start = input.to(wide(input.dtype))
+    return functools.reduce(
+        lambda y, p: _autograd.resample(y, *p, False), _passes(*resizing), start
+    )
+
+
 class _Derivatives:
     """Of the cells' losses, from the resized scores.
 
@@ -84,17 +92,13 @@ class _Derivatives:
     def __init__(self, input: Tensor, target: Tensor, weight: Tensor, *settings: Any) -> None:
         *resizing, ignore_index, smoothing = settings
         rank = len(_geometry.input_sizes(resizing[0]))
-        self.passes, self.axis, self.dtype = _passes(*resizing), -rank - 1, input.dtype
+        self.resizing, self.axis, self.dtype = resizing, -rank - 1, input.dtype
         labels, per_class = target.long().unsqueeze(self.axis), [-1] + [1] * rank
         hits = labels == torch.arange(weight.shape[0], device=weight.device).view(per_class)
         shares = hits.to(weight.dtype) * (1 - smoothing) + smoothing / weight.shape[0]
         self.counted = labels != ignore_index
         self.q = shares * weight.view(per_class) * self.counted
-        self.p = self.resized(input).softmax(self.axis)
-
-    def resized(self, x: Tensor) -> Tensor:
-        start = x.to(wide(x.dtype))
-        return functools.reduce(lambda y, p: _autograd.resample(y, *p, False), self.passes, start)
+        self.p = resized(input, *resizing).softmax(self.axis)
 
     def total(self, x: Tensor) -> Tensor:
         return x.sum(self.axis, keepdim=True)
@@ -102,14 +106,14 @@ class _Derivatives:
     def along(self, direction: Tensor) -> Tensor:
         """Each loss's derivative in a direction of the input."""
         slope = self.p * self.total(self.q) - self.q
-        return (slope * self.resized(direction)).sum(self.axis)
+        return (slope * resized(direction, *self.resizing)).sum(self.axis)
 
     def hessian_times(self, direction: Tensor, grad: Tensor) -> Tensor:
         """For the sum of the losses times `grad`."""
-        u = self.resized(direction)
+        u = resized(direction, *self.resizing)
         scale = grad.unsqueeze(self.axis).where(self.counted, 0) * self.total(self.q)
         y = scale * self.p * (u - self.total(self.p * u))
-        for settings in reversed(self.passes):
+        for settings in reversed(_passes(*self.resizing)):
             y = _autograd.resample(y, *settings, True)
         return y.to(self.dtype)
 

@@ -22,6 +22,20 @@ def _is_native(input: Tensor) -> bool:
     return _inputs.is_local(input) and input.is_floating_point() and _inputs.has_kernels(input)
 
 
+def _fuses(input: Tensor, filters: str) -> bool:
+    """With more than two taps to an axis, a GPU is many times quicker if it resizes first."""
+    return not input.is_cuda or not ("cubic" in filters or "mean" in filters)
+
+
+def _scores(caller: str, input: Tensor, *arguments: Any) -> tuple[Tensor, tuple[Any, ...]]:
+    """The first argument of an op that reduces the classes, and its settings for the resize."""
+    resizing = plan_per_axis(caller, input, *arguments)
+    if _fuses(input, resizing[2]):
+        return input, resizing
+    scores = _resize.resized(input, *resizing)
+    return scores, plan_per_axis(caller, scores, scores.shape[2:], "nearest", None)
+
+
 @noted
 def interpolate_argmax(
     input: Tensor,
@@ -47,7 +61,7 @@ def interpolate_argmax(
     input = input.detach()
     if not _is_native(input):
         return interpolate(input, size, None, mode, align_corners).argmax(1).to(dtype)
-    resizing = plan_per_axis(caller, input, size, mode, align_corners)
+    input, resizing = _scores(caller, input, size, mode, align_corners)
     return _resize.argmax(input, *resizing, _UNSIGNED.get(dtype, dtype)).to(dtype)
 
 
@@ -178,7 +192,7 @@ def interpolate_cross_entropy(
         target, weight = _beside(input, target.long()), _beside(input, weight)
         return F.cross_entropy(scores, target, weight, *options).to(dtype)
 
-    resizing = plan_per_axis(caller, input, tuple(size), mode, align_corners)
+    input, resizing = _scores(caller, input, tuple(size), mode, align_corners)
     weight = (
         torch.ones(input.shape[1], dtype=wide, device=input.device) if weight is None else weight
     )

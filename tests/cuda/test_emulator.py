@@ -5,15 +5,20 @@ import ctypes
 
 import pytest
 import torch
+import torch.nn.functional as F
 from support import emulator
 
 import poolgrad
+import poolgrad.functional as P
 from poolgrad._core import _selftest
 
 pytestmark = pytest.mark.emulator
 
 X = torch.arange(260, dtype=torch.int32)
 RIGHT = [*range(4, 256, 4), 252]
+# The kernels that resize, after those that fill their tables.
+RESIZES = ["TabulateStrips", "TabulateIntervals", "BestClass", "Above", "SumSlopes<true>"]
+RESIZES += ["AcrossThenDown", "DownThenAcross", "CellLosses", "CellSlopes", "SumSlopes<false>"]
 
 
 def run_faulty(fault, mode="forward", counting=False):
@@ -65,7 +70,7 @@ def test_the_self_test_reaches_every_family(device):
         case.results(device)
     launched = " ".join(launch.kernel for launch in emulator.launches())
     general = ["SelectAny", "ScatterAny", "ResampleAny", "Follow", "ScatterSorted"]
-    assert not [name for name in [*emulator.TUNED, *general] if name not in launched]
+    assert not [name for name in [*emulator.TUNED, *RESIZES, *general] if name not in launched]
 
 
 @pytest.mark.parametrize("device", ["emulator-forward"], indirect=True)
@@ -86,3 +91,38 @@ def test_a_resnet_step_with_a_gradient_penalty_runs_on_the_tuned_kernels(device,
         assert any(f"{layout}<{body}" in kernel for kernel in kernels)
     for ours, theirs in zip(converted.parameters(), original.parameters(), strict=True):
         assert (ours.grad - theirs.grad).norm() <= 1e-4 * theirs.grad.norm()
+
+
+@pytest.mark.parametrize("device", ["emulator-reverse"], indirect=True)
+@pytest.mark.parametrize("format", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_an_installed_segmentation_step_runs_on_the_tuned_kernels(device, format):
+    """A ResNet-18, then ASPP, a decoder's resize, and the loss."""
+    models = pytest.importorskip("torchvision").models
+    resnet = models.resnet18()
+    backbone = torch.nn.Sequential(*list(resnet.children())[:-2])
+    aspp = models.segmentation.deeplabv3.ASPP(512, [2], 32)
+    head = torch.nn.Conv2d(32, 21, 1)
+    model = torch.nn.Sequential(backbone, aspp, head).to(memory_format=format).eval()
+    x = torch.randn(2, 3, 130, 160).contiguous(memory_format=format)
+    target = torch.randint(-1, 21, (2, 130, 160))
+
+    def gradients(loss):
+        scores = F.interpolate(model(x), (17, 20), mode="bilinear")
+        return torch.autograd.grad(loss(scores), model.parameters())
+
+    answers = gradients(
+        lambda s: F.cross_entropy(
+            F.interpolate(s, (130, 160), mode="bilinear"), target, ignore_index=-1
+        )
+    )
+    with poolgrad.install():
+        results = gradients(
+            lambda s: P.interpolate_cross_entropy(s, target, "bilinear", ignore_index=-1)
+        )
+
+    kernels = [launch.kernel for launch in emulator.launches()]
+    assert all(emulator.is_tuned(k) or any(name in k for name in RESIZES) for k in kernels)
+    for name in ("SelectPatch", "ReducePlanes", "AcrossThenDown", "DownThenAcross", "SumSlopes"):
+        assert any(name in kernel for kernel in kernels)
+    for ours, theirs in zip(results, answers, strict=True):
+        assert (ours - theirs).norm() <= 1e-4 * theirs.norm()

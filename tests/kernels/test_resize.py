@@ -7,6 +7,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
+from conftest import EMULATED, GPU
 from support import FLOATS, INTEGERS, assert_near, assert_same_bits, channels_last, is_served
 from support.resize import KERNELS, assert_argmax, resized
 
@@ -85,7 +86,7 @@ def test_each_kernel_gives_torchs_results(device, request):
         missing = (names if missing is None else missing) - reached
     assert len(names) == 8
     beyond_32_bits = "emulator-wide" in request.node.name
-    assert missing == {name for name in names if beyond_32_bits and name.endswith(".fixed")}
+    assert missing == {name for name in names if beyond_32_bits and not name.endswith(".any")}
 
 
 @pytest.mark.parametrize("last", [False, True])
@@ -103,6 +104,35 @@ def test_each_kernel_gives_torchs_results(device, request):
 def test_segments_and_tiles_meet(instruction_set, shape, size, words, last):
     check(instruction_set, shape, size, words, None, torch.float64, last, random.Random(0))
     check(instruction_set, shape, size, words, None, torch.float32, last, random.Random(1))
+
+
+@pytest.mark.parametrize("device", [*EMULATED[:2], *GPU], indirect=True)
+@pytest.mark.parametrize(
+    ("shape", "size", "words", "corners", "last"),
+    [
+        ((2, 150, 7, 19), (28, 76), ("linear", "linear"), False, False),  # batches of classes
+        ((1, 150, 6, 9), (21, 33), ("linear", "linear"), True, True),
+        ((2, 19, 9, 70), (72, 300), ("linear", "linear"), False, False),  # tiles of columns
+        ((1, 3, 3, 4), (100, 37), ("linear", "linear"), False, True),  # long intervals
+        ((1, 5, 90, 200), (13, 31), ("linear", "nearest"), False, False),  # empty ones
+        ((2, 6, 5, 9, 11), (9, 20, 22), ("linear", "nearest-exact", "linear"), True, False),
+        ((2, 9, 700), (2300,), ("linear",), False, True),
+    ],
+)
+def test_blocks_meet(device, shape, size, words, corners, last):
+    dtype = torch.bfloat16 if last else torch.float32
+    names, reached = check(device, shape, size, words, corners, dtype, last, random.Random(size[0]))
+    assert names <= reached
+
+
+@pytest.mark.parametrize("device", ["emulator-forward"], indirect=True)
+@pytest.mark.emulator
+@pytest.mark.parametrize("words", [("cubic", "cubic"), ("area", "linear")])
+def test_resizing_first_as_a_gpu_does_gives_the_same(device, words, monkeypatch):
+    monkeypatch.setattr("poolgrad.functional._resize._fuses", lambda *_: False)
+    arguments = ((2, 11, 19, 7), (12, 23), words, True, torch.bfloat16, False, random.Random(0))
+    names, reached = check(device, *arguments)
+    assert names | {"resample.separable"} <= reached
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -3,11 +3,13 @@
 import torch
 import torch.nn.functional as F
 
-KERNELS = [
-    f"resize_{op}.{kernel}"
-    for op in ("argmax", "threshold", "loss", "loss_backward")
-    for kernel in ("tiles" if op == "loss_backward" else "rows", "reference", "fixed", "any")
-]
+TUNED = {
+    "argmax": ("rows", "columns"),
+    "threshold": ("rows", "separable"),
+    "loss": ("rows", "columns"),
+    "loss_backward": ("tiles", "columns"),
+}
+KERNELS = [f"resize_{op}.{name}" for op in TUNED for name in (*TUNED[op], "reference", "any")]
 
 
 def matrix(word, size, output, align_corners, dtype):

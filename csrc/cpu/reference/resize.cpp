@@ -59,7 +59,7 @@ void for_each_cell(const Resizer<W>& r, const T* scores, Range cells, const F& f
   for_each_box(size, cells, [&](Index sample, const Box& box) {
     for (Point o{box.d.begin, box.h.begin, 0}; o.h < box.h.end; ++o.h) {
       for (o.w = box.w.begin; o.w < box.w.end; ++o.w) {
-        f(Cell<T, AnyStencil<W>>(r, scores, sample, o), r.output_cell(sample, o));
+        f(Cell<T>(r, scores, sample, o), r.output_cell(sample, o));
       }
     }
   });

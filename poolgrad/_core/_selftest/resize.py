@@ -17,15 +17,15 @@ from poolgrad._core._selftest.case import (
 )
 
 
-def _resize(filters: str, draw: Draw, windows: list[int], last: bool) -> Results:
-    """For doublings, whose scores are exact, so that no label rests on rounding."""
+def _resize(filters: str, smoothing: float, draw: Draw, windows: list[int], last: bool) -> Results:
+    """For ratios of two and four, whose scores are exact, so that no label rests on rounding."""
     x, classes = draw(_geometry.input_sizes(windows), -4, 4), LEADING[1]
     cells = (LEADING[0], *_geometry.output_sizes(windows))
     wide = torch.float64 if x.dtype == torch.float64 else torch.float32
     target = draw((), -1, classes, shape=cells, dtype=torch.int64)
     weight, grad = [draw((), 1, 4, shape=shape, dtype=wide) for shape in ((classes,), cells)]
     resizing = (windows, last, filters, False)
-    loss = (x, target, weight, *resizing, -1, 0.125)
+    loss = (x, target, weight, *resizing, -1, smoothing)
     losses, cell_weights = run_kernel("resize_loss", *loss)
     return {
         "argmax": run_kernel("resize_argmax", x, *resizing, torch.uint8),
@@ -36,12 +36,12 @@ def _resize(filters: str, draw: Draw, windows: list[int], last: bool) -> Results
     }
 
 
-def _scores(filters: str) -> Calls:
-    return functools.partial(_resize, filters)
+def _scores(filters: str, smoothing: float = 0.125) -> Calls:
+    return functools.partial(_resize, filters, smoothing)
 
 
 FAMILIES: list[Family] = [
-    ("bilinear class scores", _scores("linear,linear"), resized(3, 6), TUNED),
+    ("bilinear class scores", _scores("linear,linear", 0.0), resized(3, 12), TUNED),
     ("trilinear class scores", _scores("linear,linear,linear"), resized(2, 4, 3), TUNED),
     ("mixed class scores", _scores("nearest,linear"), resized(3, 6), (*TUNED, torch.float64)),
 ]

@@ -1,45 +1,11 @@
-// The resize family. A thread takes an output cell and goes through its classes, so neighbours read
-// the same few scores from the cache. In the backward, a thread takes an input cell of a few
-// classes, and asks each output cell that read it.
-#include "core/resize.h"
+// The resize family for any filter, type and size. A thread takes an output cell and goes through
+// its classes. In the backward, a thread takes an input cell of a few classes, and asks each output
+// cell that read it.
+#include "cuda/kernels/resize/target.h"
 #include "cuda/runtime/launch.h"
 
-namespace poolgrad::cuda {
+namespace poolgrad::cuda::resize {
 namespace {
-
-// As AnyStencil, in registers, where each axis has one tap or two.
-template <int kTaps>
-struct FixedStencil {
-  POOLGRAD_SHARED FixedStencil(const Resizer<float>& r, Point o) {
-    const int32_t two_h = int32_t(r.h.count) - 1, two_w = int32_t(r.w.count) - 1;
-    for (int32_t t = 0; t < kTaps; ++t) {
-      const Tap<float> d = r.d.of(o.d)[t >> two_w >> two_h], h = r.h.of(o.h)[t >> two_w & two_h];
-      const Tap<float> w = r.w.of(o.w)[t & two_w];
-      offsets[t] = int32_t(d.input) * int32_t(r.step.d) + int32_t(h.input) * int32_t(r.step.h) +
-                   int32_t(w.input) * int32_t(r.step.w);
-      weights[t] = d.weight * h.weight * w.weight;
-    }
-  }
-
-  template <typename F>
-  POOLGRAD_SHARED void for_each(const F& f) const {
-    for (int t = 0; t < kTaps; ++t) f(offsets[t], weights[t]);
-  }
-
-  int32_t offsets[kTaps];
-  float weights[kTaps];
-};
-
-// The taps of a cell, or 0 if some axis has more than two.
-Index fixed_taps(const Call& call) {
-  const Geometry& g = call.geometry;
-  const Filter* filter = call.settings<Resize>().filter;
-  const Index d = taps_per_output(g.d, filter[0]), h = taps_per_output(g.h, filter[1]);
-  const Index w = taps_per_output(g.w, filter[2]);
-  return greater(d, greater(h, w)) <= 2 ? d * h * w : 0;
-}
-
-bool has_fixed_stencil(const Call& call) { return has_tuned_types(call) && fixed_taps(call) >= 4; }
 
 template <typename W>
 struct FillTables {
@@ -53,12 +19,10 @@ struct FillTables {
 };
 
 // What all the bodies read.
-template <typename T, typename Stencil, typename Number>
+template <typename T>
 struct Scores {
   using Element = T;
-  using Taps = Stencil;
   using W = Wide<T>;
-  using I = Number;
 
   Scores(const Call& call, const Buffers& b)
       : r(call), settings(call.settings<Resize>()), data(static_cast<const T*>(b.source)) {
@@ -66,29 +30,20 @@ struct Scores {
            Grid<Index>({1, 1, 1}, 1), FillTables<W>{{call, r, 0}, {call, r, 1}, {call, r, 2}});
   }
 
-  POOLGRAD_DEVICE static Point place(Item<I> item) { return {item.at.d, item.at.h, item.at.w}; }
-  POOLGRAD_DEVICE Index number(Item<I> item) const {
-    return r.output_cell(item.slice, place(item));
+  POOLGRAD_DEVICE Index number(Item<Index> item) const {
+    return r.output_cell(item.slice, item.at);
   }
-  POOLGRAD_DEVICE Cell<T, Stencil> cell(Index sample, Point o) const {
-    return {r, data, sample, o};
-  }
-  POOLGRAD_DEVICE Cell<T, Stencil> cell(Item<I> item) const {
-    return cell(item.slice, place(item));
-  }
+  POOLGRAD_DEVICE Cell<T> cell(Index sample, Point o) const { return {r, data, sample, o}; }
+  POOLGRAD_DEVICE Cell<T> cell(Item<Index> item) const { return cell(item.slice, item.at); }
 
   POOLGRAD_DEVICE Index label(const void* target, Index at) const {
-    const Index c = target_class(settings, target, at);
-    if (c == kOutOfRange) {
-      POOLGRAD_REFUSE("target must be a class, or ignore_index",
-                      load_label(target, settings.label_type, at));
-    }
-    return c;
+    return checked_class(settings, load_label(target, settings.label_type, at));
   }
 
   template <typename Body>
   void for_each_cell(const Call& call, const Body& body, Index channels = 1) const {
-    launch(Machine(call.services), r.samples, Grid<I>(call.geometry.output_size(), channels), body);
+    launch(Machine(call.services), r.samples, Grid<Index>(call.geometry.output_size(), channels),
+           body);
   }
 
   Resizer<W> r;
@@ -101,7 +56,7 @@ struct ResizeArgmax {
   S s;
   void* labels;
 
-  POOLGRAD_DEVICE void operator()(Item<typename S::I> item) const {
+  POOLGRAD_DEVICE void operator()(Item<Index> item) const {
     store_label(labels, s.settings.label_type, s.number(item), s.cell(item).argmax());
   }
 
@@ -116,7 +71,7 @@ struct ResizeThreshold {
   typename S::W limit;
   uint8_t* above;
 
-  POOLGRAD_DEVICE void operator()(Item<typename S::I> item) const {
+  POOLGRAD_DEVICE void operator()(Item<Index> item) const {
     write(above + s.number(item) * s.r.classes + item.channel,
           uint8_t{s.cell(item).score(item.channel) > limit});
   }
@@ -134,7 +89,7 @@ struct ResizeLoss {
   LossBuffers more;
   W* losses;
 
-  POOLGRAD_DEVICE void operator()(Item<typename S::I> item) const {
+  POOLGRAD_DEVICE void operator()(Item<Index> item) const {
     const W* weights = static_cast<const W*>(more.class_weights);
     const Index at = s.number(item), label = s.label(more.target, at);
     write(losses + at,
@@ -154,7 +109,7 @@ struct ResizeSlopes {
   LossBuffers more;
   Slope<W>* slopes;
 
-  POOLGRAD_DEVICE void operator()(Item<typename S::I> item) const {
+  POOLGRAD_DEVICE void operator()(Item<Index> item) const {
     const Index at = s.number(item);
     slopes[at] =
         s.cell(item).slope(s.label(more.target, at), static_cast<const W*>(more.class_weights),
@@ -166,8 +121,7 @@ template <typename S>
 struct ResizeGradient {
   using T = typename S::Element;
   using W = typename S::W;
-  // These share the cost of a reader's stencil and slope. With eight taps, four would spill.
-  static constexpr int kClasses = std::is_same_v<typename S::Taps, FixedStencil<8>> ? 2 : 4;
+  static constexpr int kClasses = 4;  // These share the cost of a reader's stencil and slope.
 
   S s;
   const W* weights;
@@ -175,10 +129,10 @@ struct ResizeGradient {
   Index groups;  // of classes, among the slices. Channels-last, they are an item's channel.
   T* result;
 
-  POOLGRAD_DEVICE void operator()(Item<typename S::I> item) const {
+  POOLGRAD_DEVICE void operator()(Item<Index> item) const {
     const Index sample = item.slice / groups;
     const Index first = (item.slice - sample * groups + item.channel) * kClasses;
-    const Point i = S::place(item);
+    const Point i = item.at;
     const Index own = s.r.offset(i);
     const Range ds = s.r.d.readers({i.d, i.d + 1}), hs = s.r.h.readers({i.h, i.h + 1});
     const Range ws = s.r.w.readers({i.w, i.w + 1});
@@ -213,45 +167,27 @@ struct ResizeGradient {
     Slope<W>* slopes = allocate<Slope<W>>(call, s.r.samples * g.output_cells());
     s.for_each_cell(call, ResizeSlopes<S>{s, more, slopes});
     const Index groups = ceil_div<Index>(s.r.classes, kClasses), outer = g.inner > 1 ? 1 : groups;
-    launch(Machine(call.services), s.r.samples * outer,
-           Grid<typename S::I>(g.input_size(), groups / outer),
+    launch(Machine(call.services), s.r.samples * outer, Grid<Index>(g.input_size(), groups / outer),
            ResizeGradient{s, static_cast<const W*>(more.class_weights), slopes, outer,
                           static_cast<T*>(b.result)});
   }
 };
 
-template <template <typename> class Body, typename S>
+template <template <typename> class Body>
 bool run(const Call& call, const Buffers& b) {
-  return Body<S>::run(call, b, S(call, b)), true;
+  const auto typed = [&](auto* element, auto*) {
+    using S = Scores<std::decay_t<decltype(*element)>>;
+    return Body<S>::run(call, b, S(call, b)), true;
+  };
+  if (call.has_floats()) return with_floats(call, b, typed);
+  return typed(static_cast<const double*>(b.source), b.result);
 }
 
-template <template <typename> class Body>
-bool with_fixed_stencil(const Call& call, const Buffers& b) {
-  return with_floats(call, b, [&](auto*, auto* element) {
-    using T = std::decay_t<decltype(*element)>;
-    return fixed_taps(call) == 4 ? run<Body, Scores<T, FixedStencil<4>, int32_t>>(call, b)
-                                 : run<Body, Scores<T, FixedStencil<8>, int32_t>>(call, b);
-  });
-}
-
-template <template <typename> class Body>
-bool with_any_stencil(const Call& call, const Buffers& b) {
-  if (!call.has_floats()) return run<Body, Scores<double, AnyStencil<double>, Index>>(call, b);
-  return with_floats(call, b, [&](auto*, auto* element) {
-    return run<Body, Scores<std::decay_t<decltype(*element)>, AnyStencil<float>, Index>>(call, b);
-  });
-}
-
-constexpr Kernel kKernels[] = {
-    {"resize_argmax.fixed", has_fixed_stencil, with_fixed_stencil<ResizeArgmax>},
-    {"resize_argmax.any", always, with_any_stencil<ResizeArgmax>},
-    {"resize_threshold.fixed", has_fixed_stencil, with_fixed_stencil<ResizeThreshold>},
-    {"resize_threshold.any", always, with_any_stencil<ResizeThreshold>},
-    {"resize_loss.fixed", has_fixed_stencil, with_fixed_stencil<ResizeLoss>},
-    {"resize_loss.any", always, with_any_stencil<ResizeLoss>},
-    {"resize_loss_backward.fixed", has_fixed_stencil, with_fixed_stencil<ResizeGradient>},
-    {"resize_loss_backward.any", always, with_any_stencil<ResizeGradient>}};
+constexpr Kernel kKernels[] = {{"resize_argmax.any", always, run<ResizeArgmax>},
+                               {"resize_threshold.any", always, run<ResizeThreshold>},
+                               {"resize_loss.any", always, run<ResizeLoss>},
+                               {"resize_loss_backward.any", always, run<ResizeGradient>}};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace
-}  // namespace poolgrad::cuda
+}  // namespace poolgrad::cuda::resize
