@@ -8,6 +8,7 @@
 #include <mutex>
 #include <utility>
 
+#include "cpu/runtime/interrupts.h"
 #include "cpu/tables.h"
 
 namespace poolgrad {
@@ -75,6 +76,7 @@ void set_overrides(const Overrides& wanted) {
 }
 
 void serve(bool cuda, const Call& call, const Buffers& buffers) {
+  const cpu::Interruptible interruptible;
   const Table::Entry& served = table_for(cuda).serve(call, *overrides, [&](const Table::Entry& e) {
     const ProfilerRange range(e.label);
     return e.kernel.run(call, buffers);

@@ -1,4 +1,5 @@
 // poolgrad._C. Importing it registers the ops.
+#include "cpu/runtime/interrupts.h"
 #include "cpu/tables.h"
 #include "torch/devices.h"
 #include "torch/ops.h"
@@ -16,8 +17,26 @@ poolgrad::Failure poolgrad::diagnose(int gpu, const Sizes& sizes, int item_bytes
   return {out_of_memory, message};
 }
 
+namespace {
+
+unsigned long main_thread;
+
+// Runs Python's handlers of signals, which only its main thread can. What they raise passes through
+// torch as the exception of a kernel written in Python does.
+void check_signals() {
+  if (PyThread_get_thread_ident() != main_thread) return;
+  const pybind11::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw pybind11::error_already_set();
+}
+
+}  // namespace
+
 PYBIND11_MODULE(_C, m) {
   using namespace poolgrad;
+  const auto threading = pybind11::module_::import("threading");
+  main_thread = threading.attr("main_thread")().attr("ident").cast<unsigned long>();
+  cpu::set_interrupt_check(check_signals);
+
   m.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const Table& table : cpu::tables()) names.emplace_back(table.name);

@@ -63,6 +63,7 @@ class Ranking {
     rule_ = {q, parse_border(mode, shapes_.geometry()), encoding_of(input), {}, 0};
     geometry_ = coded_geometry(shapes_, shapes_.tap_code_type(), rule_.border);
     rule_.taps = geometry_.taps();
+    check_size();
     if (footprint) set_footprint(*footprint);
   }
 
@@ -81,6 +82,15 @@ class Ranking {
   }
 
  private:
+  // The kernels hold a window's taps. Without a border, only those that reach the input are left.
+  void check_size() const {
+    const Index most = greater<Index>(1 << 22, 8 * geometry_.input_cells());
+    if (rule_.border == Border::kNone || rule_.taps <= most) return;
+    refuse("with a padding_mode, kernel_size may give up to ", most, " taps on this input; got ",
+           Sizes{geometry_.d.kernel, geometry_.h.kernel, geometry_.w.kernel},
+           " along D, H and W. Without one, a window may be of any size");
+  }
+
   // On a GPU, where counting would have to wait, an empty footprint gives empty windows.
   void set_footprint(const Tensor& footprint) {
     const Geometry& g = shapes_.geometry();

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "cpu/runtime/interrupts.h"
 #include "cpu/runtime/parallel.h"
 #include "cpu/runtime/scratch.h"
 
@@ -42,6 +43,7 @@ void select_each(const Call& call, Order<Key> order, const Key* x, Key* y, void*
   parallel(weighed(call, 8), g.outer * g.output_cells() * g.inner, [&](Range outputs) {
     const Scratch<Key> scratch(2 * most);
     for (Index at = outputs.begin; at < outputs.end; ++at) {
+      if (most > 4096 || at % 4096 == 0) heed_interrupts();
       const Index cell = at / g.inner, row = cell / g.w.output, layer = row / g.h.output;
       const Point o{layer % g.d.output, row % g.h.output, cell % g.w.output};
       const Key* const plane = x + layer / g.d.output * g.input_cells() * g.inner + at % g.inner;

@@ -11,7 +11,8 @@ namespace {
 // the shapes alone.
 template <typename W, typename Add>
 void add_up_shares(const Call& call, const View& result, Index pieces, const Add& add) {
-  const Index taps = call.geometry.w.kernel, shares = lesser<Index>(pieces, 128);
+  const Index taps = call.geometry.w.kernel,
+              shares = lesser(pieces, clamped<Index>((1 << 22) / taps, 8, 128));
   const Index pitch = taps + 16;  // No two threads write one cache line.
   std::vector<double> lags(shares * pitch);
   parallel(call, shares, [&](Range some) {

@@ -37,9 +37,9 @@ void for_each_run(Index length, Index run, const F& f) {
 }
 
 // The lengths to tabulate, ascending from 1, which is the input. Each table is made from the one
-// before, and a chord looks in the longest that fits. This is the choice with the fewest lookups.
-inline std::vector<Index> table_lengths(const std::vector<Chord>& chords) {
-  constexpr Index kTableCost = 4;  // in lookups, for its stores and its margins
+// before, and a chord looks in the longest that fits. This is the choice with the fewest lookups,
+// if a table costs so many.
+inline std::vector<Index> cheapest_lengths(const std::vector<Chord>& chords, Index table_cost) {
   Index longest = 1;
   for (const Chord& chord : chords) longest = greater(longest, chord.length);
   std::vector<Index> count(longest + 1), lengths;
@@ -55,13 +55,21 @@ inline std::vector<Index> table_lengths(const std::vector<Chord>& chords) {
     Index lookups = 0;
     for (size_t j = i + 1; j <= end; ++j) {
       lookups += count[lengths[j - 1]] * ceil_div(lengths[j - 1], lengths[i]);
-      const Index rest = j == end ? 0 : ceil_div(lengths[j], lengths[i]) + kTableCost + cost[j];
+      const Index rest = j == end ? 0 : ceil_div(lengths[j], lengths[i]) + table_cost + cost[j];
       if (lookups + rest <= cost[i]) cost[i] = lookups + rest, next[i] = j;
     }
   }
   std::vector<Index> chosen;
   for (size_t i = 0; i < end; i = next[i]) chosen.push_back(lengths[i]);
   return chosen;
+}
+
+// The same, with at most so many tables.
+inline std::vector<Index> table_lengths(const std::vector<Chord>& chords, Index most) {
+  for (Index cost = 4;; cost *= 2) {  // at first, that of a table's stores and its margins
+    std::vector<Index> lengths = cheapest_lengths(chords, cost);
+    if (Index(lengths.size()) <= most) return lengths;
+  }
 }
 
 }  // namespace

@@ -2,13 +2,20 @@
 // buffer, in which every tap is an offset. It tabulates the runs that the chords need, and then
 // joins the chords for a row of outputs at a time.
 //
+// A large footprint makes even the least tile large. The threads then work on one tile together,
+// and it has few tables, so that scratch grows with neither the threads nor the chords.
+//
 // Built for: avx2 neon
 
 #include "cpu/kernels/morphology/chords.h"
 #include "cpu/kernels/morphology/rows.h"
+#include "cpu/runtime/interrupts.h"
 
 namespace poolgrad::cpu {
 namespace {
+
+// A tile above this size is shared. All the tables of a tile keep to a budget, or else to a count.
+constexpr Index kMostOwnBytes = 2 << 20, kBudget = 16 << 20, kFewTables = 4;
 
 // The outputs and channels of a task, and how its buffers lie.
 struct Tiles {
@@ -34,11 +41,13 @@ struct Tiles {
       const auto room = [&](int i) { return *sides[i] > 1 ? double(*sides[i]) / margins[i] : 0; };
       int cut = 0;
       for (int i : {1, 2}) cut = room(i) > room(cut) ? i : cut;
-      if (count < threads ? room(cut) == 0 : bytes <= kTableBytes || room(cut) <= least) break;
+      const bool too_few = count < threads && !is_shared();
+      if (too_few ? room(cut) == 0 : bytes <= kTableBytes || room(cut) <= least) break;
       *sides[cut] = ceil_div<Index>(*sides[cut], 2);
     }
   }
 
+  bool is_shared() const { return bytes > kMostOwnBytes; }
   Index offset(Point p) const { return p.d * slab + p.h * row + p.w * cell; }
 
   Point size, counts;
@@ -54,7 +63,7 @@ struct Plan {
         rows(row_functions(call, m.weighted)),
         tiles(g, rows.lane_bytes, threads_for(call)),
         chords(chords_of(g, m, b.more<StructuringElement>().on)),
-        lengths(table_lengths(chords)) {
+        lengths(table_lengths(chords, greater(kFewTables, kBudget / tiles.bytes))) {
     const void* const weight = b.more<StructuringElement>().weight;
     for (const Chord& chord : chords) {
       const Index at = m.entry(chord.first);
@@ -101,8 +110,8 @@ class TileMorpher {
         // A join may run up to a group over, and the pitch keeps tables out of each other's sets.
         pitch_((round_up(t_.bytes, 128) + kGroupBytes) | 64),
         tables_(static_cast<Index>(plan.lengths.size())),
-        memory_((call.coded ? 2 : 1) * (tables_ + 1) * pitch_ + t_.row),
-        padding_(memory_.data() + (call.coded ? 2 : 1) * (tables_ + 1) * pitch_),
+        memory_((call.coded ? 2 * tables_ - 1 : tables_) * pitch_ + t_.row),
+        padding_(memory_.data() + (call.coded ? 2 * tables_ - 1 : tables_) * pitch_),
         steps_(tables_) {
     const int64_t zero = 0;
     std::memcpy(padding_, rows_.lowest, rows_.lane_bytes);
@@ -130,32 +139,60 @@ class TileMorpher {
     box_.w = next(t_.size.w, g_.w.output), box_.h = next(t_.size.h, g_.h.output);
     box_.d = next(t_.size.d, g_.d.output), outer_ = task;
 
-    const Join join = pack() || !plan_.finite ? rows_.join_nans : rows_.join;
     const Point size{box_.d.size(), box_.h.size(), box_.w.size()};
+    std::atomic<bool> nans{!plan_.finite};
+    share((size.d + g_.d.reach()) * (size.h + g_.h.reach()), [&](Range rows) {
+      if (pack(rows)) nans = true;
+    });
+    const Join join = nans ? rows_.join_nans : rows_.join;
     const Index end =
         t_.offset({size.d + g_.d.reach() - 1, size.h + g_.h.reach() - 1, size.w + g_.w.reach()});
     for (Index i = 1; i < tables_; ++i) {
-      join(steps_[i], 0, end - (plan_.lengths[i] - 1) * t_.cell, values(i), codes(i));
+      share(ceil_div(end - (plan_.lengths[i] - 1) * t_.cell, kGroupBytes), [&](Range groups) {
+        const Index from = groups.begin * kGroupBytes;
+        join_heeding(join, steps_[i], from, groups.size() * kGroupBytes, values(i) + from,
+                     call_.coded ? codes(i) + from : nullptr);
+      });
     }
     // Short rows go together, margins and all.
     const Index length = size.w * t_.cell;
     const bool together = length < 4 * kGroupBytes && t_.row < round_up(length, kGroupBytes);
-    const Index count = together ? size.h : 1;
-    for (Index d = 0; d < size.d; ++d) {
-      for (Index h = 0; h < size.h; h += count) {
-        join(chords_, t_.offset({d, h, 0}), (count - 1) * t_.row + length, values(tables_),
-             codes(tables_));
-        for (Index i = 0; i < count; ++i)
-          unpack(box_.d.begin + d, box_.h.begin + h + i, i * t_.row);
-      }
-    }
+    const Index count = together ? size.h : 1, bytes = (count - 1) * t_.row + length;
+    share(size.d * size.h / count, [&](Range parts) {
+      const Scratch<char> results(2 * round_up(bytes, kGroupBytes));
+      char *const best = results.data(), *const winners = best + round_up(bytes, kGroupBytes);
+      for_each_row({size.d, size.h / count, 1}, parts, [&](Index, Index, Index d, Index h) {
+        join_heeding(join, chords_, t_.offset({d, h, 0}), bytes, best, winners);
+        for (Index i = 0; i < count; ++i) {
+          unpack(box_.d.begin + d, box_.h.begin + h + i, best + i * t_.row, winners + i * t_.row);
+        }
+      });
+    });
   }
 
  private:
-  // The buffers after the last table's are for results.
+  // Calls f(range) for some parts of the work on a tile.
+  template <typename F>
+  void share(Index parts, const F& f) const {
+    t_.is_shared() ? parallel(call_, parts, f) : f(Range{0, parts});
+  }
+
+  // A long join goes in pieces, and heeds interrupts between them.
+  void join_heeding(Join join, const std::vector<Lookup>& lookups, Index from, Index bytes,
+                    char* best, char* winners) const {
+    const Index count = Index(lookups.size());
+    if (count * bytes < 1 << 16) return join(lookups, from, bytes, best, winners);
+    const Index piece = round_up((1 << 26) / count + 1, kGroupBytes);
+    for (Index at = 0; at < bytes; at += piece) {
+      heed_interrupts();
+      join(lookups, from + at, lesser(piece, bytes - at), best + at,
+           winners ? winners + at : winners);
+    }
+  }
+
   char* values(Index table) const { return memory_.data() + table * pitch_; }
   char* codes(Index table) const {
-    return call_.coded && table > 0 ? values(tables_ + 1 + table) : nullptr;
+    return call_.coded && table > 0 ? values(tables_ - 1 + table) : nullptr;
   }
 
   void look_up(std::vector<Lookup>& lookups, Index table, const Chord& chord, double weight) const {
@@ -174,54 +211,48 @@ class TileMorpher {
   // How many of some cells lie as one run of elements, in the tensors and in the buffers.
   Index cells_in_a_run(Index cells) const { return t_.channels == g_.inner ? cells : 1; }
 
-  // Gives whether the tile has a NaN.
-  bool pack() const {
+  // Gives whether these rows of the tile have a NaN.
+  bool pack(Range rows) const {
     const Border border = plan_.m.border;
     const Range ws{g_.w.origin(box_.w.begin), g_.w.origin(box_.w.end) + g_.w.reach()};
     const Range inside{greater<Index>(ws.begin, 0), lesser(ws.end, g_.w.input)};
     const Index run = cells_in_a_run(inside.size()), step = g_.inner * rows_.element_bytes;
+    const Point size{box_.d.size() + g_.d.reach(), box_.h.size() + g_.h.reach(), 1};
     bool nans = false;
-    for (Index d = 0; d < box_.d.size() + g_.d.reach(); ++d) {
+    for_each_row(size, rows, [&](Index, Index, Index d, Index h) {
       const Index id = source_of(border, g_.d.position(box_.d.begin, d), g_.d.input);
-      for (Index h = 0; h < box_.h.size() + g_.h.reach(); ++h) {
-        const Index ih = source_of(border, g_.h.position(box_.h.begin, h), g_.h.input);
-        char* const row = values(0) + t_.offset({d, h, 0});
-        if (id < 0 || ih < 0) {
-          std::memcpy(row, padding_, t_.row);
+      const Index ih = source_of(border, g_.h.position(box_.h.begin, h), g_.h.input);
+      char* const row = values(0) + t_.offset({d, h, 0});
+      if (id < 0 || ih < 0) return void(std::memcpy(row, padding_, t_.row));
+      const char* const x =
+          static_cast<const char*>(buffers_.source) + element({id, ih, 0}) * rows_.element_bytes;
+      const auto copy = [&](Index from, Index to, Index cells) {
+        nans |= rows_.pack(x + from * step, row + (to - ws.begin) * t_.cell,
+                           cells * channels_.size(), call_.minimum);
+      };
+      for (Index w = inside.begin; w < inside.end; w += run) copy(w, w, run);
+      for (const Range& side : {Range{ws.begin, inside.begin}, Range{inside.end, ws.end}}) {
+        if (border == Border::kNone || border == Border::kZeros) {
+          std::memcpy(row + (side.begin - ws.begin) * t_.cell, padding_, side.size() * t_.cell);
           continue;
         }
-        const char* const x =
-            static_cast<const char*>(buffers_.source) + element({id, ih, 0}) * rows_.element_bytes;
-        const auto copy = [&](Index from, Index to, Index cells) {
-          nans |= rows_.pack(x + from * step, row + (to - ws.begin) * t_.cell,
-                             cells * channels_.size(), call_.minimum);
-        };
-        for (Index w = inside.begin; w < inside.end; w += run) copy(w, w, run);
-        for (const Range& side : {Range{ws.begin, inside.begin}, Range{inside.end, ws.end}}) {
-          if (border == Border::kNone || border == Border::kZeros) {
-            std::memcpy(row + (side.begin - ws.begin) * t_.cell, padding_, side.size() * t_.cell);
-            continue;
-          }
-          for (Index w = side.begin; w < side.end; ++w)
-            copy(source_of(border, w, g_.w.input), w, 1);
-        }
+        for (Index w = side.begin; w < side.end; ++w) copy(source_of(border, w, g_.w.input), w, 1);
       }
-    }
+    });
     return nans;
   }
 
-  // Writes the row of outputs that starts at a byte of the results.
-  void unpack(Index d, Index h, Index from) const {
+  // Writes a row of outputs.
+  void unpack(Index d, Index h, const char* best, const char* winners) const {
     const Index run = cells_in_a_run(box_.w.size()), count = run * channels_.size();
     const Index code_bytes = call_.code_type == CodeType::kByte ? 1 : 4;
-    for (Index w = box_.w.begin; w < box_.w.end; w += run, from += t_.cell) {
+    for (Index w = box_.w.begin; w < box_.w.end; w += run, best += t_.cell, winners += t_.cell) {
       const Index at = element({d, h, w});
-      const char* const best = values(tables_) + from;
       rows_.unpack(best, static_cast<char*>(buffers_.result) + at * rows_.element_bytes, count,
                    call_.minimum, plan_.m.weighted);
       if (!call_.coded) continue;
       char* const code = static_cast<char*>(buffers_.result_code) + at * code_bytes;
-      const bool lowest = rows_.unpack_codes(best, codes(tables_) + from, code, count);
+      const bool lowest = rows_.unpack_codes(best, winners, code, count);
       if (lowest && plan_.m.border == Border::kNone) correct_codes({d, h, w}, run, best, code);
     }
   }
@@ -262,10 +293,11 @@ bool supports(const Call& call) { return !call.coded || call.dtype <= Dtype::kFl
 bool run(const Call& call, const Buffers& b) {
   const Plan plan(call, b);
   if (plan.chords.empty() || !plan.keeps_padding) return false;
-  parallel(call, plan.tiles.count, [&](Range tasks) {
+  const auto morph = [&](Range tasks) {
     TileMorpher morpher(call, b, plan);
-    for (Index task = tasks.begin; task < tasks.end; ++task) morpher.run(task);
-  });
+    for (Index task = tasks.begin; task < tasks.end; ++task) heed_interrupts(), morpher.run(task);
+  };
+  plan.tiles.is_shared() ? morph({0, plan.tiles.count}) : parallel(call, plan.tiles.count, morph);
   return true;
 }
 

@@ -9,6 +9,7 @@
 
 #include "cpu/kernels/ranks/blocks.h"
 #include "cpu/kernels/ranks/key_lanes.h"
+#include "cpu/runtime/interrupts.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -221,7 +222,9 @@ bool run(const Call& call, const Buffers& b) {
       Batch<Key> whole(call, plan, false, order, b);
       std::optional<Batch<Key>> clipped;
       if (plan.clipped) clipped.emplace(call, plan, true, order, b);
+      Index work = 0;
       Blocks blocks(plan, [&](const Run& run, const Index* offsets, bool padded, bool is_clipped) {
+        if ((work += run.count * plan.rule.taps) > 1 << 16) work = 0, heed_interrupts();
         (is_clipped ? *clipped : whole).add(run, offsets, padded);
       });
       for_each_box(size, tasks, [&](Index group, const Box& box) { blocks.add(group, box); });

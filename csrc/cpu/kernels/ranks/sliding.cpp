@@ -6,6 +6,7 @@
 
 #include "core/ranks.h"
 #include "cpu/kernels/ranks/rank_set.h"
+#include "cpu/runtime/interrupts.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -127,6 +128,7 @@ class RankedTile {
     for (const int32_t tap : plan_.taps) set.insert(places[tap]), count += places[tap] != uncounted;
     Index left[3], wanted = rule.rank_among(count);
     bool backwards[3] = {};
+    const bool lengthy = plan_.cells() > 1 << 16;
     for (int i = 0; i < 3; ++i) left[i] = held[plan_.moves[i].axis] - 1;
     for (;;) {
       if (count == 0) {
@@ -148,6 +150,7 @@ class RankedTile {
         left[i] = held[plan_.moves[i].axis] - 1, backwards[i] = !backwards[i];
       }
       --left[i];
+      if (i > 0 && lengthy) heed_interrupts();
       const Plan::Move& move = plan_.moves[i];
       const int32_t *out = move.leaving.data(), *in = move.entering.data();
       const Index edge = move.leaving.size();
@@ -192,6 +195,7 @@ class TileSelector {
     const Point first{d.first(tile.d), h.first(tile.h), w.first(tile.w)};
     const Index held[] = {d.held(first.d), h.held(first.h), w.held(first.w)};
     if (held[0] == 0 || held[1] == 0 || held[2] == 0) return;
+    heed_interrupts();
     const Index count = fetch(plane, first);
     const Item* const sorted = sort(count);
     Index nans = 0;
@@ -257,6 +261,7 @@ class TileSelector {
     }
     for (size_t i = 0; count > 0 && i < sizeof(Key); ++i) {
       if (starts[i][digit(*from, i)] == count) continue;
+      heed_interrupts();
       uint32_t total = 0;
       for (uint32_t& start : starts[i]) total += std::exchange(start, total);
       for (Index n = 0; n < count; ++n) to[starts[i][digit(from[n], i)]++] = from[n];
