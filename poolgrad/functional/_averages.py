@@ -10,6 +10,7 @@ from torch import Tensor
 
 from poolgrad._core import _arguments, _borders, _inputs, _notes, _portable, _primitives, _traced
 from poolgrad._core._arguments import Ints, Padding
+from poolgrad._core._constants import beside
 from poolgrad._core._direct import plan_cached
 from poolgrad._core._geometry import Window
 
@@ -89,7 +90,7 @@ def _norm_by_tensor(caller: str, input: Tensor, window: Window, p: Tensor, mode:
     # As in torch's `pow`, a tensor without axes has no say in the dtype.
     dtype = torch.promote_types(input.dtype, p.dtype) if p.dim() else input.dtype
     wide = _portable.widened(input.to(dtype))
-    p = p.to(wide.device, wide.dtype)
+    p = beside(p.to(wide.dtype), wide)
     means = _primitives.average(
         caller, _portable.power_by_tensor(wide, p), window, True, None, mode
     )

@@ -20,6 +20,7 @@ from poolgrad._core import (
     _traced,
 )
 from poolgrad._core._arguments import Ints, Padding
+from poolgrad._core._constants import beside
 from poolgrad._core._geometry import Window
 
 _REDUCTIONS = ("max", "min", "sum", "mean", "prod")
@@ -104,7 +105,7 @@ def _on_shards(
 
 def _initial(caller: str, init: Any, like: Tensor) -> Tensor:
     if isinstance(init, Tensor) and init.dim() == 0:
-        return init.to(like.device, like.dtype)
+        return beside(init.to(like.dtype), like)
     if not isinstance(init, numbers.Real):
         raise TypeError(f"{caller}: init must be a number or a 0-d tensor; got {init!r}")
     if like.is_floating_point():  # The product overflows to infinity, where a fill would raise.

@@ -34,7 +34,14 @@ def _skeleton(draw: Draw, windows: list[int], last: bool) -> Results:
     }
 
 
+def _constant(draw: Draw, windows: list[int], last: bool) -> Results:
+    """Of more bytes than one launch takes."""
+    values = draw((), shape=_geometry.input_sizes(windows))
+    return {"copy": run_kernel("constant", values, values.cpu())}
+
+
 FAMILIES: list[Family] = [
+    ("constant", _constant, sliding([1000], 1, 1, 0), (torch.float32,)),
     ("footprint", _morph, sliding([4, 6], 7, 1, 3), (*TUNED, torch.float64, torch.uint8)),
     ("soft skeleton", _skeleton, sliding([3, 3, 4], 3, 1, 1), (torch.float32, torch.float64)),
 ]

@@ -1,0 +1,3 @@
+#include "core/table.h"
+
+static const poolgrad::Rows kRows({{"constant.reference"}});
