@@ -82,7 +82,7 @@ def _lncc(name: str, shape: tuple[int, ...], window: int) -> Job:
         name,
         f"MONAI's local correlation, window {window}, {by(shape)}",
         partial(_pair, shape),
-        partial(losses.lncc, kernel_size=window),
+        partial(losses.lncc, kernel_size=window, padding_mode="zeros"),
         monai,
         targets=(15, 8),
     )

@@ -16,7 +16,17 @@ namespace poolgrad::skeleton {
 
 struct Settings {
   Index ridges;  // one more than the iterations
+  // Probabilities may pass 0 and 1 by this much, and others by infinitely much. An error calls them
+  // by their name.
+  double slack;
+  const char* name;
 };
+
+// A NaN is not: it gives a NaN, which a gradient scaler expects to see.
+template <typename W>
+POOLGRAD_SHARED bool is_outside(W value, W slack) {
+  return (value < -slack) | (value > 1 + slack);
+}
 
 // Level 0 has no `outer`, and the last no `eroded`. The forward has `skeleton`, and the backward
 // `ridge` and `code`.
@@ -124,6 +134,8 @@ class Cell {
         step_{g.h.input * g.w.input * g.inner, g.w.input * g.inner, g.inner},
         at_(at),
         size_(g.input_size()) {}
+
+  POOLGRAD_SHARED Index element() const { return element_; }
 
   template <typename W>
   POOLGRAD_SHARED void operator()(const Level<W>& level) const {

@@ -3,6 +3,7 @@
 //
 //   weighted_pool   a correlation with one row of weights per axis, or its adjoint
 //   weighted_lags   its gradient by the weights of one axis
+//   weighted_scales what makes the weights of a clipped window add up to 1
 //   local_moments   each window's moments, and a Measure of them
 //   local_gradient  the same, and then the adjoint: each input adds up the slopes of its windows
 #pragma once
@@ -30,6 +31,9 @@ struct Weighted {
   Measure measure;
   double constants[2];  // SSIM's C1 and C2, or the least variance of LNCC
   bool mean;            // whether a similarity is one number per plane
+  // Whether only the taps inside the input count, with their weights scaled to add up to 1. Every
+  // window has such a tap. The border then replicates, which gives each window a pivot of its own.
+  bool clipped;
 
   // SSIM is a function of the moments of x + y and x - y, and needs no covariance of those.
   POOLGRAD_SHARED bool mixes() const { return measure >= Measure::kSsim; }
@@ -93,6 +97,7 @@ constexpr int kMostResults = 7;
 // All but the inputs, and a result that is like them, are of the wide type.
 struct WeightedBuffers {
   const void* weights;  // those of each axis in turn
+  void* scales;         // of clipped windows; see Sweep::scale
   View input, other;
   View results[kMostResults];
   // Of local_gradient, which has one or both of `gradients`. A window gives each of its inputs x, y
@@ -156,6 +161,7 @@ struct Sweep {
   bool transposed;
   bool active;  // whether the call has this axis
   Index first_weight;
+  bool clipped;
 
   POOLGRAD_SHARED Index sources() const { return transposed ? axis.output : axis.input; }
   POOLGRAD_SHARED Index results() const { return transposed ? axis.input : axis.output; }
@@ -163,7 +169,7 @@ struct Sweep {
   POOLGRAD_SHARED bool is_dense() const { return axis.stride == 1 && axis.dilation == 1; }
 
   POOLGRAD_SHARED bool folds() const {
-    return transposed && border > Border::kZeros && axis.low + axis.high > 0;
+    return transposed && border > Border::kZeros && !clipped && axis.low + axis.high > 0;
   }
 
   // The input at a position, or -1 for a zero.
@@ -193,6 +199,39 @@ struct Sweep {
     return weights[first_weight + tap(t)];
   }
 
+  // The taps of window o that count.
+  POOLGRAD_SHARED Range counted_taps(Index o) const {
+    if (!clipped) return {0, axis.kernel};
+    return {greater<Index>(axis.low - o, 0), lesser(axis.input + axis.low - o, axis.kernel)};
+  }
+
+  // What the weights of window o are multiplied by. An axis has room for two scales per weight:
+  // those of its first windows, and then those of its last, backwards.
+  template <typename W>
+  POOLGRAD_SHARED W scale(const void* scales, Index o) const {
+    const Index back = axis.output - 1 - o;
+    if (!clipped || back < 0 || (o >= axis.low && back >= axis.high)) return 1;
+    return static_cast<const W*>(scales)[2 * first_weight + (o < axis.low ? o : axis.low + back)];
+  }
+
+  // From each end inwards, a window gains a tap on one side, and on a short axis may lose one.
+  template <typename W>
+  POOLGRAD_SHARED void write_scales(const W* weights, W* scales) const {
+    const W* const own = weights + first_weight;
+    for (int side = 0; side < 2; ++side) {
+      const Index padding = side == 0 ? axis.low : axis.high;
+      const auto weight = [&](Index t) {
+        return t < axis.kernel ? double(own[side == 0 ? t : axis.kernel - 1 - t]) : 0;
+      };
+      double sum = 0;
+      for (Index t = padding; t < lesser(padding + axis.input, axis.kernel); ++t) sum += weight(t);
+      for (Index i = 0; i < lesser(padding, axis.output); ++i) {
+        scales[2 * first_weight + side * axis.low + i] = W(1 / sum);
+        sum += weight(padding - i - 1) - weight(padding - i - 1 + axis.input);
+      }
+    }
+  }
+
   // The pivot is in the sweep's order, and is the same tap of the window either way.
   template <typename W>
   POOLGRAD_SHARED Profile profile(const W* weights) const {
@@ -213,13 +252,20 @@ struct Sweeps {
   POOLGRAD_SHARED Point sources() const { return {d.sources(), h.sources(), w.sources()}; }
   POOLGRAD_SHARED Point results() const { return {d.results(), h.results(), w.results()}; }
   POOLGRAD_SHARED Index windows() const { return d.axis.output * h.axis.output * w.axis.output; }
+
+  template <typename W>
+  POOLGRAD_SHARED W scale(const void* scales, const Place& window) const {
+    if (!w.clipped) return 1;
+    return d.scale<W>(scales, window.d) * h.scale<W>(scales, window.h) *
+           w.scale<W>(scales, window.w);
+  }
 };
 
 POOLGRAD_SHARED Sweeps sweeps_of(const Geometry& g, const Weighted& s) {
   const Index h = s.rank > 2 ? g.d.kernel : 0, w = h + (s.rank > 1 ? g.h.kernel : 0);
-  return {{g.d, s.border, s.transposed, s.rank > 2, 0},
-          {g.h, s.border, s.transposed, s.rank > 1, h},
-          {g.w, s.border, s.transposed, true, w}};
+  return {{g.d, s.border, s.transposed, s.rank > 2, 0, s.clipped},
+          {g.h, s.border, s.transposed, s.rank > 1, h, s.clipped},
+          {g.w, s.border, s.transposed, true, w, s.clipped}};
 }
 
 }  // namespace poolgrad

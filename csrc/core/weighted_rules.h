@@ -47,7 +47,7 @@ template <typename V, int kPivotCount, int kSumCount, int kReadCount>
 struct Rule {
   static constexpr int kPivots = kPivotCount, kSums = kSumCount, kRead = kReadCount;
   static constexpr int kFields = kPivots + kSums;
-  static constexpr bool kAdjoint = false;
+  static constexpr bool kAdjoint = false, kClips = false;
   using Value = V;
   using Tap = Fields<V, kRead>;
   using Cell = Fields<V, kFields>;
@@ -73,6 +73,7 @@ struct Sum : Rule<V, 0, 1, 1> {
 // pass reads *raw* cells, which are the inputs alone. The weights must add up to 1.
 template <typename V, int N, bool kRaw>
 struct Moments : Rule<V, N, 3 * N - 1, kRaw ? N : 4 * N - 1> {
+  static constexpr bool kClips = true;  // whether a pass may leave out the taps outside the input
   using Tap = typename Moments::Rule::Tap;
   using Cell = typename Moments::Rule::Cell;
   using Sums = typename Moments::Rule::Sums;
@@ -150,23 +151,39 @@ struct Slopes : Rule<V, 2, 3, 5> {
   }
 };
 
+// The taps of a window that count, and what their weights are multiplied by.
+template <typename I, typename W>
+struct Counted {
+  RangeOf<I> taps;
+  W scale;
+};
+
+template <typename R, typename I, typename W = typename R::Value>
+POOLGRAD_SHARED Counted<I, W> counted_of(const Sweep& sweep, const void* scales, Index o) {
+  if constexpr (!R::kClips) return {{0, I(sweep.axis.kernel)}, 1};
+  const Range taps = sweep.counted_taps(o);
+  return {{I(taps.begin), I(taps.end)}, sweep.scale<W>(scales, o)};
+}
+
 // One window of a line, which gives the tap(slot) and the weight(t).
-template <typename R, typename I, typename Line>
-POOLGRAD_SHARED typename R::Cell correlated(const Line& line, I first, I kernel, I dilation,
-                                            I pivot_tap) {
+template <typename R, typename I, typename W, typename Line>
+POOLGRAD_SHARED typename R::Cell correlated(const Line& line, I first, const Counted<I, W>& counted,
+                                            I dilation, I pivot_tap) {
   const typename R::Tap own = line.tap(first + pivot_tap * dilation);
   const typename R::Pivot pivot = R::pivot(own);
   typename R::Sums sums{};
   POOLGRAD_TAP_LOOP
-  for (I t = 0; t < kernel; ++t)
+  for (I t = counted.taps.begin; t < counted.taps.end; ++t)
     R::add(sums, line.tap(first + t * dilation), pivot, line.weight(t));
+  for (int i = 0; R::kClips && i < R::kSums; ++i) sums[i] *= counted.scale;
   return R::finish(sums, pivot, own);
 }
 
 // Up to `kernel` box windows in a row, for two taps each. As in van Herk's running maximum, a
 // window is a suffix of one block of slots and a prefix of the next. Nothing is subtracted, as it
 // would be from a running sum, so a huge value or a NaN harms no window but its own. The line must
-// also put(r, fields), and give back the sums(r) that were put.
+// also put(r, fields), and give back the sums(r) that were put. For a rule that clips, it also says
+// whether a slot counts(slot), and gives each scale(r).
 template <typename R, typename Line, typename W>
 POOLGRAD_SHARED void box_block(const Line& line, Range results, Index kernel, Index pivot_tap,
                                W weight) {
@@ -179,18 +196,20 @@ POOLGRAD_SHARED void box_block(const Line& line, Range results, Index kernel, In
   Sums suffix{}, prefix{};
   POOLGRAD_TAP_LOOP
   for (Index slot = last; slot >= results.begin; --slot) {
-    R::add(suffix, line.tap(slot), early, W(1));
+    if (!R::kClips || line.counts(slot)) R::add(suffix, line.tap(slot), early, W(1));
     if (slot < results.end) line.put(slot, suffix);
   }
   POOLGRAD_TAP_LOOP
   for (Index r = results.begin; r < results.end; ++r) {
-    if (r > results.begin) R::add(prefix, line.tap(r + kernel - 1), late, W(1));
+    if (r > results.begin && (!R::kClips || line.counts(r + kernel - 1)))
+      R::add(prefix, line.tap(r + kernel - 1), late, W(1));
     const typename R::Tap own = line.tap(r + pivot_tap);
     Sums sums = line.sums(r), rest = prefix;
     if constexpr (R::kAdjoint) {
       sums = R::moved(sums, early, R::pivot(own)), rest = R::moved(rest, late, R::pivot(own));
     }
-    for (int i = 0; i < R::kSums; ++i) sums[i] = (sums[i] + rest[i]) * weight;
+    const W share = R::kClips ? weight * line.scale(r) : weight;
+    for (int i = 0; i < R::kSums; ++i) sums[i] = (sums[i] + rest[i]) * share;
     line.put(r, R::finish(sums, early, own));
   }
 }
@@ -213,9 +232,8 @@ POOLGRAD_SHARED Results<V> moments_of(const Fields<V, 4 * N - 1>& cell) {
 }
 
 // The squared correlation. Dividing before multiplying keeps it in range.
-template <typename V, typename W>
-POOLGRAD_SHARED Results<V> lncc_of(const Fields<V, 7>& cell, W least_variance) {
-  const V least = V{} + least_variance;
+template <typename W, typename V>
+POOLGRAD_SHARED Results<V> lncc_of(const Fields<V, 7>& cell, V least) {
   const V ix = W(1) / at_least(cell[4], least), iy = W(1) / at_least(cell[5], least);
   const V value = (cell[6] * ix) * (cell[6] * iy), cross = W(2) * (cell[6] * ix) * iy;
   const V bx = cell[4] < least ? V{} : W(-2) * value * ix;
@@ -244,12 +262,14 @@ POOLGRAD_SHARED Results<V> ssim_of(const Fields<V, 7>& cell, W c1, W c2, bool wi
   return {{luminance * contrast, as + at, bs, bt, as - at, bs, -bt}};
 }
 
-// Of a cell of two inputs.
+// Of a cell of two inputs. LNCC bounds a sum of squares, so its least variance has the window's
+// scale.
 template <typename V, typename W>
-POOLGRAD_SHARED Results<V> measured(Measure measure, const Fields<V, 7>& cell, W first, W second) {
+POOLGRAD_SHARED Results<V> measured(Measure measure, const Fields<V, 7>& cell, W first, W second,
+                                    V scale) {
   if (measure == Measure::kMoments) return moments_of<2>(cell);
   if (measure == Measure::kOffsets) return {{cell[2], cell[3]}};
-  if (measure == Measure::kLncc) return lncc_of(cell, first);
+  if (measure == Measure::kLncc) return lncc_of<W>(cell, first * scale);
   return ssim_of(cell, first, second, measure == Measure::kSsim);
 }
 

@@ -60,7 +60,8 @@ struct Measuring : Ends<W> {
     if constexpr (N == 1) {
       r = moments_of<1>(cell);
     } else {
-      r = measured(s.measure, cell, W(s.constants[0]), W(s.constants[1]));
+      r = measured(s.measure, cell, W(s.constants[0]), W(s.constants[1]),
+                   this->sweeps.template scale<W>(this->b.scales, at));
     }
     for (int i = 0; i < kMostResults; ++i) {
       const View& result = this->b.results[i];
@@ -87,7 +88,7 @@ struct Spreading : Ends<W> {
     const Fields<W, 2> pivot = (p.d | p.h | p.w) < 0 ? Fields<W, 2>{} : this->pair(p);
     Fields<W, 5> cell{{pivot[0], pivot[1]}};
     if (!counts) return cell;
-    const W grad = b.grad.data ? b.grad.wide<W>(at) : 1;
+    const W grad = (b.grad.data ? b.grad.wide<W>(at) : 1) * s.scale<W>(b.scales, at);
     for (int i = 0; i < 3; ++i) cell[2 + i] = grad * b.slopes[i].wide<W>(at);
     if (b.offsets[0].data) {
       cell[2] -= cell[3] * b.offsets[0].wide<W>(at) + cell[4] * b.offsets[1].wide<W>(at);
@@ -163,6 +164,19 @@ struct ProfileStage {
   }
 };
 
+template <typename W>
+struct ScaleStage {
+  Sweeps sweeps;
+  const W* weights;
+  W* scales;
+
+  POOLGRAD_SHARED void operator()(const Place& at) const {
+    if (at.outer == 0) sweeps.d.write_scales(weights, scales);
+    if (at.outer == 1) sweeps.h.write_scales(weights, scales);
+    if (at.outer == 2) sweeps.w.write_scales(weights, scales);
+  }
+};
+
 template <typename Op>
 struct LoadStage {
   Op op;
@@ -186,6 +200,7 @@ struct AxisStage {
   int axis;
   Sweep sweep;
   const W* weights;
+  const void* scales;
   const Profile* profile;
   Staged<W> from, to;
 
@@ -211,6 +226,14 @@ struct AxisStage {
     }
 
     POOLGRAD_SHARED W weight(Index t) const { return stage.sweep.weight(stage.weights, t); }
+    POOLGRAD_SHARED W scale(Index r) const {
+      return stage.sweep.template scale<W>(stage.scales, r);
+    }
+
+    POOLGRAD_SHARED bool counts(Index slot) const {
+      const Axis& a = stage.sweep.axis;
+      return !stage.sweep.clipped || Range{a.low, a.low + a.input}.contains(slot);
+    }
 
     template <int kCount>
     POOLGRAD_SHARED void put(Index r, const Fields<W, kCount>& fields) const {
@@ -227,19 +250,15 @@ struct AxisStage {
     const Axis& a = sweep.axis;
     const typename R::Tap own = line.tap(i + profile->pivot * a.dilation);
     const typename R::Pivot pivot = R::pivot(own);
-    const Range low = copies_of(sweep.border, a, i, true),
-                high = copies_of(sweep.border, a, i, false);
     const Index step = a.reader_step();
     typename R::Sums sums{};
-    POOLGRAD_TAP_LOOP
-    for (Index n = -1; n < low.size() + high.size(); ++n) {
-      const Index copy = n < 0 ? i : n < low.size() ? low.begin + n : high.begin + n - low.size();
+    for_each_copy(sweep.folds() ? sweep.border : Border::kNone, a, i, [&](Index copy) {
       const Range readers = a.exact_readers(copy);
       POOLGRAD_TAP_LOOP
       for (Index o = readers.begin; o < readers.end; o += step) {
         R::add(sums, line.source(o), pivot, weights[sweep.first_weight + a.tap_at(o, copy)]);
       }
-    }
+    });
     return R::finish(sums, pivot, own);
   }
 
@@ -257,7 +276,8 @@ struct AxisStage {
     if constexpr (R::kAdjoint || R::kPivots == 0) {
       if (R::kAdjoint || sweep.transposed) return line.put(r, gathered(line, r));
     }
-    line.put(r, correlated<R>(line, r * sweep.step(), k, sweep.axis.dilation, profile->pivot));
+    line.put(r, correlated<R>(line, r * sweep.step(), counted_of<R, Index>(sweep, scales, r),
+                              sweep.axis.dilation, profile->pivot));
   }
 };
 
@@ -315,6 +335,16 @@ class Stages {
     return with_wide(call, [&](auto w) { serve<Pooling<decltype(w)>>(call, b); });
   }
 
+  static bool scales(const Call& call, const Buffers& buffers) {
+    const WeightedBuffers& b = buffers.more<WeightedBuffers>();
+    return with_wide(call, [&](auto w) {
+      using W = decltype(w);
+      Device{call}.each(3, {1, 1, 1}, 1,
+                        ScaleStage<W>{sweeps_of(call.geometry, call.settings<Weighted>()),
+                                      static_cast<const W*>(b.weights), static_cast<W*>(b.scales)});
+    });
+  }
+
   static bool moments(const Call& call, const Buffers& b) {
     return with_wide(call, [&](auto w) {
       using W = decltype(w);
@@ -370,7 +400,7 @@ class Stages {
                              g.inner};
         const auto pass = [&](auto rule) {
           device_.each(count, next.size, g.inner,
-                       AxisStage<decltype(rule)>{axis, op.sweeps[axis], op.weights(),
+                       AxisStage<decltype(rule)>{axis, op.sweeps[axis], op.weights(), op.b.scales,
                                                  profiles + axis, held, next});
         };
         axis == 3 - op.settings.rank ? pass(typename Op::First{}) : pass(typename Op::Later{});

@@ -8,7 +8,7 @@
 
 namespace poolgrad {
 
-// Refuses padding that would reflect or wrap more than once. Without padding, all modes are one.
+// Without padding, all modes are one.
 inline Border parse_border(const std::string& mode, const Geometry& g) {
   static constexpr const char* kNames[] = {"", "zeros", "reflect", "replicate", "circular"};
   const auto name = std::find(kNames, std::end(kNames), mode);
@@ -18,15 +18,7 @@ inline Border parse_border(const std::string& mode, const Geometry& g) {
   }
   const auto border = static_cast<Border>(name - kNames);
   bool padded = false;
-  for (const Axis* axis : {&g.d, &g.h, &g.w}) {
-    const Index padding = greater(axis->low, axis->high);
-    const Index most = axis->input - (border == Border::kReflect);
-    if ((border == Border::kReflect || border == Border::kCircular) && padding > most) {
-      refuse("'", mode, "' padding must be at most ", most, " on an axis of ", axis->input,
-             "; got ", padding);
-    }
-    padded |= padding > 0;
-  }
+  for (const Axis* axis : {&g.d, &g.h, &g.w}) padded |= axis->low + axis->high > 0;
   return padded ? border : Border::kNone;
 }
 

@@ -4,6 +4,8 @@
 
 #include <torch/csrc/stable/library.h>
 
+#include <cmath>
+
 #include "core/morphology_skeleton.h"
 #include "torch/borders.h"
 #include "torch/devices.h"
@@ -145,9 +147,10 @@ Tensor morph_tap_sums(const Tensor& values, const Tensor& code, const Sizes& win
   return sums;
 }
 
-// The skeleton, or with a gradient by it, the gradient by the input.
+// The skeleton, or with a gradient by it, the gradient by the input. An input that has a `name`
+// must lie between 0 and 1, give or take the slack.
 Tensor run_skeleton(const Tensor& input, const Tensor* grad, Index rank, bool channels_last,
-                    Index iterations) {
+                    Index iterations, const std::string& name = "", double slack = 0) {
   if (rank < 1 || rank > lesser<Index>(input.dim(), 3)) {
     refuse("rank must be from 1 to 3, and at most the input's; got ", rank, " for shape ",
            input.sizes().vec());
@@ -172,7 +175,8 @@ Tensor run_skeleton(const Tensor& input, const Tensor* grad, Index rank, bool ch
   if (result.numel() == 0) return result;
   const Geometry& g = shapes.geometry();
   // After so many erosions each plane is flat, and further ones change nothing.
-  const skeleton::Settings settings{lesser(iterations, g.d.input + g.h.input + g.w.input) + 1};
+  const skeleton::Settings settings{lesser(iterations, g.d.input + g.h.input + g.w.input) + 1,
+                                    name.empty() ? INFINITY : slack, name.c_str()};
   product(result.numel(), 64, "the input's size");
   if (grad) product(64 * result.numel(), settings.ridges, "the input's size times the iterations");
   Call call{Op::kOther, g, dtype, CodeType::kByte, memory};
@@ -183,8 +187,9 @@ Tensor run_skeleton(const Tensor& input, const Tensor* grad, Index rank, bool ch
   return result;
 }
 
-Tensor soft_skeleton(const Tensor& input, int64_t rank, bool channels_last, int64_t iterations) {
-  return run_skeleton(input, nullptr, rank, channels_last, iterations);
+Tensor soft_skeleton(const Tensor& input, int64_t rank, bool channels_last, int64_t iterations,
+                     const std::string& name, double slack) {
+  return run_skeleton(input, nullptr, rank, channels_last, iterations, name, slack);
 }
 
 Tensor soft_skeleton_backward(const Tensor& grad, const Tensor& input, int64_t rank,
@@ -204,7 +209,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(poolgrad, m) {
   m.def(
       "morph_tap_sums(Tensor values, Tensor code, SymInt[] windows, bool channels_last, "
       "str padding_mode) -> Tensor");
-  m.def("skeleton(Tensor input, int rank, bool channels_last, int iterations) -> Tensor");
+  m.def(
+      "skeleton(Tensor input, int rank, bool channels_last, int iterations, str name=\"\", float "
+      "slack=0.) -> Tensor");
   m.def(
       "skeleton_backward(Tensor grad, Tensor input, int rank, bool channels_last, int iterations) "
       "-> Tensor");

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/padded.h"
+#include "cpu/runtime/interrupts.h"
 #include "torch/devices.h"
 
 namespace poolgrad {
@@ -31,6 +32,7 @@ class PaddedCall {
         folds_(call.op == Op::kScatter || call.resampling.transposed) {}
 
   void run() {
+    const cpu::Interruptible interruptible;
     if (call_.op == Op::kLocate) {
       serve_piece_(call_.with(padded_), buffers_);
       return serve_own("unpad", g_, whole_, nullptr, buffers_.result);
@@ -92,7 +94,10 @@ class PaddedCall {
         const Index first = source_of(whole_.border, p, axis.input);
         const Index last = source_of(whole_.border, end - 1, axis.input);
         Piece piece = whole_;
-        piece.*kWritten[cut] = {lesser(first, last), greater(first, last) + 1}, piece.adds = adds;
+        piece.adds = adds;
+        if (!adds || repeats_once(whole_.border, axis)) {
+          piece.*kWritten[cut] = {lesser(first, last), greater(first, last) + 1};
+        }
         run_windows(slice, windows, rows, piece);
       }
     };

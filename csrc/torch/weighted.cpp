@@ -1,5 +1,8 @@
 // The ops of separable weighted windows. `weights` holds those of each axis in turn, in the input's
 // wide type. As in ops.cpp, a schema may only gain trailing arguments with defaults.
+//
+// Without a padding mode, padding is zeros. All but the pools also take the mode "inside", in which
+// it does not count.
 #include "core/weighted.h"
 
 #include <torch/csrc/stable/library.h>
@@ -39,7 +42,9 @@ struct Weighing {
                " where ", greater<Index>(count, 0), " fit");
       }
     }
-    settings.border = parse_border(mode, g), settings.rank = shapes.rank(), settings.inputs = 1;
+    settings.border = parse_border(mode == "inside" ? "replicate" : mode, g);
+    settings.clipped = mode == "inside" && settings.border != Border::kNone;
+    settings.rank = shapes.rank(), settings.inputs = 1;
   }
 
   bool is_empty() const { return input.numel() == 0; }
@@ -101,6 +106,20 @@ struct Weighing {
     b.weights = memory.dense(weights, row, Side::kInput);
   }
 
+  void set_scales(Index weights) {
+    const Geometry& g = shapes.geometry();
+    for (const Axis* a : {&g.d, &g.h, &g.w}) {
+      if (greater(a->low, a->high) < a->kernel) continue;
+      refuse("with padding_mode 'inside', padding must be less than the kernel; got ", windows);
+    }
+    b.scales = memory.allocate(2 * weights * sizeof(double));
+    run("weighted_scales");
+  }
+
+  void refuse_clipping() const {
+    if (settings.clipped) refuse("padding_mode 'inside' is only for local moments; got a pool");
+  }
+
   // For moments. The weights of each axis are taken to add up to 1.
   void set_inputs(const Tensor* other, const Tensor& weights) {
     const Sweeps sweeps = sweeps_of(shapes.geometry(), settings);
@@ -108,6 +127,7 @@ struct Weighing {
       refuse("local moments need windows with a stride and a dilation of 1; got ", windows);
     }
     set_weights(weights);
+    if (settings.clipped) set_scales(weights.numel());
     b.input = view(input, "input", shapes, Side::kInput, input.scalar_type());
     if (!other) return;
     b.other = view(*other, "the other input", shapes, Side::kInput, input.scalar_type());
@@ -161,6 +181,7 @@ Tensor weighted_pool(const Tensor& input, const Tensor& weights, const Sizes& wi
   const Side from = transposed ? Side::kOutput : Side::kInput;
   const Side to = transposed ? Side::kInput : Side::kOutput;
   Weighing op(input, from, windows, channels_last, mode);
+  op.refuse_clipping();
   op.settings.transposed = transposed;
   op.set_weights(weights);
   op.b.input = op.view(input, "input", op.shapes, from, input.scalar_type());
@@ -172,6 +193,7 @@ Tensor weighted_pool(const Tensor& input, const Tensor& weights, const Sizes& wi
 Tensor weighted_pool_lags(const Tensor& grad, const Tensor& input, const Sizes& windows,
                           bool channels_last, const std::string& mode, int64_t axis) {
   Weighing op(input, Side::kInput, windows, channels_last, mode);
+  op.refuse_clipping();
   const int rank = op.shapes.rank();
   if (axis < 0 || axis >= rank) refuse("axis must be from 0 to ", rank - 1, "; got ", axis);
   const Geometry& g = op.shapes.geometry();

@@ -32,8 +32,14 @@ def _ssim(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _lncc(x: Tensor, y: Tensor) -> Tensor:
-    *_, vx, vy, cross = _moments(F.pad(x, [4] * 4), F.pad(y, [4] * 4), torch.ones(9).double())
-    return cross * cross / (vx * vy)
+    y = y.to(x.dtype)
+    terms = torch.cat([x, y, x * x, y * y, x * y])
+    sums = [
+        _filtered(F.pad(t, [4] * 4), torch.ones(9).double())
+        for t in (terms, torch.ones_like(x[:1]))
+    ]
+    mx, my, xx, yy, xy = (sums[0] / sums[1]).chunk(5)
+    return (xy - mx * my) ** 2 / ((xx - mx * mx) * (yy - my * my))
 
 
 def _brighter(x: Tensor) -> tuple[Tensor, ...]:

@@ -31,17 +31,10 @@ def sliding(caller: str, window: Window, shape: Sequence[int], mode: str) -> lis
     """As `_geometry.sliding`, with the windows that an unpadded pool has on the padded input."""
     windows = _geometry.sliding(caller, window, shape)
     rank = len(window.kernel)
-    for axis in range(rank if mode else 0):
-        size, padding = shape[axis - rank], _geometry.padding(window, axis, shape[axis - rank])
-        most = size - (mode == "reflect")
-        if mode in ("reflect", "circular") and (padding[0] > most or padding[1] > most):
-            raise RuntimeError(
-                f"{caller}: with padding_mode={mode!r}, padding must be at most {most} along axis "
-                f"{axis - rank}; got {padding} for input of shape {tuple(shape)}"
-            )
-        if window.ceil_mode:  # A last window may start in padding that holds something.
-            whole = size + padding[0] + padding[1]
-            windows[7 * axis + 1] = _geometry.output_size(unpadded(window), axis, whole)
+    # A last window may start in padding that holds something.
+    for axis in range(rank if mode and window.ceil_mode else 0):
+        whole = shape[axis - rank] + sum(_geometry.padding(window, axis, shape[axis - rank]))
+        windows[7 * axis + 1] = _geometry.output_size(unpadded(window), axis, whole)
     return windows
 
 

@@ -234,4 +234,5 @@ def is_channels_last(shape: Sequence[int], strides: Sequence[int], rank: int) ->
     steps = [strides[axis] for axis in range(-rank, 0) if not holds(shape[axis] <= 1)]
     if not steps:
         return holds(strides[-1] > strides[-rank - 1])
-    return all(holds(step >= cell) for step in steps)
+    # The last axis comes first: for a contiguous tensor it settles the matter without a guard.
+    return all(holds(step >= cell) for step in steps[::-1])

@@ -21,7 +21,7 @@ skeleton: Callable[..., Tensor] = torch.ops.poolgrad.skeleton.default
 skeleton_backward: Callable[..., Tensor] = torch.ops.poolgrad.skeleton_backward.default
 
 
-def _fake_skeleton(input: Tensor, rank: int, channels_last: bool, _: int) -> Tensor:
+def _fake_skeleton(input: Tensor, rank: int, channels_last: bool, *_: Any) -> Tensor:
     return _ops.empty(input, input.shape[-rank:], channels_last)
 
 
@@ -124,13 +124,13 @@ class Skeleton(Function):
 
     @staticmethod
     def forward(ctx: Any, input: Tensor, *settings: Any) -> Any:
-        keep(ctx, [input], settings)
+        keep(ctx, [input], settings[:3])  # The others are for the check of its values.
         return below_autograd(skeleton, input, *settings)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> Any:
         slope = None if grad is None else skeleton_backward(grad, *ctx.saved_tensors, *ctx.settings)
-        return slope, None, None, None
+        return slope, *[None] * (len(ctx.needs_input_grad) - 1)
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:

@@ -2,6 +2,8 @@
 
 `weights` holds those of each axis in turn, and the `settings` after it begin with the windows, the
 layout and the padding mode. `pool` and `lags` are closed under differentiation.
+
+Without a mode, padding is zeros. The other ops also take "inside", in which it does not count.
 """
 
 from collections.abc import Callable, Sequence

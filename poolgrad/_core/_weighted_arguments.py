@@ -10,20 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from poolgrad._core import _arguments, _borders, _geometry, _inputs, _primitives, _torch_private
+from poolgrad._core._constants import beside
 from poolgrad._core._geometry import Window
 
 Weights: TypeAlias = Tensor | Sequence[Tensor | Sequence[float]] | Sequence[float]
 Sigma: TypeAlias = float | Tensor | Sequence[float | Tensor]
 
 _MAX_KERNEL = 2**24 - 1  # Its weights are a tensor.
-
-
-def check_axes(caller: str, input: Tensor, rank: int) -> None:
-    if input.dim() < rank or (not torch.jit.is_tracing() and 0 in input.shape[-rank:]):
-        raise RuntimeError(
-            f"{caller}: input must end in {rank} axes that are not empty, one for each axis of the "
-            f"window; got shape {tuple(input.shape)}"
-        )
 
 
 def in_floats(caller: str, name: str, tensor: Tensor) -> Tensor:
@@ -64,10 +57,41 @@ def has_axes(value: Any) -> bool:
     return getattr(value, "ndim", 0) > 0
 
 
-def rows_of(caller: str, weights: Any, dtype: torch.dtype | None = None) -> list[Tensor]:
-    """A 1-D tensor for each axis. One row alone is for one axis. Numbers become this dtype."""
+def _is_square(weights: Sequence[Any]) -> bool:
+    """Whether they are written as the kernel of a 2-D convolution would be."""
+    return len(weights) > 1 and all(
+        isinstance(row, tuple | list)
+        and len(row) == len(weights)
+        and not any(isinstance(entry, Tensor) for entry in row)
+        for row in weights
+    )
+
+
+def _stacked(entries: Sequence[Any], dtype: torch.dtype | None) -> Tensor:
+    """Of numbers and tensors, on the device of the first tensor."""
+    first = next(entry for entry in entries if isinstance(entry, Tensor))
+    return torch.stack(
+        [
+            entry.to(dtype=dtype)
+            if isinstance(entry, Tensor)
+            else torch.full((), entry, dtype=dtype, device=first.device)
+            for entry in entries
+        ]
+    )
+
+
+def rows_of(
+    caller: str, weights: Any, dtype: torch.dtype | None = None, device: str | None = None
+) -> list[Tensor]:
+    """A 1-D tensor for each axis. One row alone is for one axis. The rest is for numbers."""
     nested = isinstance(weights, tuple | list) and len(weights) > 0 and has_axes(weights[0])
     expected = f"{caller}: weights must be one 1-D tensor of real numbers for each of 1 to 3 axes"
+    if nested and _is_square(weights):
+        raise ValueError(
+            f"{expected}; got a square list of lists, {weights!r}, which is ambiguous. If it is a "
+            "2-D kernel, pass its two factors, such as ([1, 2, 1], [-1, 0, 1]) for Sobel's."
+            " If it has a row for each axis, make each row a tensor"
+        )
     rows = []
     for row in weights if nested else [weights]:
         if not isinstance(row, Tensor):
@@ -75,9 +99,9 @@ def rows_of(caller: str, weights: Any, dtype: torch.dtype | None = None) -> list
             if not isinstance(entries, tuple | list):
                 raise TypeError(f"{expected}; got {row!r}")
             if any(isinstance(entry, Tensor) for entry in entries):
-                row = torch.stack([torch.as_tensor(entry, dtype=dtype) for entry in entries])
+                row = _stacked(entries, dtype)
             elif all(isinstance(entry, numbers.Real) for entry in entries):
-                row = torch.tensor(entries, dtype=dtype or torch.get_default_dtype())
+                row = torch.tensor(entries, dtype=dtype or torch.get_default_dtype(), device=device)
             else:
                 raise TypeError(f"{expected}; got {row!r}")
         if not _inputs.is_local(row):
@@ -144,7 +168,7 @@ def _gaussian(size: int, sigma: float | Tensor, dtype: torch.dtype, device: torc
         return torch.tensor(weights, dtype=dtype, device=device)
     steps = torch.arange(-(size // 2), size // 2 + 1, dtype=dtype, device=device)
     if isinstance(sigma, Tensor):
-        sigma = sigma.to(device, dtype)
+        sigma = beside(sigma.to(dtype), steps)
         sigma = sigma.where(sigma > 0, math.nan)  # where it could not be checked
     elif sigma < 1e-3:
         sigma = 1e-3
@@ -165,6 +189,20 @@ def gaussians(
 
 def boxes(sizes: Sequence[int], dtype: torch.dtype, device: torch.device) -> list[Tensor]:
     return [torch.full((size,), 1 / size, dtype=dtype, device=device) for size in sizes]
+
+
+def mode_of_statistics(caller: str, window: Window, padding_mode: Any) -> str:
+    """The ops' mode for moments. Without a `padding_mode`, only the elements inside count."""
+    mode = _borders.parse(caller, padding_mode)
+    if mode or not (window.same or any(side > 0 for side in (*window.low, *window.high))):
+        return mode
+    for axis, taps in enumerate(window.kernel):
+        if window.low[axis] >= taps or window.high[axis] >= taps:
+            raise ValueError(
+                f"{caller}: without a padding_mode, padding must be less than the window ({taps} "
+                f"wide), or one would be empty; got {(window.low[axis], window.high[axis])}"
+            )
+    return "inside"
 
 
 def settings(caller: str, input: Tensor, window: Window, mode: str) -> tuple[list[int], bool, str]:

@@ -20,6 +20,7 @@ from poolgrad._core._weighted import (
     gradients,
     has_tangent,
     is_differentiated,
+    pool,
     similarity,
     variance,
 )
@@ -34,6 +35,11 @@ def _composed(input: Tensor, target: Tensor, weights: Tensor, *settings: Any) ->
     def moments(*inputs: Tensor) -> tuple[Tensor, ...]:
         return (variance if len(inputs) == 1 else covariance)(*inputs, weights, *window)
 
+    if measure == "lncc" and window[2] == "inside":  # A clipped window has fewer cells.
+        ones = torch.ones(
+            list(_geometry.input_sizes(window[0])), dtype=weights.dtype, device=weights.device
+        )
+        constants = [constants[0] / pool(ones, weights.detach(), window[0], False, "", False)]
     values = similarity_of(moments, input, target, measure, constants)
     if not mean:
         return values

@@ -1,6 +1,6 @@
 """Medians and quantiles of sliding windows."""
 
-import contextlib
+import fractions
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -8,57 +8,49 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poolgrad._core import _arguments, _borders, _geometry, _inputs, _primitives, _ranks
+from poolgrad._core import (
+    _arguments,
+    _axes,
+    _borders,
+    _footprints,
+    _geometry,
+    _inputs,
+    _primitives,
+    _ranks,
+)
 from poolgrad._core._arguments import Ints, Padding
+from poolgrad._core._constants import beside
 from poolgrad._core._geometry import Window
 from poolgrad._core._notes import noted
 from poolgrad._core._ranks_portable import traceable_quantile
+
+
+def _meant(number: float, eps: float) -> float:
+    """The short decimal or simple fraction that was rounded to this number, if there is one.
+
+    In float32, 0.7 is a little less, and so would give the rank below.
+    """
+    guesses = [round(number, digits) for digits in range(1, 5)]
+    guesses.append(float(fractions.Fraction(number).limit_denominator(1000)))
+    return next((guess for guess in guesses if abs(guess - number) <= number * eps / 2), number)
 
 
 def parse_q(caller: str, q: Any) -> float:
     is_number = isinstance(q, numbers.Real | torch.SymFloat) or getattr(q, "ndim", None) == 0
     if isinstance(q, bool | str) or not is_number:
         raise TypeError(f"{caller}: q must be one number; got {q!r}")
-    if not 0 <= float(q) <= 1:
+    number = float(q)
+    if not 0 <= number <= 1:
         raise ValueError(f"{caller}: q must be from 0 to 1; got {q!r}")
-    return float(q)
+    if isinstance(q, float | int | torch.SymFloat):
+        return number
+    name = str(getattr(q, "dtype", "")).removeprefix("torch.")
+    narrow = name in ("float32", "float16", "bfloat16")
+    return _meant(number, torch.finfo(getattr(torch, name)).eps) if narrow else number
 
 
 def parse_footprint(caller: str, rank: int, footprint: Any) -> Tensor | None:
-    """As a bool tensor."""
-    if footprint is None:
-        return None
-    if not isinstance(footprint, Tensor):
-        try:
-            # Torch takes no array with negative strides, and Dynamo lists no array of floats.
-            entries = footprint if torch.compiler.is_compiling() else _arguments.listed(footprint)
-            footprint = torch.as_tensor(entries, device="cpu")
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise TypeError(
-                f"{caller}: footprint must be a tensor, an array or nested lists of numbers; "
-                f"got {footprint!r}"
-            ) from error
-    elif not _inputs.is_local(footprint):
-        raise TypeError(f"{caller}: footprint must be a dense tensor, and no DTensor")
-    if footprint.dim() != rank:
-        raise ValueError(
-            f"{caller}: footprint must have {rank} axes; got shape {tuple(footprint.shape)}"
-        )
-    marks: Tensor = footprint if footprint.dtype == torch.bool else footprint != 0
-    if not torch.jit.is_tracing():
-        _check_any(marks, f"{caller}: footprint must have an element that is not zero; got none")
-    return marks
-
-
-def _check_any(marks: Tensor, message: str) -> None:
-    if torch.compiler.is_compiling():
-        torch._assert_async(marks.any(), message)
-        return
-    with contextlib.suppress(RuntimeError):  # Under vmap, only the op can look.
-        if not marks.is_cpu or type(marks) is not Tensor:  # Its values are not at hand.
-            torch._assert_async(marks.any(), message)
-        elif not marks.any():
-            raise ValueError(message)
+    return None if footprint is None else _footprints.parse(caller, footprint, rank)
 
 
 def parse_window(
@@ -90,24 +82,30 @@ def _pool(
     return_indices: bool,
     padding_mode: Any,
     footprint: Any,
+    spatial_dims: Any,
 ) -> Any:
     if not _inputs.is_local(input):
-        options = {"padding_mode": padding_mode, "footprint": footprint}
+        options = {
+            "padding_mode": padding_mode,
+            "footprint": footprint,
+            "spatial_dims": spatial_dims,
+        }
         return _inputs.record_call(function, input, *q, *arguments, return_indices, **options)
     caller = function.__name__
     share = parse_q(caller, q[0]) if q else 0.5
     mode = _borders.parse(caller, padding_mode)
     footprint = parse_footprint(caller, rank, footprint)
     window = parse_window(caller, rank, footprint, *arguments)
-    _arguments.flag(caller, "return_indices", return_indices)
-    _inputs.check_shape(caller, input.shape, rank)
+    return_indices = _arguments.flag(caller, "return_indices", return_indices)
+    _inputs.check_shape(caller, input.shape, rank, no_channels=True)
+    _axes.check_window(caller, input, rank, spatial_dims)
     wide = _inputs.WIDER.get(input.dtype, input.dtype)
     if wide not in _inputs._DTYPES:
         raise NotImplementedError(
             f"{caller}: input must have a floating-point dtype of 16 bits or more, bool, or an "
             f"integer dtype other than uint64; got {input.dtype}"
         )
-    footprint = None if footprint is None else footprint.to(input.device)
+    footprint = None if footprint is None else beside(footprint, input)
     # A trace's sizes are tensors, and torch's ops check them.
     windows = [] if torch.jit.is_tracing() else _borders.sliding(caller, window, input.shape, mode)
     if _inputs.has_kernels(input):
@@ -128,10 +126,12 @@ def median_pool1d(
     *,
     padding_mode: str | None = None,
     footprint: Any = None,
+    spatial_dims: int | None = None,
 ) -> Any:
     """The median of each window of an `(N, C, L)` or `(C, L)` input; see `median_pool2d`."""
     window = (kernel_size, stride, padding, dilation, ceil_mode)
-    return _pool(median_pool1d, 1, input, (), window, return_indices, padding_mode, footprint)
+    options = (return_indices, padding_mode, footprint, spatial_dims)
+    return _pool(median_pool1d, 1, input, (), window, *options)
 
 
 def median_pool2d(
@@ -145,6 +145,7 @@ def median_pool2d(
     *,
     padding_mode: str | None = None,
     footprint: Any = None,
+    spatial_dims: int | None = None,
 ) -> Any:
     """The median of each window of an `(N, C, H, W)` or `(C, H, W)` input.
 
@@ -165,9 +166,12 @@ def median_pool2d(
             `"circular"`, as in `F.pad`. With None, its taps do not count.
         footprint: A tensor, array or nested list of the window's shape. Only the taps where it is
             not zero count.
+        spatial_dims: An input that looks channels-last, such as `(H, W, 3)`, is refused unless this
+            is 2, which says that its last two axes are the spatial ones.
     """
     window = (kernel_size, stride, padding, dilation, ceil_mode)
-    return _pool(median_pool2d, 2, input, (), window, return_indices, padding_mode, footprint)
+    options = (return_indices, padding_mode, footprint, spatial_dims)
+    return _pool(median_pool2d, 2, input, (), window, *options)
 
 
 def median_pool3d(
@@ -181,10 +185,12 @@ def median_pool3d(
     *,
     padding_mode: str | None = None,
     footprint: Any = None,
+    spatial_dims: int | None = None,
 ) -> Any:
     """The median of each window of an `(N, C, D, H, W)` or unbatched input; see `median_pool2d`."""
     window = (kernel_size, stride, padding, dilation, ceil_mode)
-    return _pool(median_pool3d, 3, input, (), window, return_indices, padding_mode, footprint)
+    options = (return_indices, padding_mode, footprint, spatial_dims)
+    return _pool(median_pool3d, 3, input, (), window, *options)
 
 
 def quantile_pool1d(
@@ -199,10 +205,12 @@ def quantile_pool1d(
     *,
     padding_mode: str | None = None,
     footprint: Any = None,
+    spatial_dims: int | None = None,
 ) -> Any:
     """A quantile of each window of an `(N, C, L)` or `(C, L)` input; see `quantile_pool2d`."""
     window = (kernel_size, stride, padding, dilation, ceil_mode)
-    return _pool(quantile_pool1d, 1, input, (q,), window, return_indices, padding_mode, footprint)
+    options = (return_indices, padding_mode, footprint, spatial_dims)
+    return _pool(quantile_pool1d, 1, input, (q,), window, *options)
 
 
 def quantile_pool2d(
@@ -217,6 +225,7 @@ def quantile_pool2d(
     *,
     padding_mode: str | None = None,
     footprint: Any = None,
+    spatial_dims: int | None = None,
 ) -> Any:
     """A quantile of each window of an `(N, C, H, W)` or `(C, H, W)` input.
 
@@ -224,7 +233,8 @@ def quantile_pool2d(
     `numpy.quantile`'s method `"lower"`. All else is as in `median_pool2d`.
     """
     window = (kernel_size, stride, padding, dilation, ceil_mode)
-    return _pool(quantile_pool2d, 2, input, (q,), window, return_indices, padding_mode, footprint)
+    options = (return_indices, padding_mode, footprint, spatial_dims)
+    return _pool(quantile_pool2d, 2, input, (q,), window, *options)
 
 
 def quantile_pool3d(
@@ -239,7 +249,9 @@ def quantile_pool3d(
     *,
     padding_mode: str | None = None,
     footprint: Any = None,
+    spatial_dims: int | None = None,
 ) -> Any:
     """A quantile of each window of a volume, batched or not; see `quantile_pool2d`."""
     window = (kernel_size, stride, padding, dilation, ceil_mode)
-    return _pool(quantile_pool3d, 3, input, (q,), window, return_indices, padding_mode, footprint)
+    options = (return_indices, padding_mode, footprint, spatial_dims)
+    return _pool(quantile_pool3d, 3, input, (q,), window, *options)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from poolgrad._core import (
     _arguments,
+    _axes,
     _borders,
     _geometry,
     _inputs,
@@ -17,6 +18,7 @@ from poolgrad._core import (
 )
 from poolgrad._core import _weighted_arguments as _given
 from poolgrad._core._arguments import Ints, Padding
+from poolgrad._core._constants import beside
 from poolgrad._core._geometry import Window
 from poolgrad._core._notes import noted
 from poolgrad._core._ops import wide
@@ -31,9 +33,8 @@ def _pool(input: Tensor, rows: Sequence[Tensor], window: Window, settings: Seque
 
 
 def _window(
-    caller: str, input: Tensor, rows: Sequence[Tensor], stride: Any, padding: Any, dilation: Any
+    caller: str, rows: Sequence[Tensor], stride: Any, padding: Any, dilation: Any
 ) -> Window:
-    _given.check_axes(caller, input, len(rows))
     kernel = [_given.length(row) for row in rows]
     return _geometry.parse_window(
         caller, len(rows), kernel, stride, padding, dilation, False, ValueError, "weights"
@@ -49,44 +50,70 @@ def weighted_pool(
     dilation: Ints = 1,
     *,
     padding_mode: str | None = None,
+    spatial_dims: int | None = None,
 ) -> Tensor:
     """Correlates each of the last 1 to 3 axes with its own 1-D tensor of `weights`.
 
     That is a depthwise convolution with their outer product. The weights are used as they are, and
-    get gradients. Without a `padding_mode`, padding adds nothing.
+    get gradients. Without a `padding_mode`, padding adds nothing. An input that looks
+    channels-last, such as `(H, W, 3)`, is refused, unless `spatial_dims` repeats the number of
+    rows.
     """
     caller = "weighted_pool"
     if not _inputs.is_local(input):
         arguments = (weights, stride, padding, dilation)
         return _inputs.record_local_call(
-            weighted_pool, input, *arguments, padding_mode=padding_mode
+            weighted_pool, input, *arguments, padding_mode=padding_mode, spatial_dims=spatial_dims
         )
     _inputs.check_dtype(caller, "input", input.dtype, floating=True)
     dtype = wide(input.dtype)
-    rows = [row.to(input.device, dtype) for row in _given.rows_of(caller, weights, dtype)]
-    window = _window(caller, input, rows, stride, padding, dilation)
+    rows = [beside(row.to(dtype), input) for row in _given.rows_of(caller, weights, dtype, "cpu")]
+    _axes.check_window(caller, input, len(rows), spatial_dims)
+    window = _window(caller, rows, stride, padding, dilation)
     settings = _given.settings(caller, input, window, _borders.parse(caller, padding_mode))
     return _pool(input, rows, window, settings)
 
 
+def _check_sigmas_have_sizes(caller: str, kernel_size: Any, sigma: Any) -> None:
+    """For one size. Two equal numbers mean the same either way."""
+    if not _given.has_axes(sigma) or len(sigma) < 2:
+        return
+    numbers = not isinstance(sigma, Tensor) and not any(isinstance(s, Tensor) for s in sigma)
+    if not (numbers and len(sigma) == 2 and sigma[0] == sigma[1]):
+        raise ValueError(
+            f"{caller}: a sigma for each axis needs a kernel_size for each axis; got "
+            f"kernel_size={kernel_size!r} and sigma={sigma!r}. For one sigma along each axis, give "
+            "as many sizes. For a random sigma from a range, as in torchvision's transform, draw "
+            "one and pass it: sigma=random.uniform(low, high)"
+        )
+
+
 def parse_gaussian(
-    caller: str, kernel_size: Any, sigma: Any
+    caller: str, kernel_size: Any, sigma: Any, spatial_dims: Any
 ) -> tuple[list[int], list[float | Tensor]]:
     """The size and the width for each axis."""
     sizes = _arguments.listed(kernel_size)
-    if isinstance(sizes, tuple | list):
-        rank = len(sizes)
-    else:
-        rank = max(len(sigma), 2) if _given.has_axes(sigma) else 2
+    rank = _axes.parse(caller, spatial_dims)
+    if rank is None:
+        rank = len(sizes) if isinstance(sizes, tuple | list) else 2
     if not 1 <= rank <= 3:
-        raise ValueError(
-            f"{caller}: kernel_size and sigma must be for 1 to 3 axes; "
-            f"got {kernel_size!r} and {sigma!r}"
-        )
+        raise ValueError(f"{caller}: kernel_size must be for 1 to 3 axes; got {kernel_size!r}")
+    if not isinstance(sizes, tuple | list) or len(sizes) == 1:
+        _check_sigmas_have_sizes(caller, kernel_size, sigma)
     sizes = _given.odd_sizes(caller, sizes, rank)
     if sigma is None:
         return sizes, [0.15 * size + 0.35 for size in sizes]
     return sizes, _given.sigmas(caller, sigma, rank)
+
+
+def _blurred(caller: str, x: Tensor, rows: Sequence[Tensor], window: Window, mode: str) -> Tensor:
+    if mode:
+        return _pool(x, rows, window, _given.settings(caller, x, window, mode))
+    # The weights of the elements inside are to add up to 1.
+    ones = torch.ones(x.shape[-len(rows) :], dtype=rows[0].dtype, device=x.device)
+    sums, shares = [_blurred(caller, t, rows, window, "zeros") for t in (x.to(ones.dtype), ones)]
+    means = sums / shares
+    return (means if x.is_floating_point() else means.round()).to(x.dtype)
 
 
 @noted
@@ -95,26 +122,43 @@ def gaussian_blur(
     kernel_size: Ints,
     sigma: Sigma | None = None,
     padding_mode: str | None = "reflect",
+    *,
+    spatial_dims: int | None = None,
 ) -> Tensor:
-    """Torchvision's blur, on the last 1 to 3 axes, whose sizes it keeps.
+    """Torchvision's blur, on the last 1 to 3 axes, whose sizes it keeps. Integers are rounded.
 
-    `kernel_size` is odd. A tuple has an entry for each axis, in the order of the tensor's, where
-    torchvision's has the width first; an int means two axes. `sigma` is by default torchvision's,
-    and as a tensor gets a gradient. Integers are rounded.
+    Args:
+        input: A floating-point or integer tensor. One that looks channels-last, such as
+            `(H, W, 3)`, is refused unless `spatial_dims` is given.
+        kernel_size: Odd: one int, or one for each axis. Those are in the order of the tensor's
+            axes, where torchvision's have the width first.
+        sigma: One number, or with a size for each axis, one for each. By default it is
+            torchvision's. As a tensor it gets a gradient.
+        padding_mode: What lies outside the input. With None, only the elements inside count.
+        spatial_dims: The number of axes to blur; by default, that of the sizes, or 2 for an int.
     """
     caller = "gaussian_blur"
     if not _inputs.is_local(input):
-        return _inputs.record_local_call(gaussian_blur, input, kernel_size, sigma, padding_mode)
-    sizes, widths = parse_gaussian(caller, kernel_size, sigma)
-    _given.check_axes(caller, input, len(sizes))
+        arguments = (kernel_size, sigma, padding_mode)
+        return _inputs.record_local_call(
+            gaussian_blur, input, *arguments, spatial_dims=spatial_dims
+        )
+    sizes, widths = parse_gaussian(caller, kernel_size, sigma, spatial_dims)
+    if len(sizes) == 1 and input.dim() >= 4 and spatial_dims is None:
+        raise ValueError(
+            f"{caller}: a kernel_size with one entry is ambiguous for input of shape "
+            f"{tuple(input.shape)}; got {kernel_size!r}. Pass spatial_dims=2 to blur images, as "
+            "torchvision does, or spatial_dims=1 to blur only along the last axis"
+        )
+    _axes.check_window(caller, input, len(sizes), spatial_dims)
     if input.dtype == torch.bool:
         _inputs.check_dtype(caller, "input", input.dtype)
     x, window = _given.in_floats(caller, "input", input), _given.centred(sizes)
-    settings = _given.settings(caller, x, window, _borders.parse(caller, padding_mode))
+    mode = _borders.parse(caller, padding_mode)
     rows = _given.gaussians(sizes, widths, wide(x.dtype), x.device)
     if input.is_floating_point():
-        return _pool(x, rows, window, settings)
-    blurred = _pool(x, [row.detach() for row in rows], window, settings)
+        return _blurred(caller, x, rows, window, mode)
+    blurred = _blurred(caller, x, [row.detach() for row in rows], window, mode)
     if x.dtype == input.dtype:
         return blurred
     most = torch.iinfo(
@@ -143,26 +187,32 @@ def local_moments(
     weights: Weights,
     padding: Padding = 0,
     padding_mode: str | None = None,
+    spatial_dims: int | None = None,
 ) -> tuple[Tensor, ...]:
     """Each window's `(mean, variance)`. With `other`: both means, both variances, the covariance.
 
     `weights` is a 1-D tensor for each of the last 1 to 3 axes, and is divided by its sum. Results
-    are in float32, or float64 for that. A variance is never negative, is 0 where the window is
-    flat, and loses no digits to a large mean. Without a `padding_mode`, padding counts as zeros.
+    are float32, unless the input is float64. A variance is never negative, is 0 where the window is
+    flat, and loses no digits to a large mean. Without a `padding_mode`, only the elements inside
+    the input count. `spatial_dims` is as for `weighted_pool`.
     """
     caller = "local_moments"
     if not _inputs.is_local(input):
         options = {"weights": weights, "padding": padding, "padding_mode": padding_mode}
-        return _inputs.record_local_call(local_moments, input, other, **options)
+        return _inputs.record_local_call(
+            local_moments, input, other, **options, spatial_dims=spatial_dims
+        )
     inputs: Sequence[Tensor] = (
         [_given.in_floats(caller, "input", input)]
         if other is None
         else _given.alike(caller, input, "other", other)
     )
-    dtype, mode = wide(inputs[0].dtype), _borders.parse(caller, padding_mode)
-    rows = _given.rows_of(caller, weights, dtype)
-    rows = [_normalised(caller, row.to(dtype)).to(input.device) for row in rows]
-    window = _window(caller, input, rows, 1, padding, 1)
+    dtype = wide(inputs[0].dtype)
+    rows = _given.rows_of(caller, weights, dtype, "cpu")
+    rows = [beside(_normalised(caller, row.to(dtype)), input) for row in rows]
+    _axes.check_window(caller, input, len(rows), spatial_dims)
+    window = _window(caller, rows, 1, padding, 1)
+    mode = _given.mode_of_statistics(caller, window, padding_mode)
     settings = _given.settings(caller, input, window, mode)
     if not _inputs.has_kernels(input) or any(_weighted.is_differentiated(row) for row in rows):
         return _weighted_portable.moments(inputs, rows, window, mode)

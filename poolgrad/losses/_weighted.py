@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from poolgrad._core import _axes, _inputs, _weighted_arguments
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._weighted_arguments import Sigma
 from poolgrad.losses._weighted_similarities import (
@@ -17,7 +18,7 @@ from poolgrad.losses._weighted_similarities import (
 )
 
 
-class _Dissimilarity(nn.Module):
+class _Dissimilarity(_axes.Batched):
     """One minus a similarity, whose settings are the attributes."""
 
     reduction: str
@@ -25,18 +26,22 @@ class _Dissimilarity(nn.Module):
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         check_settings(type(self).__name__, settings)
-        self._names = tuple(settings)
+        self._names = tuple(name for name in settings if name != "spatial_dims")
         for name, value in settings.items():
             setattr(self, name, value)
 
     def _one_minus(self, similarity: Any, input: Tensor, target: Tensor) -> Tensor:
         settings = {name: getattr(self, name) for name in self._names}
+        settings["spatial_dims"] = self._spatial_dims_of(input)
+        if self._counts_axes and _inputs.is_local(input):  # It also compares integers with floats.
+            input, target = _weighted_arguments.alike(similarity.__name__, input, "target", target)
         if self.reduction.lower() != "sum":
             return 1 - similarity(input, target, **settings)
         return total(1 - similarity(input, target, **{**settings, "reduction": "none"}))
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._names)
+        names = (*self._names, "spatial_dims")
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
 
 
 class SSIMLoss(_Dissimilarity):
@@ -44,7 +49,7 @@ class SSIMLoss(_Dissimilarity):
 
     def __init__(
         self,
-        data_range: float = 1.0,
+        data_range: float | None = None,
         kernel_size: Ints = 11,
         sigma: Sigma | None = 1.5,
         padding: Padding = "valid",
@@ -54,6 +59,7 @@ class SSIMLoss(_Dissimilarity):
         k1: float = 0.01,
         k2: float = 0.03,
         correction: int = 0,
+        spatial_dims: int | None = None,
     ) -> None:
         super().__init__(
             data_range=data_range,
@@ -65,6 +71,7 @@ class SSIMLoss(_Dissimilarity):
             k1=k1,
             k2=k2,
             correction=correction,
+            spatial_dims=spatial_dims,
         )
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
@@ -76,7 +83,7 @@ class MSSSIMLoss(_Dissimilarity):
 
     def __init__(
         self,
-        data_range: float = 1.0,
+        data_range: float | None = None,
         kernel_size: Ints = 11,
         sigma: Sigma | None = 1.5,
         padding: Padding = "valid",
@@ -87,6 +94,7 @@ class MSSSIMLoss(_Dissimilarity):
         k1: float = 0.01,
         k2: float = 0.03,
         convention: str = "pytorch-msssim",
+        spatial_dims: int | None = None,
     ) -> None:
         super().__init__(
             data_range=data_range,
@@ -99,6 +107,7 @@ class MSSSIMLoss(_Dissimilarity):
             k1=k1,
             k2=k2,
             convention=convention,
+            spatial_dims=spatial_dims,
         )
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
@@ -106,7 +115,9 @@ class MSSSIMLoss(_Dissimilarity):
 
 
 class LNCCLoss(_Dissimilarity):
-    """`1 - lncc(input, target, ...)`, to be minimised. Its mean is MONAI's loss plus 1."""
+    """`1 - lncc(input, target, ...)`, to be minimised. With zero padding it is MONAI's plus 1."""
+
+    padding_mode: str | None
 
     def __init__(
         self,
@@ -116,6 +127,7 @@ class LNCCLoss(_Dissimilarity):
         *,
         padding: Padding = "same",
         padding_mode: str | None = None,
+        spatial_dims: int | None = None,
     ) -> None:
         super().__init__(
             kernel_size=kernel_size,
@@ -123,7 +135,14 @@ class LNCCLoss(_Dissimilarity):
             reduction=reduction,
             padding=padding,
             padding_mode=padding_mode,
+            spatial_dims=spatial_dims,
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """One stored without `spatial_dims` pads with zeros if it has no mode."""
+        super().__setstate__(state)
+        if "spatial_dims" not in state:
+            self.padding_mode = self.padding_mode or "zeros"
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return self._one_minus(lncc, input, target)

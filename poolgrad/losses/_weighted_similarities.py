@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from poolgrad._core import (
     _arguments,
+    _axes,
     _borders,
     _geometry,
     _inputs,
@@ -23,17 +25,46 @@ from poolgrad._core._geometry import Window
 from poolgrad._core._notes import noted
 from poolgrad._core._ops import wide
 from poolgrad._core._weighted_arguments import Sigma
-from poolgrad.functional._averages import avg_pool1d, avg_pool2d, avg_pool3d
 
 _REDUCTIONS = ("mean", "sum", "sample", "none")
 _CONVENTIONS = ("pytorch-msssim", "torchmetrics")
 SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)  # Wang, Simoncelli and Bovik, 2003
 
 
-def _images(caller: str, input: Tensor, target: Any) -> tuple[Tensor, Tensor]:
-    images = _given.alike(caller, input, "target", target)
-    _inputs.check_batch(caller, input)
-    return images
+def _images(
+    caller: str, input: Tensor, target: Any, spatial_dims: Any
+) -> tuple[Tensor, Tensor, int]:
+    """As `(N, C, ...)` in one dtype, and how many of those axes they came without."""
+    input, target = _given.alike(caller, input, "target", target)
+    missing = _axes.missing_from_batch(caller, input, spatial_dims)
+    return _axes.with_leading(input, missing), _axes.with_leading(target, missing), missing
+
+
+def _unbatched(result: Tensor, reduction: str, missing: int) -> Tensor:
+    count = missing if reduction == "none" else min(missing, 1) if reduction == "sample" else 0
+    return _axes.without_leading(result, count)
+
+
+def _range_of(dtype: torch.dtype) -> int | None:
+    """That of an image of this type, where the type tells."""
+    if dtype.is_floating_point or dtype == torch.bool:
+        return 1
+    return None if dtype.is_signed else torch.iinfo(dtype).max
+
+
+def _data_range(caller: str, given: Any, first: torch.dtype, second: torch.dtype) -> Any:
+    if torch.bool not in (first, second) and first.is_floating_point != second.is_floating_point:
+        raise TypeError(
+            f"{caller}: input and target must both be floating-point or both be integers, since "
+            f"those are seldom on one scale; got {first} and {second}. Convert one, as with "
+            "image / 255"
+        )
+    if given is None and (_range_of(first) is None or _range_of(first) != _range_of(second)):
+        raise ValueError(
+            f"{caller}: data_range must be given for input of {first} and target of {second}; got "
+            "None. It is the span of the values that an image can hold, such as 4095 for 12 bits"
+        )
+    return _range_of(first) if given is None else given
 
 
 def _constant(caller: str, formula: str, value: float) -> float:
@@ -64,7 +95,11 @@ class _Comparison(NamedTuple):
         def moments(*inputs: Tensor) -> tuple[Tensor, ...]:
             return _weighted_portable.moments(inputs, self.rows, self.window, self.mode)
 
-        values = _weighted_portable.similarity_of(moments, input, target, measure, self.constants)
+        constants: list[Any] = self.constants
+        if measure == "lncc" and self.mode == "inside":  # A clipped window has fewer cells.
+            ones = self.rows[0].new_ones(input.shape[2:])
+            constants = [constants[0] / _weighted_portable.pool(ones, self.rows, self.window, "")]
+        values = _weighted_portable.similarity_of(moments, input, target, measure, constants)
         return values.flatten(2).mean(2) if mean else values
 
     def reduced(self, input: Tensor, target: Tensor, measure: str, reduction: str) -> Tensor:
@@ -78,8 +113,11 @@ class _Comparison(NamedTuple):
 def total(values: Tensor) -> Tensor:
     """Torch adds a few numbers on one thread, and more in an order that depends on the threads."""
     native = _inputs.is_local(values) and _inputs.has_kernels(values)
-    few = _arguments.surely(values.numel() < 4096)
-    return _primitives.total(values) if native and not few else values.sum()
+    if not native or _arguments.surely(values.numel() < 4096):
+        return values.sum()
+    if not _arguments.surely(values.numel() > 0) or torch.compiler.is_exporting():
+        values = F.pad(values.flatten(), [0, 1])  # The program may be given none.
+    return _primitives.total(values)
 
 
 def _reduced(values: Tensor, reduction: str) -> Tensor:
@@ -128,7 +166,7 @@ def _structure(
 def ssim(
     input: Tensor,
     target: Tensor,
-    data_range: float = 1.0,
+    data_range: float | None = None,
     kernel_size: Ints = 11,
     sigma: Sigma | None = 1.5,
     padding: Padding = "valid",
@@ -138,6 +176,7 @@ def ssim(
     k1: float = 0.01,
     k2: float = 0.03,
     correction: int = 0,
+    spatial_dims: int | None = None,
 ) -> Tensor:
     """The structural similarity of two `(N, C, ...)` tensors with 1 to 3 spatial axes; 1 is best.
 
@@ -146,17 +185,24 @@ def ssim(
     `correction=1` takes sample variances, as scikit-image does by default.
 
     `reduction` is "mean" or "sum" over all windows, "sample" for the mean of each sample, or "none"
-    for the map. The result is float32, or float64 for that.
+    for the map. The result is float32, unless the input is float64.
+
+    `data_range` is by default 1 for floats, and the type's range for unsigned integers; other
+    integers need it. `spatial_dims` is the number of spatial axes. Signals need it, and so do
+    images without `N`, or without `N` and `C`, which the result then lacks too.
     """
     caller = "ssim"
     arguments = (data_range, kernel_size, sigma, padding, padding_mode)
     if not _inputs.is_local(input):
         options = {"k1": k1, "k2": k2, "correction": correction}
-        return _inputs.record_local_call(ssim, input, target, *arguments, reduction, **options)
-    input, target = _images(caller, input, target)
+        return _inputs.record_local_call(
+            ssim, input, target, *arguments, reduction, **options, spatial_dims=spatial_dims
+        )
+    x, y, missing = _images(caller, input, target, spatial_dims)
+    extent = _data_range(caller, data_range, input.dtype, target.dtype)
     reduction = _arguments.word(caller, "reduction", reduction, _REDUCTIONS)
-    comparison = _structure(caller, input, *arguments, k1, k2, correction)
-    return comparison.reduced(input, target, "ssim", reduction)
+    comparison = _structure(caller, x, extent, *arguments[1:], k1, k2, correction)
+    return _unbatched(comparison.reduced(x, y, "ssim", reduction), reduction, missing)
 
 
 def _exponents(caller: str, weights: Any) -> list[float]:
@@ -171,12 +217,14 @@ def check_settings(caller: str, settings: dict[str, Any]) -> None:
     for name, value in settings.items():
         entries = _arguments.listed(value)
         count = max(len(entries), 1) if isinstance(entries, tuple | list) else 1
-        if name in ("data_range", "k1", "k2", "eps"):
+        if name in ("k1", "k2", "eps") or (name == "data_range" and value is not None):
             _given.positive(caller, name, value)
         elif name == "kernel_size":
             _given.odd_sizes(caller, value, count)
         elif name == "sigma" and value is not None:
             _given.sigmas(caller, value, count)
+        elif name == "spatial_dims":
+            _axes.parse(caller, value)
         elif name == "weights":
             _exponents(caller, value)
         elif name == "padding_mode":
@@ -203,8 +251,10 @@ def _check_scales(caller: str, shape: Sequence[int], windows: Sequence[Window], 
 
 def _halved(x: Tensor, up: bool) -> Tensor:
     """An odd axis gains a zero at its start, or else loses its last cell."""
-    pool = (avg_pool1d, avg_pool2d, avg_pool3d)[x.dim() - 3]
-    return pool(x.to(wide(x.dtype)), 2, 2, "same_lower" if up else 0)
+    window = _geometry.parse_window(
+        "ms_ssim", x.dim() - 2, 2, 2, "same_lower" if up else 0, 1, False
+    )
+    return _primitives.average("ms_ssim", x.to(wide(x.dtype)), window, True, None)
 
 
 def _power(values: Tensor, exponent: float) -> Tensor:
@@ -217,7 +267,7 @@ def _power(values: Tensor, exponent: float) -> Tensor:
 def ms_ssim(
     input: Tensor,
     target: Tensor,
-    data_range: float = 1.0,
+    data_range: float | None = None,
     kernel_size: Ints = 11,
     sigma: Sigma | None = 1.5,
     padding: Padding = "valid",
@@ -228,6 +278,7 @@ def ms_ssim(
     k1: float = 0.01,
     k2: float = 0.03,
     convention: str = "pytorch-msssim",
+    spatial_dims: int | None = None,
 ) -> Tensor:
     """Multi-scale `ssim`, with one positive exponent in `weights` for each scale; 1 is best.
 
@@ -239,24 +290,27 @@ def ms_ssim(
     arguments = (data_range, kernel_size, sigma, padding, padding_mode)
     if not _inputs.is_local(input):
         options = {"weights": weights, "k1": k1, "k2": k2, "convention": convention}
-        return _inputs.record_local_call(ms_ssim, input, target, *arguments, reduction, **options)
-    input, target = _images(caller, input, target)
+        return _inputs.record_local_call(
+            ms_ssim, input, target, *arguments, reduction, **options, spatial_dims=spatial_dims
+        )
+    x, y, missing = _images(caller, input, target, spatial_dims)
+    extent = _data_range(caller, data_range, input.dtype, target.dtype)
     reduction = _arguments.word(caller, "reduction", reduction, _REDUCTIONS)
     usual = _arguments.word(caller, "convention", convention, _CONVENTIONS) == _CONVENTIONS[0]
     exponents = _exponents(caller, weights)
-    last = _structure(caller, input, *arguments, k1, k2)
+    last = _structure(caller, x, extent, *arguments[1:], k1, k2)
     finer = last if usual else last._replace(window=_borders.unpadded(last.window))
     scales = [*[finer] * (len(exponents) - 1), last]
     if not torch.jit.is_tracing():
-        _check_scales(caller, input.shape, [scale.window for scale in scales], usual)
+        _check_scales(caller, x.shape, [scale.window for scale in scales], usual)
 
     terms = []
     for i, (scale, exponent) in enumerate(zip(scales, exponents, strict=True)):
         if i > 0:
-            input, target = _halved(input, usual), _halved(target, usual)
-        values = scale.of(input, target, "ssim" if i + 1 == len(scales) else "contrast", True)
+            x, y = _halved(x, usual), _halved(y, usual)
+        values = scale.of(x, y, "ssim" if i + 1 == len(scales) else "contrast", True)
         terms.append(_power(values if usual else values.mean(1, keepdim=True), exponent))
-    return _reduced(math.prod(terms[1:], start=terms[0]), reduction)
+    return _unbatched(_reduced(math.prod(terms[1:], start=terms[0]), reduction), reduction, missing)
 
 
 @noted
@@ -269,25 +323,30 @@ def lncc(
     *,
     padding: Padding = "same",
     padding_mode: str | None = None,
+    spatial_dims: int | None = None,
 ) -> Tensor:
     """The squared correlation of two `(N, C, ...)` tensors in box windows; 1 is best.
 
-    It is minus MONAI's `LocalNormalizedCrossCorrelationLoss`. As there, padding is zeros, and a
-    window's sum of squared deviations counts as at least `eps`. A flat window gives 0. `reduction`
-    and the result's dtype are as for `ssim`.
+    Without a `padding_mode`, only the elements inside the input count. With "zeros" it is minus
+    MONAI's `LocalNormalizedCrossCorrelationLoss`. A window's sum of squared deviations counts as at
+    least `eps`, so a flat one gives 0. `reduction`, `spatial_dims` and the result's dtype are as
+    for `ssim`.
     """
     caller = "lncc"
     if not _inputs.is_local(input):
         options = {"padding": padding, "padding_mode": padding_mode}
         return _inputs.record_local_call(
-            lncc, input, target, kernel_size, eps, reduction, **options
+            lncc, input, target, kernel_size, eps, reduction, **options, spatial_dims=spatial_dims
         )
-    input, target = _images(caller, input, target)
+    input, target, missing = _images(caller, input, target, spatial_dims)
     reduction = _arguments.word(caller, "reduction", reduction, _REDUCTIONS)
     sizes = _given.odd_sizes(caller, kernel_size, input.dim() - 2)
     window = _geometry.parse_window(caller, len(sizes), sizes, 1, padding, 1, False, ValueError)
     least = _given.positive(caller, "eps", eps) / math.prod(sizes)
     constants = [_constant(caller, "eps over the window's size", least)]
     rows = _given.boxes(sizes, wide(input.dtype), input.device)
-    comparison = _Comparison(caller, rows, window, _borders.parse(caller, padding_mode), constants)
-    return comparison.reduced(input, target, "lncc", reduction)
+    mode = _given.mode_of_statistics(caller, window, padding_mode)
+    values = _Comparison(caller, rows, window, mode, constants).reduced(
+        input, target, "lncc", reduction
+    )
+    return _unbatched(values, reduction, missing)

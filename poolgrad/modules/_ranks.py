@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from poolgrad import functional
-from poolgrad._core import _borders, _inputs, _ranks_portable
+from poolgrad._core import _arguments, _axes, _borders, _inputs, _ranks_portable
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._geometry import Window
 from poolgrad._model import _layers
@@ -27,6 +27,7 @@ class _Median(_layers.Layer):
         *,
         padding_mode: str | None = None,
         footprint: Any = None,
+        spatial_dims: int | None = None,
     ) -> None:
         super().__init__()
         marks = parse_footprint(type(self).__name__, self._rank, footprint)
@@ -34,11 +35,17 @@ class _Median(_layers.Layer):
         self.stride = stride
         self.padding = padding
         self.dilation = dilation
-        self.return_indices = return_indices
+        self.return_indices = _arguments.flag(type(self).__name__, "return_indices", return_indices)
         self.ceil_mode = ceil_mode
         self.padding_mode = padding_mode
         self.register_buffer("footprint", None if marks is None else marks.clone())
+        self.spatial_dims = _axes.parse_for(type(self).__name__, spatial_dims, self._rank)
         self._parse()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """One stored without `spatial_dims` takes inputs of any shape."""
+        own = {} if "_converted_from" in state else {"spatial_dims": self._rank}
+        super().__setstate__(own | state)
 
     def _q(self) -> tuple[float, ...]:
         """What our function takes before the window."""
@@ -64,9 +71,13 @@ class _Median(_layers.Layer):
 
     def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
         if not torch.jit.is_scripting():
+            # Timm's takes inputs of any shape.
+            dims = self.spatial_dims if self._converted_from is None else self._rank
             mode, footprint = self._mode(), self.footprint
             arguments = (*self._q(), *self._arguments(), self.return_indices)
-            result = self._run((input,), *arguments, padding_mode=mode, footprint=footprint)
+            result = self._run(
+                (input,), *arguments, padding_mode=mode, footprint=footprint, spatial_dims=dims
+            )
         elif self.return_indices:
             result = self._scripted(input)
         else:
@@ -96,10 +107,13 @@ class _Quantile(_Median):
         *,
         padding_mode: str | None = None,
         footprint: Any = None,
+        spatial_dims: int | None = None,
     ) -> None:
         self.q = parse_q(type(self).__name__, q)
         arguments = (kernel_size, stride, padding, dilation, return_indices, ceil_mode)
-        super().__init__(*arguments, padding_mode=padding_mode, footprint=footprint)
+        super().__init__(
+            *arguments, padding_mode=padding_mode, footprint=footprint, spatial_dims=spatial_dims
+        )
 
     def _q(self) -> tuple[float, ...]:
         return (self.q,)

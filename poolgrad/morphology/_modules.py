@@ -1,9 +1,13 @@
 """The operators as layers."""
 
+from collections.abc import Callable
+from typing import Any
+
 from torch import Tensor, nn
 
-from poolgrad._core import _arguments, _borders
-from poolgrad.morphology._footprints import Array, as_footprint, as_weight
+from poolgrad._core import _arguments, _axes, _borders, _footprints
+from poolgrad._core._footprints import Array
+from poolgrad.morphology._footprints import as_weight
 from poolgrad.morphology._operators import closing, dilation, erosion, opening
 from poolgrad.morphology._skeleton import soft_skeleton
 
@@ -13,17 +17,31 @@ class _Operator(nn.Module):
     weight: Tensor | None
 
     def __init__(
-        self, footprint: Array, *, weight: Array | None = None, padding_mode: str | None = None
+        self,
+        footprint: Array,
+        *,
+        weight: Array | None = None,
+        padding_mode: str | None = None,
+        spatial_dims: int | None = None,
     ) -> None:
         super().__init__()
         caller = type(self).__name__
         self.padding_mode = _borders.parse(caller, padding_mode) or None
-        self.register_buffer("footprint", as_footprint(caller, footprint).clone())
+        self.register_buffer("footprint", _footprints.parse(caller, footprint).clone())
+        self.spatial_dims = _axes.parse_for(caller, spatial_dims, self.footprint.dim())
         weight = None if weight is None else as_weight(caller, weight, self.footprint, None)
         if isinstance(weight, nn.Parameter):
             self.weight = weight
         else:
             self.register_buffer("weight", weight)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """One stored without `spatial_dims` takes inputs of any shape."""
+        super().__setstate__({"spatial_dims": state["_buffers"]["footprint"].dim(), **state})
+
+    def _call(self, function: Callable[..., Tensor], input: Tensor) -> Tensor:
+        options = {"padding_mode": self.padding_mode, "spatial_dims": self.spatial_dims}
+        return function(input, self.footprint, weight=self.weight, **options)
 
     def extra_repr(self) -> str:
         size, weighted = tuple(self.footprint.shape), self.weight is not None
@@ -34,41 +52,42 @@ class Dilation(_Operator):
     """See `dilation`. The footprint is a buffer, and so is a weight that is no `nn.Parameter`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return dilation(input, self.footprint, weight=self.weight, padding_mode=self.padding_mode)
+        return self._call(dilation, input)
 
 
 class Erosion(_Operator):
     """See `erosion`. The footprint is a buffer, and so is a weight that is no `nn.Parameter`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return erosion(input, self.footprint, weight=self.weight, padding_mode=self.padding_mode)
+        return self._call(erosion, input)
 
 
 class Opening(_Operator):
     """See `opening`. The footprint is a buffer, and so is a weight that is no `nn.Parameter`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return opening(input, self.footprint, weight=self.weight, padding_mode=self.padding_mode)
+        return self._call(opening, input)
 
 
 class Closing(_Operator):
     """See `closing`. The footprint is a buffer, and so is a weight that is no `nn.Parameter`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return closing(input, self.footprint, weight=self.weight, padding_mode=self.padding_mode)
+        return self._call(closing, input)
 
 
-class SoftSkeleton(nn.Module):
+class SoftSkeleton(_axes.Batched):
     """See `soft_skeleton`."""
 
-    def __init__(self, iterations: int) -> None:
+    def __init__(self, iterations: int, *, spatial_dims: int | None = None) -> None:
         super().__init__()
         self.iterations = _arguments.bounded(
             "SoftSkeleton", "iterations", iterations, 0, ValueError
         )
+        self.spatial_dims = _axes.parse("SoftSkeleton", spatial_dims)
 
     def forward(self, input: Tensor) -> Tensor:
-        return soft_skeleton(input, self.iterations)
+        return soft_skeleton(input, self.iterations, spatial_dims=self._spatial_dims_of(input))
 
     def extra_repr(self) -> str:
-        return f"iterations={self.iterations}"
+        return f"iterations={self.iterations}, spatial_dims={self.spatial_dims}"

@@ -5,10 +5,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from poolgrad._core import _borders, _inputs, _morphology, _primitives
+from poolgrad._core import _axes, _borders, _footprints, _inputs, _morphology, _primitives
+from poolgrad._core._constants import beside
+from poolgrad._core._footprints import Array
 from poolgrad._core._notes import noted
 from poolgrad._core._ops import wide
-from poolgrad.morphology._footprints import Array, as_footprint, as_weight
+from poolgrad.morphology._footprints import as_weight
 
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32}
 
@@ -22,6 +24,7 @@ def _extreme(
         footprint = footprint.flip(list(range(rank)))
     if weight is not None:
         weight = -weight if minimum else weight.flip(list(range(rank)))
+    footprint, weight = beside(footprint, input), None if weight is None else beside(weight, input)
     window = _morphology.centred([int(size) for size in footprint.shape], flipped=not minimum)
     windows = [] if torch.jit.is_tracing() else _borders.sliding(caller, window, input.shape, mode)
     if not _inputs.has_kernels(input) or not (weight is None or input.is_floating_point()):
@@ -66,27 +69,22 @@ def _apply(
     footprint: Array,
     weight: Array | None,
     padding_mode: str | None,
+    spatial_dims: int | None,
 ) -> Tensor:
     """Erodes for each of `minima` that is true, and dilates for the others."""
     if not _inputs.is_local(input):
-        return _inputs.record_local_call(
-            function, input, footprint, weight=weight, padding_mode=padding_mode
-        )
+        options = {"weight": weight, "padding_mode": padding_mode, "spatial_dims": spatial_dims}
+        return _inputs.record_local_call(function, input, footprint, **options)
     caller = function.__name__
     mode = _borders.parse(caller, padding_mode)
     _inputs.check_dtype(caller, "input", _inputs.WIDER.get(input.dtype, input.dtype))
-    footprint = as_footprint(caller, footprint).to(input.device)
-    rank = footprint.dim()
-    if input.dim() < rank or (not torch.jit.is_tracing() and 0 in input.shape[-rank:]):
-        raise ValueError(
-            f"{caller}: input must end in {rank} axes that are not empty, one for each of the "
-            f"footprint's; got shape {tuple(input.shape)}"
-        )
+    footprint = _footprints.parse(caller, footprint)
+    _axes.check_window(caller, input, footprint.dim(), spatial_dims, ValueError)
     if weight is not None:
-        if isinstance(weight, Tensor) and weight.device != input.device:
-            raise RuntimeError(f"{caller}: weight must be on {input.device}; got {weight.device}")
+        if isinstance(weight, Tensor) and not weight.is_cpu:
+            _inputs.check_beside(caller, "weight", weight, input)
         precision = wide(input.dtype) if input.is_floating_point() else None
-        weight = as_weight(caller, weight, footprint, precision).to(input.device)
+        weight = as_weight(caller, weight, footprint, precision)
         if precision is None and (weight.is_floating_point() or input.dtype == torch.bool):
             _inputs.check_dtype(caller, "weight", weight.dtype)
             input = input.to(weight.dtype)
@@ -104,36 +102,59 @@ def _apply(
 
 @noted
 def dilation(
-    input: Tensor, footprint: Array, *, weight: Array | None = None, padding_mode: str | None = None
+    input: Tensor,
+    footprint: Array,
+    *,
+    weight: Array | None = None,
+    padding_mode: str | None = None,
+    spatial_dims: int | None = None,
 ) -> Tensor:
     """The maximum of `input[p - s] + weight[s]` over the offsets `s` where `footprint` is not zero.
 
     This is `scipy.ndimage.grey_dilation` on the last `footprint.dim()` axes, with `weight` as its
     `structure`. Offsets count from entry `size // 2` of each axis. With no `padding_mode`, taps
     outside the input do not count. The gradient goes to the winning tap, and to its weight.
+
+    An input that looks channels-last, such as `(H, W, 3)`, is refused, unless `spatial_dims`
+    repeats the footprint's number of axes.
     """
-    return _apply(dilation, (False,), input, footprint, weight, padding_mode)
+    return _apply(dilation, (False,), input, footprint, weight, padding_mode, spatial_dims)
 
 
 @noted
 def erosion(
-    input: Tensor, footprint: Array, *, weight: Array | None = None, padding_mode: str | None = None
+    input: Tensor,
+    footprint: Array,
+    *,
+    weight: Array | None = None,
+    padding_mode: str | None = None,
+    spatial_dims: int | None = None,
 ) -> Tensor:
     """The minimum of `input[p + s] - weight[s]`: `scipy.ndimage.grey_erosion`. See `dilation`."""
-    return _apply(erosion, (True,), input, footprint, weight, padding_mode)
+    return _apply(erosion, (True,), input, footprint, weight, padding_mode, spatial_dims)
 
 
 @noted
 def opening(
-    input: Tensor, footprint: Array, *, weight: Array | None = None, padding_mode: str | None = None
+    input: Tensor,
+    footprint: Array,
+    *,
+    weight: Array | None = None,
+    padding_mode: str | None = None,
+    spatial_dims: int | None = None,
 ) -> Tensor:
     """An erosion and then a dilation, which removes bright details. See `dilation`."""
-    return _apply(opening, (True, False), input, footprint, weight, padding_mode)
+    return _apply(opening, (True, False), input, footprint, weight, padding_mode, spatial_dims)
 
 
 @noted
 def closing(
-    input: Tensor, footprint: Array, *, weight: Array | None = None, padding_mode: str | None = None
+    input: Tensor,
+    footprint: Array,
+    *,
+    weight: Array | None = None,
+    padding_mode: str | None = None,
+    spatial_dims: int | None = None,
 ) -> Tensor:
     """A dilation and then an erosion, which fills dark details. See `dilation`."""
-    return _apply(closing, (False, True), input, footprint, weight, padding_mode)
+    return _apply(closing, (False, True), input, footprint, weight, padding_mode, spatial_dims)

@@ -1,4 +1,4 @@
-"""`padding_mode`, against `F.pad` and an unpadded pool."""
+"""`padding_mode`, against padding and an unpadded pool."""
 
 import io
 import random
@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 from support import (
     assert_near,
@@ -18,6 +18,7 @@ from support import (
     reference,
     saved_bytes,
     seeds,
+    weighted,
 )
 from support.reference import Pool
 
@@ -29,18 +30,13 @@ MODES = ["zeros", "reflect", "replicate", "circular"]
 
 
 def pad(x, sides, mode, value=0):
-    amounts = [n for pair in reversed(sides) for n in pair]
-    return F.pad(x, amounts, value=value) if mode == "zeros" else F.pad(x, amounts, mode)
+    if mode == "zeros":
+        return F.pad(x, [n for pair in reversed(sides) for n in pair], value=value)
+    return weighted.padded(x, sides, mode).to(x.dtype)
 
 
 def sides_of(pool, shape):
     return [pool.axis(a, size)[:2] for a, size in enumerate(shape[-pool.rank :])]
-
-
-def fits(sides, shape, mode):
-    most = [size - (mode == "reflect") for size in shape[-len(sides) :]]
-    inside = all(max(pair) <= n for pair, n in zip(sides, most, strict=True))
-    return inside or mode in ("zeros", "replicate")
 
 
 def whole_numbers(like):
@@ -97,7 +93,6 @@ def check(device, pool, x, mode, last, minimum=False):
 def test_a_pool_is_that_of_the_padded_input(device, case, mode, dtype, last, minimum, seed):
     pool, shape = case
     shape = (*(min(n, 9) for n in shape[: -pool.rank]), *shape[-pool.rank :])
-    assume(fits(sides_of(pool, shape), shape, mode))
     check(device, pool, awkward(shape, dtype, seed), mode, last, minimum)
 
 
@@ -120,6 +115,23 @@ def test_pieces_join_up(real_device, shape, pool, last, mode):
         check(real_device, pool, awkward(shape, torch.float32, 1), mode, last)
     if real_device.type == "cpu":
         assert labels.count("pad.reference") >= 4
+
+
+@pytest.mark.parametrize("mode", ["reflect", "circular"])
+@pytest.mark.parametrize("sizes", [(1, 1), (2, 3), (3, 9)], ids=str)
+def test_padding_repeats_as_often_as_is_needed(device, sizes, mode):
+    pool = Pool((7, 5), (1, 2), ((3, 8), (11, 2)), (1, 1), False)
+    x = awkward((1, 2, *sizes), torch.float32, 1)
+    check(device, pool, x, mode, sizes[0] == 2)
+    module = poolgrad.MaxPool2d(*pool.arguments[:3], padding_mode=mode)
+    for form in (torch.jit.script(module), torch.jit.trace(module, torch.ones(1, 2, 20, 20))):
+        assert torch.equal(form(x), module(x))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "circular"])
+def test_pieces_of_padding_that_repeats_often_join_up(real_device, mode):
+    pool = Pool((2, 1), (1, 1), ((41, 50), (0, 0)), (1, 1), False)
+    check(real_device, pool, awkward((1, 1, 6, 20_000), torch.float32, 1), mode, False)
 
 
 @pytest.mark.emulator
@@ -204,7 +216,3 @@ def test_bad_modes_are_refused():
         P.max_pool2d(x, 3, padding_mode="wrap")
     with pytest.raises(TypeError, match=r"padding_mode must be .*; got 1"):
         P.avg_pool2d(x, 3, padding_mode=1)
-    with pytest.raises(RuntimeError, match=r"at most 2 along axis -2; got \(3, 3\)"):
-        P.max_pool2d(x, 7, 1, 3, padding_mode="reflect")
-    with pytest.raises(RuntimeError, match=r"at most 3 along axis -2; got \(4, 4\)"):
-        P.sum_pool2d(x, 9, 1, 4, padding_mode="circular")

@@ -75,8 +75,6 @@ def test_drawn_footprints(device, rng):
         rank, mode = rng.randint(1, 3), rng.choice(MODES)
         sizes = [rng.randint(1, most) for most in ([150], [9, 40], [4, 5, 11])[rank - 1]]
         widest = [rng.choice([3, 7, most]) for most in ([300], [9, 37], [5, 6, 10])[rank - 1]]
-        if mode in ("reflect", "circular"):
-            widest = [min(k, 2 * n - 1) for k, n in zip(widest, sizes, strict=True)]
         footprint = draw_footprint(rng, [rng.randint((k + 1) // 2, k) for k in widest])
         room = 100_000 // (math.prod(sizes) * footprint.numel())
         shape = (rng.randint(1, 2), min(rng.choice([1, 2, 3, 8, 19, 70]), max(room, 1)), *sizes)
@@ -118,6 +116,15 @@ def test_tables_of_long_runs(device, shape, footprint, mode):
     check(device, awkward(shape, torch.float32, 10), footprint, None, mode)
 
 
+@pytest.mark.parametrize("mode", [None, "reflect"])
+def test_the_threads_share_a_large_tile(instruction_set, mode):
+    torch.set_num_threads(3)
+    footprint = torch.zeros(81, 81, 81, dtype=torch.bool)
+    for length in (1, 3, 7, 16, 37):
+        footprint[length, 2 * length, length : 2 * length] = True
+    check(instruction_set, awkward((1, 1, 30, 30, 40), torch.float32, 10), footprint, None, mode)
+
+
 def test_a_full_footprint_is_a_max_pool(instruction_set):
     x, footprint = awkward((2, 3, 9, 20), torch.float32, 3), torch.ones(4, 7, dtype=torch.bool)
     for mode in (None, "reflect"):
@@ -133,7 +140,7 @@ def test_a_full_footprint_is_a_max_pool(instruction_set):
 def test_a_footprint_larger_than_the_input(device, size, minimum):
     x, footprint = awkward((2, 2, 3, 4), torch.float32, 3), draw_footprint(random.Random(1), size)
     for weight in (None, torch.randint(-2, 3, size).float()):
-        for mode in (None, "zeros", "replicate"):
+        for mode in MODES:
             check(device, x, footprint, weight, mode, minimum)
     footprint = torch.zeros(size, dtype=torch.bool)
     footprint[0, 0] = True  # No window has a tap.
@@ -161,7 +168,7 @@ def check_skeleton(device, x, iterations, last=False):
     for name in kernels(device, "skeleton"):
         with _kernels.recording() as labels:
             with _kernels.choosing(name):
-                y = morphology.soft_skeleton(x, iterations)
+                y = morphology.soft_skeleton(x, iterations, spatial_dims=x.dim() - 2)
             with _kernels.choosing(name.replace(".", "_backward.")):
                 gradients += torch.autograd.grad(y, x, grad.to(device))
         assert_same_bits(y + 0, expected + 0)

@@ -263,7 +263,6 @@ def test_threads_change_nothing(name):
         ({"input": torch.ones(6)}, "input must have shape"),
         ({"input": torch.ones(5, dtype=torch.complex64)}, "input must be floating-point"),
         ({"windows": [5, 2, 0, 1, 1, 0, 0]}, "needs sliding windows"),
-        ({"windows": [5, 8, 3, 1, 1, 5, 0]}, "padding must be at most 4"),
         ({"padding_mode": "mirror"}, "padding_mode must be"),
     ],
 )

@@ -67,8 +67,8 @@ class Case:
             k = rng.choice(kernels)
             s, d = [1 if dense else rng.choice([1, 1, 1, 2, 3]) for _ in range(2)]
             pair = [rng.choice([0, k // 2, k // 2, rng.randint(0, k + 1)]) for _ in range(2)]
-            least = max((k - 1) * d + 1 - sum(pair), max(pair) + 1 if seed % 5 in (2, 4) else 1)
-            sizes.append(least + rng.randint(0, most))
+            least = max((k - 1) * d + 1 - sum(pair), 1)
+            sizes.append(least + rng.choice([rng.randint(0, 2), *[rng.randint(0, most)] * 3]))
             row = torch.rand(k) ** 4 + 0.01 if rng.random() < 0.5 else torch.full((k,), 0.3)
             self.rows.append(row.double())
             self.padding.append(pair), self.stride.append(s), self.dilation.append(d)
@@ -78,6 +78,15 @@ class Case:
                 break
             leading = (1, max(leading[1] // 2, 1))
         self.shape, self.last = (*leading, *sizes), rng.random() < 0.5
+
+    def leaving_out_the_padding(self):
+        """The same, for the mode "inside", in which no window may be empty."""
+        for row, pair in zip(self.rows, self.padding, strict=True):
+            pair[:] = [min(side, len(row) - 1) for side in pair]
+        sides = zip(self.shape[2:], self.rows, self.padding, strict=True)
+        self.shape = (*self.shape[:2], *[max(n, len(row) - sum(pair)) for n, row, pair in sides])
+        self.mode = "inside"
+        return self
 
     def tensor(self, shape=None):
         x = torch.randn(shape or self.shape).to(self.dtype)
@@ -104,7 +113,7 @@ def assert_all_near(results, expected):
 
 @on("avx2", "emulator-forward")
 def test_pools_and_their_gradients(device):
-    with reaching_all(device, "weighted_"):
+    with reaching_all(device, ("weighted_pool", "weighted_lags")):
         for seed in range(45):
             c = Case(seed, device, dense=seed % 2 == 0)
             x, wide = c.tensor(), torch.promote_types(c.dtype, torch.float32)
@@ -115,7 +124,9 @@ def test_pools_and_their_gradients(device):
             for _ in each_kernel(device, "weighted_pool"):
                 inputs = c.ours(x, *[row.to(wide) for row in c.rows])
                 steps = (c.stride, c.padding, c.dilation)
-                y = P.weighted_pool(inputs[0], inputs[1:], *steps, padding_mode=c.mode)
+                y = P.weighted_pool(
+                    inputs[0], inputs[1:], *steps, padding_mode=c.mode, spatial_dims=c.rank
+                )
                 results = with_gradients([y], inputs, [grad])
                 assert_all_near(results[:2], expected[:2])
                 # A weight's gradient is a long sum that cancels.
@@ -167,9 +178,11 @@ def test_the_weights_gradient_is_the_same_on_any_threads(device, shape):
 
 @on("avx2", "emulator-forward")
 def test_moments_and_their_gradients(device):
-    with reaching_all(device, ("local_moments.t", "local_moments.a", "local_moments.r")):
+    reached = ("local_moments.t", "local_moments.a", "local_moments.r", "weighted_scales")
+    with reaching_all(device, reached):
         for seed in range(30):
             c = Case(seed, device, dense=True)
+            c = c if c.mode else c.leaving_out_the_padding()
             tensors = [c.tensor() for _ in range(1 + seed % 2)]
             inputs = doubles(*tensors)
             moments = exact.moments(inputs[0], inputs[-1], c.rows, c.padding, c.mode)
@@ -178,16 +191,18 @@ def test_moments_and_their_gradients(device):
             expected = with_gradients(moments, inputs, grads)
             for _ in each_kernel(device, "local_moments"):
                 inputs = c.ours(*tensors)
-                options = {"weights": c.rows, "padding": c.padding, "padding_mode": c.mode}
-                moments = P.local_moments(*inputs, **options)
+                options = {"weights": c.rows, "padding": c.padding, "spatial_dims": c.rank}
+                mode = None if c.mode == "inside" else c.mode
+                moments = P.local_moments(*inputs, **options, padding_mode=mode)
                 assert_all_near(with_gradients(moments, inputs, grads), expected)
 
 
 @on("avx2", "emulator-reverse")
 def test_similarities_and_their_gradients(device):
     with reaching_all(device, "local_"):
-        for seed in range(100, 130):
+        for seed in range(100, 142):
             c = Case(seed, device, dense=True)
+            c = c if seed < 130 else c.leaving_out_the_padding()
             measure, mean = ["ssim", "lncc", "contrast", "lncc"][seed % 4], seed % 7 < 3
             rows, (x, y) = [row / row.sum() for row in c.rows], doubles(c.tensor(), c.tensor())
             window = (x, y, rows, c.padding, c.mode)
@@ -227,17 +242,20 @@ def step(function, *inputs):
         ((1, 1, 135, 270), 13, "circular"),
         ((1, 1, 19, 66, 21), 7, "replicate"),
         ((1, 1, 17, 30, 25), 13, None),
+        ((1, 1, 3300), 9, None),
+        ((1, 1, 70, 500), 5, None),
     ],
 )
 @on()
 def test_tiles_join_and_threads_change_no_bit(device, shape, kernel, mode):
     sizes = (kernel,) * (len(shape) - 2)
     x, y = torch.randn(2, *shape, device=device)
+    rank = {"spatial_dims": len(sizes)}
     for function in (
         lambda x, y: P.gaussian_blur(x * y, sizes, 3.0, mode),
-        lambda x, y: losses.lncc(x, y, kernel, reduction="none", padding_mode=mode),
-        lambda x, y: losses.ssim(x, y, 9.0, kernel, 2.0, "same", mode, "sum"),
-        lambda x, y: losses.ssim(x, y, 0.1, kernel, 2.0, "same", mode, "sum", k1=1),
+        lambda x, y: losses.lncc(x, y, kernel, reduction="none", padding_mode=mode, **rank),
+        lambda x, y: losses.ssim(x, y, 9.0, kernel, 2.0, "same", mode, "sum", **rank),
+        lambda x, y: losses.ssim(x, y, 0.1, kernel, 2.0, "same", mode, "sum", k1=1, **rank),
     ):
         with _kernels.choosing(without=TILES):
             expected = step(function, x.double(), y.double())
@@ -271,6 +289,29 @@ def test_tiles_fold_the_gradient_of_their_padding(device, shape, kernel, mode):
             results = step(ours, x.to(device))
         assert labels[-1].startswith(kernel_name) or not kernels_of(device, kernel_name)
         assert_all_near(results, step(definition, x.double()))
+
+
+@on("avx2", "emulator-forward")
+@pytest.mark.parametrize("mode", ["reflect", "circular"])
+@pytest.mark.parametrize("shape", [(1, 2, 3, 40), (1, 1, 37, 2), (1, 17, 1, 1), (1, 1, 2, 1, 21)])
+def test_padding_repeats_as_often_as_is_needed(device, shape, mode):
+    rows, padding = [torch.rand(7) + 0.1 for _ in shape[2:]], [(3, 3)] * len(shape[2:])
+    x, options = torch.randn(shape), {"padding": padding, "padding_mode": mode}
+    for op, ours, definition in (
+        (
+            "weighted_pool",
+            lambda x: P.weighted_pool(x, rows, **options),
+            lambda x: exact.pool(x, rows, padding, mode),
+        ),
+        (
+            "local_gradient",
+            lambda x: sum(P.local_moments(x, weights=rows, **options)),
+            lambda x: sum(exact.moments(x, x, rows, padding, mode)[0:3:2]),
+        ),
+    ):
+        expected = step(definition, x.double())
+        for _ in each_kernel(device, op):
+            assert_all_near(step(ours, x.to(device)), expected)
 
 
 def scan(shape):
@@ -307,18 +348,20 @@ def test_every_variance_keeps_its_digits_beside_a_large_mean(device, shape, rows
 
 
 @pytest.mark.parametrize(("shape", "kernel"), [((1, 1, 16, 90), 13), ((1, 1, 7, 8, 42), 7)])
-@pytest.mark.parametrize("padding", ["same", "valid"])
+@pytest.mark.parametrize(
+    ("padding", "mode"), [("same", "reflect"), ("same", None), ("valid", None)]
+)
 @on("emulator-forward")
-def test_the_gradients_keep_theirs(device, shape, kernel, padding):
+def test_the_gradients_keep_theirs(device, shape, kernel, padding, mode):
     """In each column, so that large gradients in the air hide no error in the bone."""
     x, y, rank = scan(shape), scan(shape), len(shape) - 2
     pairs, box = [(kernel // 2 * (padding == "same"),) * 2] * rank, [torch.ones(kernel)] * rank
     inputs = doubles(x, y)
-    values = exact.lncc(*inputs, box, pairs, "reflect", 1e-5 / kernel**rank)
+    values = exact.lncc(*inputs, box, pairs, mode or "inside", 1e-5 / kernel**rank)
     expected = with_gradients([values], inputs, [torch.ones(values.shape)])
     for _ in each_kernel(device, "local_gradient"):
         inputs = [t.to(device).requires_grad_() for t in (x, y)]
-        values = losses.lncc(*inputs, kernel, 1e-5, "none", padding=padding, padding_mode="reflect")
+        values = losses.lncc(*inputs, kernel, 1e-5, "none", padding=padding, padding_mode=mode)
         assert 0 <= values.min() <= values.max() <= 1
         results = with_gradients([values], inputs, [torch.ones(values.shape)])
         for result, answer in zip(results, expected, strict=True):
@@ -377,8 +420,12 @@ def test_any_strides_give_the_same_bits(device):
 @on("emulator-forward")
 def test_windows_and_padding_far_larger_than_the_input(device):
     x, y = torch.randn(2, 1, 2, 3, 4)
-    expected = exact.lncc(x, y, [torch.ones(161)] * 2, [(80, 80)] * 2)
+    expected = exact.lncc(x, y, [torch.ones(161)] * 2, [(80, 80)] * 2, "inside")
     assert_near(losses.lncc(x.to(device), y.to(device), 161, reduction="none"), expected)
+    for mode in MODES[1:]:
+        expected = exact.lncc(x, y, [torch.ones(161)] * 2, [(80, 80)] * 2, mode)
+        values = losses.lncc(x.to(device), y.to(device), 161, reduction="none", padding_mode=mode)
+        assert_near(values, expected)
     far, x = 2**30, x.to(device).requires_grad_()
     pooled = P.weighted_pool(x, [[2.0, 3.0]], far, [(far, far)], far)
     assert torch.equal(pooled, torch.stack([3 * x[..., 0], 2 * x[..., 0]], -1))
@@ -419,7 +466,7 @@ def test_wild_arguments_give_an_error_or_finite_numbers(device):
             )
         elif fault == 4:
             x = y = rng.choice([x[0, 0], x[:0], x.int(), x.byte(), x.bool(), x.bfloat16(), x[0]])
-        mode = rng.choice(["", "reflect", "circular", "replicate", "mirror"])
+        mode = rng.choice(["", "reflect", "circular", "replicate", "inside", "mirror"])
         tensors = [t.to(device) for t in (x, y, weights)]
         for call in raw_calls(*tensors, windows, rng.random() < 0.5, mode):
             try:

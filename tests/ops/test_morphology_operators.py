@@ -14,6 +14,7 @@ from torch import nn
 from torch.autograd import gradcheck, gradgradcheck
 from torch.func import grad, vmap
 
+import poolgrad
 from poolgrad import morphology
 from poolgrad._core import _inputs, _morphology
 from poolgrad.morphology import ball, cross, dilation, disk, erosion
@@ -31,7 +32,7 @@ def lopsided(size):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("size", [(5,), (4,), (3, 5), (4, 2), (2, 3, 4)], ids=str)
+@pytest.mark.parametrize("size", [(5,), (4,), (3, 5), (4, 2), (2, 3, 4), (15, 23)], ids=str)
 def test_values_are_scipys(real_device, name, size):
     theirs = getattr(pytest.importorskip("scipy.ndimage"), f"grey_{name}")
     x, footprint = torch.randn(2, 5, 6, 9, dtype=torch.float64), lopsided(size)
@@ -130,6 +131,20 @@ def test_integers_keep_their_type_and_saturate(real_device, dtype, kernels):
             assert (y.dtype, y.tolist()) == (dtype, expected.tolist())
 
 
+@pytest.mark.parametrize(
+    "size", [(5, 5), [3], np.array([5, 5]), torch.tensor([1, 5]), np.ones(2) * 3, range(2, 4)]
+)
+def test_a_size_is_no_footprint(size):
+    for call in (
+        lambda: dilation(X, size),
+        lambda: morphology.Opening(size),
+        lambda: poolgrad.functional.median_pool1d(X[0], footprint=size),
+        lambda: poolgrad.QuantilePool2d(0.3, footprint=size),
+    ):
+        with pytest.raises(ValueError, match="footprint must be a mask, not a size"):
+            call()
+
+
 def test_a_float_weight_makes_integers_float():
     x, weight = (9 * X).to(torch.int8), torch.rand(3, 4)
     assert_same_bits(dilation(x, UNEVEN, weight=weight), dilation(x.float(), UNEVEN, weight=weight))
@@ -212,9 +227,9 @@ def test_arguments_may_be_spelled_as_users_do():
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda: dilation(X, torch.zeros(3, 3)), ValueError, "footprint must have an entry that"),
+        (lambda: dilation(X, torch.zeros(3, 3)), ValueError, "footprint must have an element that"),
         (lambda: dilation(X, torch.ones(0, 3)), ValueError, r"got none in shape \(0, 3\)"),
-        (lambda: morphology.Erosion([0, 0]), ValueError, "Erosion: footprint must have an entry"),
+        (lambda: morphology.Erosion([0, 0]), ValueError, "Erosion: footprint must have an element"),
         (lambda: dilation(X, 3), ValueError, "footprint must have 1 to 3 axes"),
         (lambda: dilation(X, torch.ones(1, 1, 3, 3)), ValueError, r"got shape \(1, 1, 3, 3\)"),
         (lambda: dilation(X, "disk"), TypeError, "footprint must be a tensor, an array or"),
@@ -233,7 +248,7 @@ def test_arguments_may_be_spelled_as_users_do():
             "must be on cpu",
         ),
         (lambda: dilation(X, [1], padding_mode="wrap"), ValueError, "padding_mode must be None or"),
-        (lambda: erosion(X, disk(6), padding_mode="reflect"), RuntimeError, "at most 5 along axis"),
+        (lambda: erosion(X, disk(1), spatial_dims=3), ValueError, "number of axes, 2; got 3"),
         (lambda: dilation(X, (3, 3)), ValueError, r"not a size.*torch.ones\(\(3, 3\)\)"),
         (lambda: ball(645), ValueError, "ball: radius must be at most 644; got 645"),
         (lambda: disk(-1), ValueError, "disk: radius must be from 0"),

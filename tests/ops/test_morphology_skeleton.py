@@ -2,14 +2,15 @@
 
 import math
 import pickle
+from unittest import mock
 
 import pytest
 import torch
-from support import assert_near, assert_same_bits, saved_bytes
+from support import assert_near, assert_same_bits, channels_last, saved_bytes
 from support import morphology as reference
 from support.operations import distinct
 
-from poolgrad._core import _morphology_skeleton
+from poolgrad._core import _inputs, _morphology_skeleton
 from poolgrad.losses import ClDiceLoss, cldice
 from poolgrad.morphology import SoftSkeleton, soft_skeleton
 
@@ -65,6 +66,43 @@ def test_the_loss_is_the_papers_over_the_whole_batch(real_device):
 
     pair = torch.rand(2, 3, 2, 7, 8, dtype=torch.float64, device=real_device).requires_grad_()
     assert_same_step(ClDiceLoss(2, 0.5), paper, *pair)
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("kernels", [True, False], ids=["native", "portable"])
+def test_the_loss_takes_only_probabilities(kernels):
+    with mock.patch.object(_inputs, "has_kernels", return_value=kernels):
+        for name, pair in (
+            ("target", (X, 255 * MASK.byte())),
+            ("input", (X.logit(0.01).requires_grad_(), MASK)),
+            ("input", (X.index_fill(-1, torch.tensor(6), 1.001), MASK)),
+            ("target", (X, -MASK.double() / 100)),
+        ):
+            with pytest.raises(RuntimeError, match=f"cldice: {name} must hold probabilities"):
+                cldice(*pair)
+        for rounded in (MASK * 1.000002 - 1e-6, MASK.bfloat16() * (1 + 2**-7)):
+            assert cldice(X, rounded).item() == pytest.approx(cldice(X, MASK).item(), abs=0.01)
+        assert cldice(X.where(MASK, math.nan), MASK).isnan()
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("device", ["emulator-forward"], indirect=True)
+def test_the_cuda_kernel_asserts_that_as_it_reads(device):
+    assert cldice(X, MASK).isfinite()
+    with pytest.raises(Exception, match=r"input and target must hold probabilities.*255"):
+        cldice(X, 255 * MASK)
+
+
+@pytest.mark.extended
+def test_the_compiled_loss_takes_both_layouts_and_checks_its_values():
+    def loss(x):
+        return cldice(x.sigmoid(), x)
+
+    compiled = torch.compile(loss, backend="aot_eager", fullgraph=True)
+    for x in (X, channels_last(X, 2)):
+        torch.testing.assert_close(compiled(x), loss(x))
+    with pytest.raises(RuntimeError, match="target must hold probabilities"):
+        compiled(2 * X)
 
 
 def test_the_loss_does_not_depend_on_the_threads():
@@ -123,7 +161,7 @@ def test_modules_pickle_and_trace():
     ("call", "error", "words"),
     [
         (lambda: soft_skeleton(X[0, 0], 1), ValueError, r"input must be \(N, C, ...\)"),
-        (lambda: soft_skeleton(X[:, :0], 1), RuntimeError, "only the batch axis"),
+        (lambda: soft_skeleton(X[:, :, :0], 1), RuntimeError, "axes that are not empty"),
         (lambda: soft_skeleton(X, -1), ValueError, "iterations must be from 0"),
         (lambda: soft_skeleton(X, 2.5), TypeError, "iterations must be made of ints"),
         (lambda: soft_skeleton(X.cfloat(), 1), NotImplementedError, "got torch.complex64"),
@@ -131,6 +169,7 @@ def test_modules_pickle_and_trace():
         (lambda: cldice(X, MASK.numpy()), TypeError, "target must be a Tensor"),
         (lambda: cldice(X, MASK.to("meta")), RuntimeError, "target must be on cpu"),
         (lambda: cldice(X, MASK, smooth=math.nan), ValueError, "smooth must be finite"),
+        (lambda: ClDiceLoss(include_background=0), TypeError, "include_background must be a bool"),
         (lambda: cldice(X, MASK, eps="1"), TypeError, "eps must be a number"),
         (lambda: cldice(X, MASK, reduction="all"), ValueError, "must be one of 'batch'"),
         (lambda: cldice(X[:, :1], X[:, :1], include_background=False), ValueError, "2 channels"),

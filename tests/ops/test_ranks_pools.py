@@ -12,7 +12,16 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_same_bits, awkward, channels_last, ours, pools, saved_bytes, seeds
+from support import (
+    assert_same_bits,
+    awkward,
+    channels_last,
+    ours,
+    pools,
+    saved_bytes,
+    seeds,
+    weighted,
+)
 from support.operations import distinct
 from torch import fx, nn
 
@@ -54,6 +63,44 @@ def test_the_rank_is_numpys(real_device, q):
     assert P.quantile_pool1d(x.to(real_device), q, 101)[:, 0].tolist() == expected.tolist()
 
 
+@pytest.mark.parametrize(("above", "below"), [(7, 10), (9, 10), (5, 6), (1, 3), (1, 1)])
+def test_a_q_in_a_narrow_type_is_the_number_that_was_meant(above, below):
+    x, q = torch.arange(below + 1.0)[None], above / below
+    for narrow in (torch.tensor(q), np.float32(q), np.array(q, np.float32)):
+        assert P.quantile_pool1d(x, narrow, below + 1).item() == above
+        assert poolgrad.QuantilePool1d(narrow, below + 1)(x).item() == above
+    for half in (torch.tensor(0.7).bfloat16(), torch.tensor(0.9).half(), np.float16(0.1)):
+        y = P.quantile_pool1d(torch.arange(11)[None], half, 11)
+        assert y.item() == round(10 * float(half))
+    assert P.quantile_pool1d(x, torch.tensor(q - 1e-6), below + 1).item() == above - 1
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("sizes", "kernel"), [((1, 40), 3), ((2, 2), 5), ((3, 40), 7), ((3, 2), 19)]
+)
+def test_padding_repeats_as_often_as_is_needed(device, mode, sizes, kernel):
+    x = distinct((2, *sizes))
+
+    def padded_first(x):
+        taps = weighted.windows(x, [kernel] * 2, [(kernel // 2,) * 2] * 2, mode)
+        return taps.median(-1).values
+
+    def pooled(x):
+        return P.median_pool2d(x.to(device).float(), kernel, 1, "same", padding_mode=mode).cpu()
+
+    assert torch.equal(pooled(x), padded_first(x).float())
+    assert torch.equal(gradient(pooled, x), gradient(padded_first, x))
+
+
+def test_a_huge_window_is_served_or_refused_at_once():
+    x = torch.randn(1, 32, 32)
+    assert (P.median_pool2d(x, 20_001, 1, "same") == x.median()).all()
+    for mode in MODES:
+        with pytest.raises(RuntimeError, match=r"kernel_size may give up to 4194304 taps.*20001"):
+            P.median_pool2d(x, 20_001, 1, "same", padding_mode=mode)
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("kernel", [3, 4, 17])
 def test_a_padding_mode_is_padding_first(real_device, mode, kernel):
@@ -81,11 +128,8 @@ def test_torchs_ops_give_the_same(case, seed, mode, q, masked):
     options = {"padding_mode": mode, "footprint": footprint if masked else None}
 
     def call():
-        try:
-            return ours("quantile_pool", pool.rank)(x, q, *pool.arguments, True, **options)
-        except RuntimeError as error:
-            assert "padding must be at most" in str(error)  # noqa: PT017
-            return x, x.new_zeros(())
+        function = ours("quantile_pool", pool.rank)
+        return function(x, q, *pool.arguments, True, **options, spatial_dims=pool.rank)
 
     with mock.patch.object(_inputs, "has_kernels", return_value=False):
         values, indices = call()
@@ -139,11 +183,9 @@ def test_every_spelling_gives_the_same(real_device):
         ({"kernel_size": 0}, ValueError, "kernel_size must be from 1"),
         ({"kernel_size": 5}, RuntimeError, "does not fit"),
         ({"padding_mode": "mirror"}, ValueError, "padding_mode must be None or one of"),
-        (
-            {"kernel_size": 9, "padding": 4, "padding_mode": "reflect"},
-            RuntimeError,
-            "padding must be at most 3",
-        ),
+        ({"footprint": (3, 3)}, ValueError, "footprint must be a mask, not a size"),
+        ({"spatial_dims": 3}, ValueError, "spatial_dims must be None or .* 2; got 3"),
+        ({"ceil_mode": 1}, TypeError, "ceil_mode must be a bool"),
         ({"return_indices": "reflect"}, TypeError, "return_indices must be a bool"),
         ({"input": torch.ones(4, 4)}, RuntimeError, "input must have 3 axes"),
         ({"input": np.ones((1, 4, 4))}, TypeError, "input must be a Tensor"),
@@ -221,6 +263,8 @@ def test_a_module_checks_its_arguments_at_once():
         poolgrad.QuantilePool2d(3, 3)
     with pytest.raises(ValueError, match="MedianPool2d: footprint must have an element"):
         poolgrad.MedianPool2d(footprint=[[0]])
+    with pytest.raises(TypeError, match="MedianPool2d: return_indices must be a bool"):
+        poolgrad.MedianPool2d(3, 1, 1, 1, "reflect")
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit")
@@ -332,6 +376,13 @@ def test_timms_module_converts_and_reverts(arguments):
     assert type(reverted) is type(module)
     assert vars(reverted).keys() == vars(module).keys()
     assert (reverted.padding, reverted.k) == (module.padding, module.k)
+
+
+@pytest.mark.extended
+def test_timms_module_still_takes_a_narrow_map():
+    module = pytest.importorskip("timm.layers.median_pool").MedianPool2d(same=True)
+    x = torch.randn(1, 16, 16, 4)
+    assert torch.equal(poolgrad.convert(module)(x), module(x))
 
 
 @pytest.mark.extended

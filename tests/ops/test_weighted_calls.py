@@ -2,6 +2,7 @@
 
 import copy
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from torch import nn
 import poolgrad
 import poolgrad.functional as P
 from poolgrad import losses
+from poolgrad._core import _inputs
 
 pytestmark = pytest.mark.core
 GAUSSIAN, BOX = [exact.gaussian(11, 1.5)] * 2, [torch.ones(9)] * 2
@@ -33,7 +35,7 @@ MAPS = {
     ),
     "lncc": (
         lambda x, y, _: losses.lncc(x, y, reduction="none"),
-        lambda x, y, _: exact.lncc(x, y, BOX, [(4, 4)] * 2, None, 1e-5 / 81),
+        lambda x, y, _: exact.lncc(x, y, BOX, [(4, 4)] * 2, "inside", 1e-5 / 81),
     ),
 }
 
@@ -74,6 +76,55 @@ def test_flat_images(real_device, level):
     ):
         assert value == expected
         assert not torch.autograd.grad(value, x)[0].any()
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.bool], ids=str)
+def test_the_data_range_is_by_default_that_of_the_type(dtype):
+    most = 1 if dtype == torch.bool else torch.iinfo(dtype).max
+    x, y = (most * torch.rand(2, 1, 2, 24, 24)).round()
+    y = torch.maximum(x, y)
+    for similarity in (losses.ssim, losses.SSIMLoss(), losses.MSSSIMLoss(weights=(0.5, 0.5))):
+        assert_near(similarity(x.to(dtype), y.to(dtype)), similarity(x / most, y / most))
+    assert_near(losses.ssim(x / most, y / most), losses.ssim(x.int(), y.int(), most))
+
+
+def test_independent_scans_do_not_correlate_at_their_borders(real_device):
+    x, y = 1000 + torch.randn(2, 1, 1, 24, 24, 24, device=real_device)
+    assert losses.lncc(x, y) < 0.005 < 0.5 < losses.lncc(x, y, padding_mode="zeros")
+    assert losses.LNCCLoss()(x, y) > 0.995
+    mean, variance = P.local_moments(x, weights=[torch.ones(9)] * 3, padding="same")
+    assert_near(mean[0, 0, 0, 0, -1], x[..., :5, :5, -5:].double().mean())
+    assert_near(variance[0, 0, 0, 0, -1], x[..., :5, :5, -5:].double().var(correction=0))
+
+
+@pytest.mark.parametrize("route", ["kernels", "recorded", "portable"])
+def test_eps_bounds_the_sum_over_the_cells_inside(route):
+    x, y = torch.randn(2, 1, 1, 7, 9).double().requires_grad_()
+    expected = exact.lncc(x, y, [torch.ones(5)] * 2, [(2, 2)] * 2, "inside", 12 / 25)
+    with mock.patch.object(_inputs, "has_kernels", return_value=route != "portable"):
+        values = losses.lncc(x, y, 5, 12.0, "none")
+        (gradient,) = torch.autograd.grad(values.sum(), x, create_graph=route == "recorded")
+    corners = torch.stack([x[0, 0, :3, :3], y[0, 0, :3, :3]]).flatten(1)
+    sums = 8 * corners.cov()
+    assert_near(values[0, 0, 0, 0], sums[0, 1] ** 2 / sums.diag().clamp(min=12).prod())
+    assert_near(values, expected)
+    assert_near(gradient, *torch.autograd.grad(expected.sum(), x))
+
+
+def test_a_blur_without_a_mode_averages_the_cells_inside():
+    x = torch.randint(256, (2, 6, 9), dtype=torch.uint8)
+    expected = exact.moments(x, x, [exact.gaussian(5, 2.0)] * 2, [(2, 2)] * 2, "inside")[0]
+    for dtype in (torch.float32, torch.float16):
+        assert_near(P.gaussian_blur(x.to(dtype), 5, 2.0, None), expected)
+    assert torch.equal(P.gaussian_blur(x, 5, 2.0, None), expected.round().byte())
+
+
+def test_spatial_dims_says_how_many_axes_a_blur_has():
+    x = torch.rand(2, 3, 6, 7)
+    for rank in (1, 2, 3):
+        expected = exact.pool(x, [exact.gaussian(5, 2.0)] * rank, [(2, 2)] * rank, "reflect")
+        assert_near(P.gaussian_blur(x, [5], [2.0], spatial_dims=rank), expected)
+        assert_near(poolgrad.GaussianBlur(5, 2.0, spatial_dims=rank)(x), expected)
 
 
 def test_opposite_images_have_an_ms_ssim_of_zero_with_a_finite_gradient():
@@ -154,6 +205,7 @@ def test_arguments_as_users_give_them():
     expected = P.gaussian_blur(x, 5, 1.5)
     for size, sigma in (
         ([5, 5], [1.5]),
+        (5, (1.5, 1.5)),
         (5, [1.5]),
         (5, torch.tensor([1.5])),
         (np.int64(5), np.float32(1.5)),
@@ -162,7 +214,11 @@ def test_arguments_as_users_give_them():
     ):
         assert_near(P.gaussian_blur(x, size, sigma, "REFLECT"), expected)
     expected = P.weighted_pool(x, [torch.tensor([1.0, 2.0])] * 2)
-    for weights in ([[1, 2], (1.0, 2.0)], [np.array([1, 2])] * 2, [torch.tensor([1, 2])] * 2):
+    for weights in (
+        [[1, 2], (torch.tensor(1.0), 2.0)],
+        [np.array([1, 2])] * 2,
+        [torch.tensor([1, 2])] * 2,
+    ):
         assert_same_bits(P.weighted_pool(x, weights), expected)
     assert_near(losses.ssim(x, y.double(), np.float32(1), 5).float(), losses.ssim(x, y, 1, 5))
     assert_near(losses.lncc(x > 0.5, y, 3), losses.lncc((x > 0.5).float(), y, 3))
@@ -257,6 +313,7 @@ def test_tracing_sees_the_shapes_and_strides_of_the_kernels(last):
 
 
 X = torch.rand(1, 2, 20, 24)
+SOBEL = [[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]]
 REFUSED = [
     (
         lambda: losses.ssim(X, X[:, :1]),
@@ -268,13 +325,29 @@ REFUSED = [
     (lambda: losses.ssim(X, X.to("meta")), "target must be on cpu; got meta"),
     (lambda: losses.ssim(X[0, 0], X[0, 0]), r"must be \(N, C, \.\.\.\).*got shape \(20, 24\)"),
     (lambda: losses.ssim(X[..., :9], X[..., :9]), r"ssim: the window \(11 wide.*9 wide"),
-    (lambda: P.gaussian_blur(X, 41), "gaussian_blur: .*reflect"),
+    (lambda: losses.ssim(X.byte(), X), "both be floating-point or both be integers"),
+    (lambda: losses.ms_ssim(X, X.byte(), 255), "got torch.float32 and torch.uint8"),
+    (lambda: losses.SSIMLoss()(X.short(), X.short()), "data_range must be given for .*int16"),
+    (lambda: losses.ssim(X.byte(), X.to(torch.uint16)), "data_range must be given"),
+    (lambda: losses.lncc(X, X, 3, padding=[(3, 0)] * 2), r"less than the window .*got \(3, 0\)"),
+    (lambda: P.weighted_pool(X, SOBEL), "square list of lists.*ambiguous"),
+    (lambda: P.local_moments(X, weights=((1, 1), (1, 1))), "square list of lists"),
+    (lambda: poolgrad.WeightedPool([[1] * 5] * 5), "WeightedPool: .*square list of lists"),
+    (lambda: poolgrad.GaussianBlur(23, (0.1, 2.0)), "each axis.*random sigma"),
+    (lambda: P.gaussian_blur(X, [5], torch.ones(2), spatial_dims=2), "each axis.*random sigma"),
+    (lambda: P.gaussian_blur(X, 3, np.array([1, 1, 2])), "needs a kernel_size for each axis"),
+    (lambda: P.gaussian_blur(X, [5], [2.0]), "one entry is ambiguous.*spatial_dims=2"),
+    (lambda: poolgrad.GaussianBlur([5])(X), "one entry is ambiguous"),
+    (lambda: P.gaussian_blur(X, (3, 3), spatial_dims=3), "one for each of 3 axes"),
     (lambda: P.weighted_pool(X, [torch.ones(25)]), r"weighted_pool: the window \(25 wide"),
     (lambda: losses.ms_ssim(X, X), "5 scales .* need at least 161 along axis 2"),
     (lambda: losses.ms_ssim(X, X, weights=()), "weights must have a number for each scale"),
     (lambda: losses.ms_ssim(X, X, convention="piq"), "convention must be one of"),
     (lambda: P.gaussian_blur(X, 3, 0), "sigma must be positive and finite; got 0"),
-    (lambda: P.gaussian_blur(X, 3, (1, math.nan)), "sigma must be positive and finite; got nan"),
+    (
+        lambda: P.gaussian_blur(X, (3, 3), (1, math.nan)),
+        "sigma must be positive and finite; got nan",
+    ),
     (lambda: P.gaussian_blur(X, 3, torch.tensor(-1.0)), "sigma must be positive"),
     (
         lambda: P.gaussian_blur(X, (3, 3), (1, 1, 1)),

@@ -1,6 +1,7 @@
 """Blurs and similarities of real photographs, against the packages whose numbers people publish."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -55,7 +56,7 @@ def test_the_defaults_are_pytorch_msssims(photographs, name):
     )
     x, y = [(255 * x).round() for x in photographs]
     expected = theirs(x, y, 255, size_average=False)
-    assert_agree(ours(x.byte(), y.byte(), 255, reduction="sample"), expected)
+    assert_agree(ours(x.byte(), y.byte(), reduction="sample"), expected)
     options = {"win_size": 7, "win_sigma": 1.0, "K": (0.02, 0.05)}
     assert_agree(ours(x, y, 255, 7, 1.0, k1=0.02, k2=0.05), theirs(x, y, 255, **options))
 
@@ -124,8 +125,10 @@ def test_lncc_is_minus_monais_loss(photographs, rank):
         3: volumes(photographs),
     }[rank]
     # In float32, MONAI's own rounding is more than is allowed here.
-    assert_agree_with_gradients(losses.lncc, lambda x, y: -peer(x.double(), y.double()), images)
-    assert_agree(losses.LNCCLoss()(*images), 1 + peer(*[x.double() for x in images]))
+    options = {"padding_mode": "zeros", "spatial_dims": rank}
+    ours = partial(losses.lncc, **options)
+    assert_agree_with_gradients(ours, lambda x, y: -peer(x.double(), y.double()), images)
+    assert_agree(losses.LNCCLoss(**options)(*images), 1 + peer(*[x.double() for x in images]))
 
 
 def test_the_blur_is_torchvisions(photographs):
@@ -147,6 +150,10 @@ def test_the_blur_is_opencvs_and_scipys(photographs):
     cv2, ndimage = pytest.importorskip("cv2"), pytest.importorskip("scipy.ndimage")
     plane, volume = photographs[1][0, 0], volumes(photographs)[1][0, 0]
     assert_agree(P.gaussian_blur(plane, 9, 2.0), cv2.GaussianBlur(plane.numpy(), (9, 9), 2.0))
+    strip = plane[:3, :40].contiguous()
+    assert_agree(P.gaussian_blur(strip, 7, 2.0), cv2.GaussianBlur(strip.numpy(), (7, 7), 2.0))
+    expected = ndimage.gaussian_filter(strip.numpy(), 5.0, mode="mirror", radius=15)
+    assert_agree(P.gaussian_blur(strip, 31, 5.0), expected)
     expected = ndimage.gaussian_filter(volume.numpy(), 2.0, mode="nearest", radius=8)
     assert_agree(P.gaussian_blur(volume, (17, 17, 17), 2.0, "replicate"), expected)
 

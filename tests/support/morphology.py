@@ -14,7 +14,7 @@ def _sources(size, shift, mode):
     if mode == "circular":
         return p % size
     if mode == "reflect":
-        return torch.where(p < 0, -p, torch.where(p >= size, 2 * size - 2 - p, p))
+        return torch.tensor([*range(size), *range(size - 2, 0, -1)])[p % max(2 * size - 2, 1)]
     return torch.where((p < 0) | (p >= size), -1, p)
 
 

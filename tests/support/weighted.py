@@ -2,17 +2,22 @@
 
 import functools
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
+NUMPYS = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
 
 def padded(x, padding, mode):
-    """By a (low, high) pair for each axis."""
-    rank = len(padding)
-    sides = [side for pair in reversed(padding) for side in pair]
-    planes = x.double().reshape(-1, 1, *x.shape[-rank:])
-    planes = F.pad(planes, sides, "constant" if mode in (None, "zeros") else mode)
-    return planes.reshape(*x.shape[:-rank], *planes.shape[2:])
+    """By a (low, high) pair for each axis. NumPy reflects and wraps as often as is needed."""
+    x, rank = x.double(), len(padding)
+    if mode in (None, "zeros", "inside"):
+        return F.pad(x, [side for pair in reversed(padding) for side in pair])
+    for axis, pair in enumerate(padding, -rank):
+        sources = np.pad(np.arange(x.shape[axis]), pair, NUMPYS[mode])
+        x = x.index_select(axis, torch.from_numpy(sources))
+    return x
 
 
 def windows(x, kernel, padding, mode):
@@ -36,14 +41,22 @@ def pool(x, rows, padding, mode=None, stride=None, dilation=None):
     return x
 
 
+def counted(x, rows, padding, mode):
+    """For each tap of each window, 1 if it counts. With "inside", those in the padding do not."""
+    ones, kernel = torch.ones(x.shape[-len(rows) :]), [len(row) for row in rows]
+    return windows(ones, kernel, padding, "zeros" if mode == "inside" else "replicate")
+
+
 def moments(x, y, rows, padding, mode=None):
     """Both means, both variances, and the covariance."""
-    weights = outer(rows) / outer(rows).sum()
-    x, y = [windows(t, [len(row) for row in rows], padding, mode) for t in (x, y)]
+    weights = outer(rows) * counted(x, rows, padding, mode)
+    weights = weights / weights.sum(-1, keepdim=True)
+    border = "replicate" if mode == "inside" else mode
+    x, y = [windows(t, [len(row) for row in rows], padding, border) for t in (x, y)]
     # Less one of its own taps, a flat window is exactly zero.
     dx, dy = [t - t[..., :1].detach() for t in (x, y)]
-    dx, dy = [d - (d @ weights)[..., None] for d in (dx, dy)]
-    return [t @ weights for t in (x, y, dx * dx, dy * dy, dx * dy)]
+    dx, dy = [d - (d * weights).sum(-1, keepdim=True) for d in (dx, dy)]
+    return [(t * weights).sum(-1) for t in (x, y, dx * dx, dy * dy, dx * dy)]
 
 
 def ssim(x, y, rows, padding, mode=None, c1=1e-4, c2=9e-4, means=True):
@@ -54,6 +67,7 @@ def ssim(x, y, rows, padding, mode=None, c1=1e-4, c2=9e-4, means=True):
 
 def lncc(x, y, rows, padding, mode=None, least=1e-8):
     _, _, vx, vy, cross = moments(x, y, rows, padding, mode)
+    least = least / (counted(x, rows, padding, mode) @ (outer(rows) / outer(rows).sum()))
     return cross * cross / (vx.clamp(min=least) * vy.clamp(min=least))
 
 

@@ -32,6 +32,7 @@ const Rows kRows({
     {"weighted_pool.reference"},
     {"weighted_lags.direct"},
     {"weighted_lags.reference"},
+    {"weighted_scales.reference"},
     {"local_moments.shifted"},
     {"local_moments.tiles"},
     {"local_moments.reference"},

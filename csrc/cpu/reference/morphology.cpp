@@ -1,9 +1,13 @@
 // Morphology and the soft skeleton, element by element.
 #include "core/morphology.h"
 
+#include <algorithm>
+#include <stdexcept>
+#include <string>
 #include <vector>
 
 #include "core/morphology_skeleton.h"
+#include "cpu/runtime/interrupts.h"
 #include "cpu/runtime/parallel.h"
 
 namespace poolgrad::cpu {
@@ -34,6 +38,7 @@ bool morph(const Call& call, const Buffers& b) {
     const auto* const weight = static_cast<const Wide<T>*>(footprint.weight);
     for_each_element(call, [&](Index outer, Point o, Index channel) {
       const Index plane = outer * g.input_cells() * g.inner + channel;
+      if (taps.size() > 64 || o.w == 0) heed_interrupts();
       Leader<T> leader{call.minimum};
       for (const Point& tap : taps) {
         const Point p = g.position(o, tap);
@@ -89,7 +94,22 @@ bool tap_sums(const Call& call, const Buffers& b) {
   return true;
 }
 
+template <typename W>
+void check_range(const Call& call, const W* input) {
+  const skeleton::Settings& settings = call.settings<skeleton::Settings>();
+  const W* const end = input + elements_of(call);
+  const W* const wrong =
+      std::find_if(input, end, [&](W v) { return skeleton::is_outside(v, W(settings.slack)); });
+  if (wrong == end) return;
+  throw std::runtime_error(
+      std::string("poolgrad: ") + settings.name + " must hold probabilities, from 0 to 1; got " +
+      std::to_string(*wrong) +
+      ". Pass logits through a sigmoid or softmax, and a 0/255 mask as mask > 0");
+}
+
 bool soft_skeleton(const Call& call, const Buffers& b) {
+  call.dtype == Dtype::kFloat32 ? check_range(call, static_cast<const float*>(b.source))
+                                : check_range(call, static_cast<const double*>(b.source));
   const auto each = [&](const auto& pass) {
     for_each_element(call, [&](Index outer, Point at, Index channel) {
       skeleton::Cell<Index>(call.geometry, outer, at, channel)(pass);

@@ -1,6 +1,7 @@
 // The weighted family cell by cell, and the gradient by the weights.
 #include "cpu/reference/weighted.h"
 #include "core/weighted_stages.h"
+#include "cpu/runtime/interrupts.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -12,10 +13,14 @@ struct Threads {
 
   template <typename Body>
   void each(Index slices, Point size, Index inner, const Body& body) const {
+    const Geometry& g = call.geometry;
+    const Index taps = greater(g.d.kernel, greater(g.h.kernel, g.w.kernel));
     parallel(call, slices * size.d * size.h * size.w, [&](Range cells) {
+      Index work = 0;
       for_each_box(size, cells, [&](Index outer, const Box& box) {
         for (Place at{outer, box.d.begin, box.h.begin, 0, 0}; at.h < box.h.end; ++at.h) {
           for (at.w = box.w.begin; at.w < box.w.end; ++at.w) {
+            if ((work += inner * taps) > 1 << 16) work = 0, heed_interrupts();
             for (at.inner = 0; at.inner < inner; ++at.inner) body(at);
           }
         }
@@ -61,6 +66,7 @@ void add_up_lags(const Call& call, const WeightedBuffers& b) {
     const W* x = static_cast<const W*>(b.input.data) + outer * a.input * g.inner + first;
     const W* grad = static_cast<const W*>(b.other.data) + outer * a.output * g.inner + first;
     for (Index t = 0; t < a.kernel; ++t) {
+      if (t % 1024 == 0) heed_interrupts();
       for (Index o = begin, run; o < end; o += run) {
         const Index position = a.position(o, t), i = sweep.input_at(position);
         run = i == position && i >= 0 && a.stride == 1 ? lesser(end - o, a.input - i) : 1;
@@ -81,6 +87,7 @@ bool lags(const Call& call, const Buffers& b) {
 
 constexpr Kernel kKernels[] = {{"weighted_pool.reference", always, Stages<Threads>::pool},
                                {"weighted_lags.reference", always, lags},
+                               {"weighted_scales.reference", always, Stages<Threads>::scales},
                                {"local_moments.reference", always, Stages<Threads>::moments},
                                {"local_gradient.reference", always, Stages<Threads>::gradient}};
 [[maybe_unused]] const bool offered = offer(kKernels, "");

@@ -14,6 +14,7 @@ const Rows kRows({
     {"weighted_pool.tiles", suits_tiles},
     {"weighted_pool.any"},
     {"weighted_lags.any"},
+    {"weighted_scales.any"},
     {"local_moments.tiles", suits_tiles},
     {"local_moments.any"},
     {"local_gradient.tiles", suits_tiles},

@@ -36,10 +36,12 @@ def _moments(draw: Draw, windows: list[int], last: bool) -> Results:
     window = (_weights(x, windows), windows, last, "")
     mean, variance = run_kernel("local_variance", x, *window)
     pair, ssim = (x, y, window[0]), (*window[1:], "ssim", [1.0, 1.0], True, False)
+    clipped = (windows, last, "inside", "lncc", [0.01], False)
     value, gradient, _ = run_kernel("local_similarity_gradients", *pair, variance, *ssim)
     return {
         "variance": variance,
         "correlation": run_kernel("local_similarity", x, y, *window, "lncc", [0.01], False),
+        "clipped correlation": run_kernel("local_similarity", *pair, *clipped),
         "similarity": value,
         "gradient": gradient,
         "moments' gradient": run_kernel("local_moments_backward", mean, mean, mean, x, y, *window),

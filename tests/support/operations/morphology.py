@@ -13,17 +13,21 @@ def _weighted(x):
 
 
 def _cldice(x):
-    return losses.cldice(x.sigmoid(), (0.7 * x.flip(-1)).sigmoid(), 1, reduction="none")
+    return losses.cldice(
+        x.sigmoid(), (0.7 * x.flip(-1)).sigmoid(), 1, reduction="none", spatial_dims=1
+    )
 
 
 _CALLS = {
-    "dilation": (IMAGE, lambda x: morphology.dilation(x, morphology.disk(2, device=x.device))),
+    "dilation": (IMAGE, lambda x: morphology.dilation(x, morphology.disk(2))),
     "weighted_closing": (IMAGE, _weighted),
     "soft_skeleton": (VOLUME, lambda x: morphology.soft_skeleton(torch.sigmoid(2 * x), 2)),
     "cldice": (LINE, _cldice),
 }
 OPERATIONS = {name: Operation(*call, sharded=False) for name, call in _CALLS.items()}
 KERNELS = [
+    "constant.any",
+    "constant.reference",
     "morph.chords",
     "morph.reference",
     "morph_tap_sums.bins",

@@ -44,4 +44,6 @@ KERNELS = [
     "weighted_lags.direct",
     "weighted_lags.any",
     "weighted_lags.reference",
+    "weighted_scales.any",
+    "weighted_scales.reference",
 ]

@@ -1,7 +1,8 @@
 // The soft skeleton and its gradient. Planes are packed into one flat buffer, with a NaN after each
 // row, a row of them after each slice, and so on. An extreme starts from the centre, and takes a
 // tap only on a comparison that holds. So a NaN never wins, and stays where it is: the passes run
-// along the whole buffer, and know no borders. An input with a NaN of its own is declined.
+// along the whole buffer, and know no borders. An input with a NaN of its own is declined,
+// and so is one that the reference must refuse.
 //
 // The box's maximum is separable, and so is its adjoint. For that, a cell keeps no winner of its
 // box, but its own pick along each axis: among three cells, three rows' maxima and three slices'.
@@ -261,20 +262,21 @@ class Skeletonizer {
     });
   }
 
-  // Gives whether there was a NaN.
+  // Gives whether there was a NaN, or a value out of range.
   bool pack(const void* tensor, L* buffer, Range cells) const {
     bool nans = false;
     const L* const x = static_cast<const L*>(tensor);
-    for_each_part(cells,
-                  [&, inner = g_.inner](Index cell, Index element, Index count, Index padding) {
-                    int found = 0;
-                    for (Index i = 0; i < count; ++i) {
-                      const L value = buffer[cell + i] = x[element + i * inner];
-                      found |= value != value;
-                    }
-                    std::fill_n(buffer + cell + count, padding, kPadding);
-                    nans |= found;
-                  });
+    const L slack = L(call_.settings<skeleton::Settings>().slack);
+    for_each_part(
+        cells, [&, slack, inner = g_.inner](Index cell, Index element, Index count, Index padding) {
+          int found = 0;
+          for (Index i = 0; i < count; ++i) {
+            const L value = buffer[cell + i] = x[element + i * inner];
+            found |= (value != value) | skeleton::is_outside(value, slack);
+          }
+          std::fill_n(buffer + cell + count, padding, kPadding);
+          nans |= found;
+        });
     return nans;
   }
 

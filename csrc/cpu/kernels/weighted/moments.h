@@ -99,10 +99,14 @@ class MomentTiles final : public MeasuringTiles<W> {
   void finish(const Place& at, W* row) override {
     const Weighted& s = this->plan.settings;
     const Index pitch = this->pitch, lanes = this->result_lanes();
+    const W* const scales = s.clipped ? this->clips[2].scales.data() : nullptr;
+    const W common_scale = this->row_scale(at.d, at.h);
     const auto replace = [=, first = W(s.constants[0]), second = W(s.constants[1])](auto measure,
                                                                                     auto count) {
       for (Index i = 0; i < lanes; i += kWidth<W>) {
-        const auto results = measured(measure(), load_fields<7>(row + i, pitch), first, second);
+        const Vector<W> scale = scales ? common_scale * load(scales + i) : Vector<W>{} + 1;
+        const auto results =
+            measured(measure(), load_fields<7>(row + i, pitch), first, second, scale);
         for (int r = 0; r < count; ++r) store(row + i + r * pitch, results[r]);
       }
     };
@@ -145,6 +149,15 @@ class SpreadingTiles : public Tiles<W> {
       const W* const by_input = slopes + (1 + i) * pitch;
       for (Index j = 0; j < lanes; j += kWidth<W>) {
         store(slopes + j, load(slopes + j) - load(by_input + j) * load(more + j));
+      }
+    }
+    if (this->plan.settings.clipped && d.source >= 0 && h.source >= 0) {
+      const W *const scales = this->clips[2].scales.data(),
+                     common_scale = this->row_scale(d.source, h.source);
+      for (Index j = 0; j < lanes; j += kWidth<W>) {
+        const Vector<W> scale = common_scale * load(scales + j);
+        for (W* row = slopes + j; row < slopes + 3 * pitch; row += pitch)
+          store(row, load(row) * scale);
       }
     }
     if (!b.grad.data) return;

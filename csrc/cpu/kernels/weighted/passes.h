@@ -3,6 +3,7 @@
 
 #include "core/weighted_rules.h"
 #include "cpu/kernels/weighted/rows.h"
+#include "cpu/runtime/interrupts.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -18,6 +19,32 @@ struct Window {
   Index kernel() const { return Index(weights.size()); }
 };
 
+// Of clipped windows, what counts in a tile along one axis. Along W, a slot or a result has several
+// lanes, and each has an entry here.
+template <typename W>
+struct Clip {
+  Range slots;            // those inside the input
+  Range whole;            // the results that lose no tap
+  Index depth;            // the lanes of each
+  std::vector<W> marks;   // of the slots: 1 inside, and else 0
+  std::vector<W> scales;  // of the results; transposed, of the slots
+
+  void cover(const Sweep& sweep, const Span& span, const void* all, Index lanes) {
+    const Axis& a = sweep.axis;
+    const Index first = span.own.begin, count = sweep.transposed ? span.slots : span.results;
+    slots = {a.low - first, a.low + a.input - first};
+    whole = {slots.begin, slots.end - a.reach()}, depth = lanes;
+    marks.assign(span.slots * depth + kWidth<W>, 0), scales.assign(marks.size(), 1);
+    for (Index i = 0; i < span.slots; ++i) std::fill_n(&marks[i * depth], depth, slots.contains(i));
+    for (Index i = 0; i < count; ++i) {
+      const Index o = sweep.transposed ? sweep.source(first + i) : first + i;
+      if (o >= 0) std::fill_n(&scales[i * depth], depth, sweep.scale<W>(all, o));
+    }
+  }
+
+  POOLGRAD_INLINE W scale(Index result) const { return scales[result * depth]; }
+};
+
 // Whole vectors are read and written, even past `lanes`.
 template <typename W>
 struct Pass {
@@ -28,6 +55,8 @@ struct Pass {
   Index to_step, to_pitch;
   Index results, lanes;
   bool is_row = false;  // whether there is one result, whose slots are one lane apart
+  const Clip<W>* clip = nullptr;
+  bool is_shifted = false;  // whether there is one result, whose lanes are those of the clip
 };
 
 template <int kCount, typename W>
@@ -85,6 +114,9 @@ __attribute__((noinline)) void correlate_strip(const Window<W>& window, const Pa
   }
 }
 
+// With more taps than this, a single tile can take long.
+constexpr Index kLongWindow = 128;
+
 // It takes as many vectors as there are registers for.
 template <typename R, typename W, int kVectors = R::kFields == 1 ? 8 : 12 / R::kFields>
 void correlate(const Window<W>& window, const Pass<W>& pass) {
@@ -94,7 +126,10 @@ void correlate(const Window<W>& window, const Pass<W>& pass) {
     if (lanes < kStrip) return correlate<R, W, 4>(window, pass);
   }
   Index lane = 0;
-  for (; lane + kStrip <= lanes; lane += kStrip) correlate_strip<R, kVectors>(window, pass, lane);
+  for (; lane + kStrip <= lanes; lane += kStrip) {
+    if (window.kernel() > kLongWindow) heed_interrupts();
+    correlate_strip<R, kVectors>(window, pass, lane);
+  }
   if (lane > 0 && 2 * (lanes - lane) > kStrip) {
     return correlate_strip<R, kVectors>(window, pass, lanes - kStrip);
   }
@@ -117,7 +152,48 @@ struct VectorLine {
   POOLGRAD_INLINE typename R::Sums sums(Index r) const {
     return load_fields<R::kSums>(pass.to + r * pass.to_step, pass.to_pitch);
   }
+
+  POOLGRAD_INLINE bool counts(Index slot) const {
+    return !pass.clip || pass.clip->slots.contains(slot);
+  }
+  POOLGRAD_INLINE W scale(Index r) const { return pass.clip ? pass.clip->scale(r) : 1; }
 };
+
+// Tap by tap, and then again for the vectors in which some window is clipped.
+template <typename R, typename W>
+void correlate_clipped(const Window<W>& window, const Pass<W>& pass) {
+  correlate<R, W>(window, pass);
+  if (!pass.clip) return;
+  const Clip<W>& clip = *pass.clip;
+  const auto again = [&](Index r, Index lane, const auto& mark, auto scale) POOLGRAD_INLINE_LAMBDA {
+    const auto tap = [&](Index t) POOLGRAD_INLINE_LAMBDA {
+      return load_fields<R::kRead>(pass.from + lane + pass.slots[r + t], pass.from_pitch);
+    };
+    const typename R::Pivot pivot = R::pivot(tap(window.profile.pivot));
+    typename R::Sums sums{};
+    for (Index t = 0; t < window.kernel(); ++t)
+      R::add(sums, tap(t), pivot, mark(t) * window.weights[t]);
+    for (int i = 0; i < R::kSums; ++i) sums[i] *= scale;
+    store_fields(pass.to + r * pass.to_step + lane, pass.to_pitch,
+                 R::finish(sums, pivot, tap(window.profile.pivot)));
+  };
+  for (Index r = 0; r < pass.results; ++r) {
+    if (!pass.is_shifted && clip.whole.contains(r)) continue;
+    for (Index lane = 0; lane < pass.lanes; lane += kWidth<W>) {
+      if (window.kernel() > kLongWindow) heed_interrupts();
+      if (!pass.is_shifted) {
+        again(r, lane, [&](Index t) { return W(clip.slots.contains(r + t)); }, clip.scale(r));
+      } else if (lane < clip.whole.begin * clip.depth ||
+                 lane + kWidth<W> > clip.whole.end * clip.depth) {
+        again(
+            0, lane,
+            [&](Index t)
+                POOLGRAD_INLINE_LAMBDA { return load(&clip.marks[lane + t * clip.depth]); },
+            load(&clip.scales[lane]));
+      }
+    }
+  }
+}
 
 template <typename R, typename W>
 void sum_boxes(const Window<W>& window, const Pass<W>& whole) {
@@ -146,12 +222,18 @@ struct Method {
 
   template <typename First, typename Later = First>
   static Method of(Index signals = 1) {
+    const auto by_taps = [](auto rule) -> Run {
+      if constexpr (decltype(rule)::kClips)
+        return correlate_clipped<decltype(rule), W>;
+      else
+        return correlate<decltype(rule), W>;
+    };
     return {signals,
             signals * Later::kPivots,
             signals * First::kRead,
             signals * Later::kFields,
-            {correlate<First, W>, sum_boxes<First, W>},
-            {correlate<Later, W>, sum_boxes<Later, W>}};
+            {by_taps(First{}), sum_boxes<First, W>},
+            {by_taps(Later{}), sum_boxes<Later, W>}};
   }
 
   void run(bool raw, bool boxes, const Window<W>& window, Pass<W> pass) const {

@@ -15,7 +15,8 @@ namespace {
 constexpr double kMostOverC2 = 5000, kMostOverC1 = 9 * kMostOverC2;
 
 inline bool can_shift(const Call& call) {
-  return call.settings<Weighted>().mixes() && call.dtype != Dtype::kFloat64 && fits_tiles(call);
+  const Weighted& s = call.settings<Weighted>();
+  return s.mixes() && !s.clipped && call.dtype != Dtype::kFloat64 && fits_tiles(call);
 }
 
 // For each plane, the middle of the range of a few samples of x + y, and of x - y.
@@ -98,7 +99,7 @@ class ShiftedMomentTiles final : public MeasuringTiles<float> {
         const Fields<Floats, 7> cell{{load(centre + i), load(centre + step + i), sums[0], sums[1],
                                       larger(Floats{}, sums[2] - sums[0] * sums[0]),
                                       larger(Floats{}, sums[3] - sums[1] * sums[1])}};
-        const auto results = measured(measure(), cell, c1, c2);
+        const auto results = measured(measure(), cell, c1, c2, Floats{});
         for (int r = 0; r < count; ++r) store(row + i + r * step, results[r]);
       }
     };

@@ -138,6 +138,7 @@ class Tiles {
   explicit Tiles(const Plan<W>& plan) : plan(plan), b(plan.b), method_(plan.method) {}
 
   void run(Index task) {
+    heed_interrupts();
     const Place at = plan.corner(task), next = plan.corner(task + 1);
     const Index number = task / ceil_div(plan.inner, plan.depth) % plan.tiles_per_plane();
     const Index channels = lesser(plan.depth, plan.inner - at.inner);
@@ -171,6 +172,12 @@ class Tiles {
     store_row(view, at, spans_[2].own.size(), depth, row);
   }
 
+  // Of clipped windows, the part of their scale that a row has in common.
+  W row_scale(Index d, Index h) const {
+    return plan.sweeps.d.template scale<W>(b.scales, d) *
+           plan.sweeps.h.template scale<W>(b.scales, h);
+  }
+
   Index slot_lanes() const { return spans_[2].slots * depth; }
   Index result_lanes() const { return spans_[2].own.size() * depth; }
 
@@ -178,6 +185,7 @@ class Tiles {
   const WeightedBuffers& b;
   Index outer = 0, channel = 0, depth = 0, tile = -1, pitch = 0;
   Columns sources, pivots, own;
+  Clip<W> clips[3] = {};
 
  private:
   // How the pass along W gets its lanes: from a row at each tap's offset, from the channels of one
@@ -190,6 +198,9 @@ class Tiles {
     for (int i = 0; i < 3; ++i) {
       spans_[i].cover(plan.sweeps[i],
                       {begin[i], lesser(begin[i] + plan.size[i], plan.sweeps[i].results())});
+    }
+    for (int i = 0; i < 3 && plan.settings.clipped; ++i) {
+      clips[i].cover(plan.sweeps[i], spans_[i], b.scales, i == 2 ? depth : 1);
     }
     own.just(spans_[2].own);
     const Sweep& w = plan.sweeps.w;
@@ -215,6 +226,14 @@ class Tiles {
     for (size_t i = 0; i < columns_.size(); ++i) columns_[i] = Index(i) * unit;
   }
 
+  // Null if the tile's windows lose no tap along an axis.
+  const Clip<W>* clip(int axis) const {
+    const Range whole = clips[axis].whole;
+    const bool loses =
+        plan.settings.clipped && (whole.begin > 0 || whole.end < spans_[axis].results);
+    return loses ? clips + axis : nullptr;
+  }
+
   // The copies of an input have its pivots, so their slopes just add.
   void fold(const Span& span, W* results, Index step, Index lanes) const {
     for (const Span::Fold& fold : span.folds) {
@@ -226,9 +245,10 @@ class Tiles {
   }
 
   void pass_down(int axis, bool raw, const W* from, W* to) const {
+    heed_interrupts();
     method_.run(raw, plan.boxes[axis], plan.windows[axis],
                 {from, held_[axis].offsets.data(), pitch, to, row_, pitch, spans_[axis].results,
-                 slot_lanes()});
+                 slot_lanes(), false, clip(axis)});
     fold(spans_[axis], to, row_, slot_lanes());
   }
 
@@ -276,7 +296,7 @@ class Tiles {
         const bool shifted = across_ == Across::kShifted;
         method_.run(raw, plan.boxes[2], plan.windows[2],
                     {from, columns_.data(), pitch, results, depth, pitch, shifted ? 1 : w.results,
-                     shifted ? w.results * depth : depth, shifted && depth == 1});
+                     shifted ? w.results * depth : depth, shifted && depth == 1, clip(2), shifted});
       }
       for (Index i = 0; i < lesser(together, h.own.size() - first); ++i) {
         upcoming_.fetch(h.own.size() - first - i);
@@ -303,7 +323,7 @@ class Tiles {
     }
     method_.run(raw, plan.boxes[2], plan.windows[2],
                 {slots, columns_.data(), field, results, depth * kSide, field, spans_[2].results,
-                 depth * kSide});
+                 depth * kSide, false, clip(2)});
     for (Index f = 0; f < method_.fields; ++f) {
       W* const rows = to + f * pitch;
       for (Index i = 0; i < written; i += kSide) {

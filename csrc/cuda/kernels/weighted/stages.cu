@@ -57,6 +57,7 @@ bool lags(const Call& call, const Buffers& b) {
 
 constexpr Kernel kKernels[] = {{"weighted_pool.any", always, Stages<Launches>::pool},
                                {"weighted_lags.any", always, lags},
+                               {"weighted_scales.any", always, Stages<Launches>::scales},
                                {"local_moments.any", always, Stages<Launches>::moments},
                                {"local_gradient.any", always, Stages<Launches>::gradient}};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");

@@ -15,7 +15,7 @@ struct Copies {
 
   static bool are_within_reach(const Sweep& s) {
     const Axis& a = s.axis;
-    return s.border != Border::kCircular && a.dilation == 1 &&
+    return s.border != Border::kCircular && repeats_once(s.border, a) && a.dilation == 1 &&
            2 * greater(a.low, a.high) <= a.reach();
   }
 
@@ -136,9 +136,10 @@ struct WeightedTile {
                      x < 0 ? w.nearest_source(column) : x, tile.channel};
       const Beam beam{op, at, y >= 0 && x >= 0, pivots, copies(d, tile.at.d)};
       if constexpr (kVolume) {
-        put_fields(
-            slots + i, height * width,
-            correlated<First>(beam, Index{tile.at.d}, d.axis.kernel, d.axis.dilation, pivots.d));
+        put_fields(slots + i, height * width,
+                   correlated<First>(beam, Index{tile.at.d},
+                                     counted_of<First, Index>(d, op.b.scales, tile.at.d),
+                                     d.axis.dilation, pivots.d));
       } else {
         put_fields(slots + i, height * width, beam.tap(0));
       }
@@ -149,8 +150,10 @@ struct WeightedTile {
     for (int32_t i = thread.id; i < kRows * width; i += kThreads) {
       const SharedLine<Down> line{slots + i, width,  height * width,
                                   weights,   taps_h, copies(h, top + i / width)};
-      put_fields(rows + i, kRows * width,
-                 correlated<Down>(line, 0, taps_h, int32_t(h.axis.dilation), int32_t(pivots.h)));
+      put_fields(
+          rows + i, kRows * width,
+          correlated<Down>(line, 0, counted_of<Down, int32_t>(h, op.b.scales, top + i / width),
+                           int32_t(h.axis.dilation), int32_t(pivots.h)));
     }
     barrier();
 
@@ -163,7 +166,8 @@ struct WeightedTile {
                                    weights + taps_h,   taps_w, copies(w, left + lane)};
       sum += op.store(
           {tile.slice, tile.at.d, top + row, left + lane, tile.channel},
-          correlated<Later>(line, lane, taps_w, int32_t(w.axis.dilation), int32_t(pivots.w)));
+          correlated<Later>(line, lane, counted_of<Later, int32_t>(w, op.b.scales, left + lane),
+                            int32_t(w.axis.dilation), int32_t(pivots.w)));
     }
     if (!terms) return;
     for (int mask = 16; mask > 0; mask /= 2) sum += shuffle_xor(sum, mask);
