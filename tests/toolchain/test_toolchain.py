@@ -76,9 +76,10 @@ def test_an_exported_program_is_saved_and_loaded(model, original, strict):
     assert_same_step(loaded.module(), original, images(3))
 
 
-def test_symbolic_trace(model, original):
+def test_symbolic_trace(model, original, request):
     traced = torch.fx.symbolic_trace(model)
-    assert our_ops(lambda: traced(images())) == {"select": 2, "resample": 3}
+    relu = {"relu_pack_in_place": 1} if request.node.callspec.params["model"] else {}
+    assert our_ops(lambda: traced(images())) == {"select": 2, "resample": 3, **relu}
     assert_same_step(torch.jit.script(traced), original, images(3, 21))
     assert_same_step(
         round_trip(torch.save, lambda f: torch.load(f, weights_only=False), traced),
