@@ -10,7 +10,7 @@ from torch import Tensor
 from workloads import Workload
 
 from poolgrad._core import _kernels
-from poolgrad._model._measure import Step
+from poolgrad._integration._measure import Step
 
 MODES = ("forward", "backward", "penalty")
 # The last two are poolgrad itself: in float32, beside another dtype, and on one thread.

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from poolgrad._model._measure import Step, clock_for, take_turns
+from poolgrad._integration._measure import Step, clock_for, take_turns
 
 _Passes = list[tuple[list[Tensor], list[int]]]
 

@@ -89,7 +89,7 @@ pytest=("$python" -m pytest -q --tb=short -p no:cacheprovider)
 pytest+=(--continue-on-collection-errors -k "[$device or -$device or test_gpu")
 POOLGRAD_EXAMPLES=40 stage tests tests 160 12 "${pytest[@]}" "${tests[@]}" "$root/tests" &
 stage "large tensors" tests 160 1 "${pytest[@]}" "${large[@]}" -m slow \
-  "$root/tests/kernels/test_long_runs.py" &
+  "$root/tests/families/pools/test_long_runs.py" &
 for tool in "${tools[@]}"; do
   # Without the caching allocator, each tensor has bounds of its own.
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 stage "$tool" sanitizer 160 1 \

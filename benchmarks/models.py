@@ -25,7 +25,7 @@ from torch import Tensor, nn
 
 import poolgrad
 from poolgrad._core._native import describe
-from poolgrad._model._measure import SavedBytes, Step, clock_for, take_turns
+from poolgrad._integration._measure import SavedBytes, Step, clock_for, take_turns
 
 ALL = NETWORKS | LARGER
 GPU_TARGETS = {"segformer": 2}  # The others are to be no slower.

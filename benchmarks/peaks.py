@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from poolgrad._model._measure import Step
+from poolgrad._integration._measure import Step
 
 
 def _gpu_peak(step: Step) -> int:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 import poolgrad.functional as P
 from poolgrad._core import _kernels
-from poolgrad._model._measure import clock_for, take_turns
+from poolgrad._integration._measure import clock_for, take_turns
 
 SIZES = {1: (2**18,), 2: (512, 512), 3: (64, 64, 64)}
 

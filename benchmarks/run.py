@@ -23,7 +23,7 @@ from rich.progress import Progress
 
 from poolgrad._core import _kernels
 from poolgrad._core._native import describe
-from poolgrad._model._measure import Step, clock_for, take_turns
+from poolgrad._integration._measure import Step, clock_for, take_turns
 
 SUITES = {"max": workloads.MAX, "family": workloads.FAMILY, "scaling": workloads.SCALING}
 SUITES |= {"small": workloads.SMALL, "cliffs": workloads.CLIFFS}

@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.table import Table
 from torch import Tensor
 
-from poolgrad._model._measure import Step, clock_for, take_turns
+from poolgrad._integration._measure import Step, clock_for, take_turns
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from contenders import Case, tensors, without
 from jobs import JOBS, Job
 
 from poolgrad._core import _kernels
-from poolgrad._model._measure import Step, take_turns
+from poolgrad._integration._measure import Step, take_turns
 
 
 def processor_time(step: Step) -> float:

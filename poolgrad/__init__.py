@@ -3,128 +3,19 @@
 from poolgrad._core import _native  # noqa: F401 First, since it prepares for torch's import.
 
 # isort: split
-from poolgrad import functional, losses, morphology
-from poolgrad._model._compare import Measurement, Report, compare
-from poolgrad._model._convert import convert, revert
-from poolgrad._model._explain import Call, Explanation, explain
-from poolgrad._model._install import install, uninstall
-from poolgrad._model._override import override
+from poolgrad import functional, losses, modules, morphology
+from poolgrad._core import _public
+from poolgrad._integration._compare import Measurement, Report, compare
+from poolgrad._integration._convert import convert, revert
+from poolgrad._integration._explain import Call, Explanation, explain
+from poolgrad._integration._install import install, uninstall
+from poolgrad._integration._override import override
 from poolgrad.losses import InterpolateCrossEntropyLoss
-from poolgrad.modules import (
-    AdaptiveAvgPool1d,
-    AdaptiveAvgPool2d,
-    AdaptiveAvgPool3d,
-    AdaptiveMaxPool1d,
-    AdaptiveMaxPool2d,
-    AdaptiveMaxPool3d,
-    AvgPool1d,
-    AvgPool2d,
-    AvgPool3d,
-    BlurPool1d,
-    BlurPool2d,
-    BlurPool3d,
-    DeformConv2d,
-    FractionalMaxPool2d,
-    FractionalMaxPool3d,
-    GaussianBlur,
-    LinearMaxPool,
-    LocalMoments,
-    LPPool1d,
-    LPPool2d,
-    LPPool3d,
-    MaskedPool,
-    MaxPool1d,
-    MaxPool2d,
-    MaxPool3d,
-    MaxUnpool1d,
-    MaxUnpool2d,
-    MaxUnpool3d,
-    MedianPool1d,
-    MedianPool2d,
-    MedianPool3d,
-    MinPool1d,
-    MinPool2d,
-    MinPool3d,
-    MultiScaleRoIAlign,
-    QuantilePool1d,
-    QuantilePool2d,
-    QuantilePool3d,
-    RoIAlign,
-    RoIPool,
-    SegmentPool,
-    SumPool1d,
-    SumPool2d,
-    SumPool3d,
-    Upsample,
-    UpsamplingBilinear2d,
-    UpsamplingNearest2d,
-    WeightedPool,
-)
+from poolgrad.modules import *
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "AdaptiveAvgPool1d",
-    "AdaptiveAvgPool2d",
-    "AdaptiveAvgPool3d",
-    "AdaptiveMaxPool1d",
-    "AdaptiveMaxPool2d",
-    "AdaptiveMaxPool3d",
-    "AvgPool1d",
-    "AvgPool2d",
-    "AvgPool3d",
-    "BlurPool1d",
-    "BlurPool2d",
-    "BlurPool3d",
-    "Call",
-    "DeformConv2d",
-    "Explanation",
-    "FractionalMaxPool2d",
-    "FractionalMaxPool3d",
-    "GaussianBlur",
-    "InterpolateCrossEntropyLoss",
-    "LPPool1d",
-    "LPPool2d",
-    "LPPool3d",
-    "LinearMaxPool",
-    "LocalMoments",
-    "MaskedPool",
-    "MaxPool1d",
-    "MaxPool2d",
-    "MaxPool3d",
-    "MaxUnpool1d",
-    "MaxUnpool2d",
-    "MaxUnpool3d",
-    "Measurement",
-    "MedianPool1d",
-    "MedianPool2d",
-    "MedianPool3d",
-    "MinPool1d",
-    "MinPool2d",
-    "MinPool3d",
-    "MultiScaleRoIAlign",
-    "QuantilePool1d",
-    "QuantilePool2d",
-    "QuantilePool3d",
-    "Report",
-    "RoIAlign",
-    "RoIPool",
-    "SegmentPool",
-    "SumPool1d",
-    "SumPool2d",
-    "SumPool3d",
-    "Upsample",
-    "UpsamplingBilinear2d",
-    "UpsamplingNearest2d",
-    "WeightedPool",
-    "compare",
-    "convert",
-    "explain",
-    "functional",
-    "install",
-    "losses",
-    "morphology",
-    "override",
-    "revert",
-    "uninstall",
-]
+__all__ = ["Call", "Explanation", "InterpolateCrossEntropyLoss", "Measurement", "Report"]
+__all__ += ["compare", "convert", "explain", "install", "override", "revert", "uninstall"]
+__all__ += ["functional", "losses", "morphology"]
+__all__ += _public.names(modules)

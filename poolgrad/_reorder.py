@@ -12,7 +12,8 @@ import warnings
 import torch
 from torch import Tensor, fx, nn
 
-from poolgrad._model import _layers, _relu
+from poolgrad._families.pools import _layers
+from poolgrad._families.relu import _function
 
 _JOINS = (torch.cat, torch.concat, torch.concatenate)
 
@@ -26,7 +27,7 @@ class ReLU(_layers.Layer, nn.ReLU):
         else:
             if isinstance(input, fx.Proxy) and self._is_leaf_for(input):
                 return self._record(input)
-            return _relu.relu(input, self.inplace)
+            return _function.relu(input, self.inplace)
 
     def extra_repr(self) -> str:
         return ", ".join(filter(None, (super().extra_repr(), "saves bits")))

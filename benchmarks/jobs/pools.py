@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 import poolgrad.functional as P
 from jobs.job import HALF, HALF_LAST, Job, by, for_gpu
-from poolgrad._model import _relu
+from poolgrad._families.relu import _function
 
 
 def _same(name: str, shape: tuple[int, ...], op: str, *args: Any, **kwargs: Any) -> Job:
@@ -32,7 +32,7 @@ def _rectify(name: str, shape: tuple[int, ...]) -> Job:
         name,
         f"the ReLU of reorder_relu=True, {by(shape)}",
         lambda: [torch.randn(shape)],
-        lambda x: _relu.relu(x, False),
+        lambda x: _function.relu(x, False),
         lambda: torch.relu,
         targets=(1, None),
         dense_gradient=True,

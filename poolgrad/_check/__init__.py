@@ -8,10 +8,16 @@ import warnings
 import torch
 from torch import Tensor
 
-from poolgrad._check import morphology, pools, ranks, regions, resize, segments, weighted
 from poolgrad._check.family import Family, Function
 from poolgrad._core import _devices, _native
-from poolgrad._model._measure import Step, clock_for, take_turns
+from poolgrad._families.morphology import _check as morphology
+from poolgrad._families.pools import _check as pools
+from poolgrad._families.ranks import _check as ranks
+from poolgrad._families.regions import _check as regions
+from poolgrad._families.resize import _check as resize
+from poolgrad._families.segments import _check as segments
+from poolgrad._families.weighted import _check as weighted
+from poolgrad._integration._measure import Step, clock_for, take_turns
 
 # Of the largest value. Each of our results is rounded once.
 _TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 8e-3, torch.float16: 1e-3}

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from poolgrad._core import _devices, _inputs, _native, _ops
+from poolgrad._core import _devices, _inputs, _native, _shapes
 from poolgrad._core._rules import differentiate
 from poolgrad._core._torch_private import below_autograd
 
@@ -59,7 +59,7 @@ def _fake(like: Tensor, values: Tensor) -> Tensor:
 
 
 # Unlike the other ops, it takes tensors on two devices.
-torch.library.register_fake(constant, _fake, lib=_ops.library)
-torch.library.register_vmap(constant, _ops.looped(constant), lib=_ops.library)
-_ops.library.impl(constant, _on_cuda, "CUDA")
+torch.library.register_fake(constant, _fake, lib=_shapes.library)
+torch.library.register_vmap(constant, _shapes.looped(constant), lib=_shapes.library)
+_shapes.library.impl(constant, _on_cuda, "CUDA")
 differentiate(constant, Constant)

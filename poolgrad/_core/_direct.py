@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from torch.compiler import is_compiling
 
-from poolgrad._core import _native, _notes, _ops, _torch_private
+from poolgrad._core import _native, _notes, _shapes, _torch_private
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -30,11 +30,11 @@ def unless_plain(name: str, general: Callable[..., Any]) -> Callable[..., Any]:
 
 def register(name: str, rule: Callable[..., Any] | None = None) -> Callable[..., Any]:
     """Gives the quickest way to call an op, and makes `rule` its Autograd kernel."""
-    op = _ops.BY_NAME[name]
+    op = _shapes.BY_NAME[name]
     if not _torch_private.AVAILABLE:
         return op
     if rule:
-        _ops.library.impl(op, unless_plain(name, rule), "Autograd")
+        _shapes.library.impl(op, unless_plain(name, rule), "Autograd")
     return unless_plain(name, op)
 
 

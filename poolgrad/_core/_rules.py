@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function, forward_ad
 
-from poolgrad._core import _ops, _torch_private
+from poolgrad._core import _shapes, _torch_private
 
 
 def keep(ctx: Any, tensors: Sequence[Tensor], settings: Sequence[Any]) -> None:
@@ -40,4 +40,4 @@ def differentiate(op: Any, rule: type[Function] | Callable[..., Any]) -> None:
     """Makes a Function, or a choice among Functions, an op's Autograd kernel."""
     if _torch_private.AVAILABLE:
         kernel = _torch_private.as_kernel(rule) if isinstance(rule, type) else rule
-        _ops.library.impl(op, kernel, "Autograd")
+        _shapes.library.impl(op, kernel, "Autograd")

@@ -14,9 +14,10 @@ from torch._decomp import decompositions
 from torch._subclasses import FakeTensorMode
 
 import poolgrad.functional as P
-from poolgrad._core import _autograd, _devices, _ops, _primitives
-from poolgrad._core._strides import with_torch_strides
-from poolgrad.functional import _fractional, _interpolate
+from poolgrad._core import _devices, _shapes
+from poolgrad._families.pools import _fractional, _interpolate, _primitives
+from poolgrad._families.pools import _ops as _pool_ops
+from poolgrad._integration._strides import with_torch_strides
 
 pytestmark = pytest.mark.core
 
@@ -40,14 +41,14 @@ def test_fractional_windows_are_placed_in_float32(dtype):
     expected -= (u * alpha).astype(int)
     expected[:, -1] = last
     x = torch.zeros(50, 224, dtype=dtype)  # Each window's first tap wins.
-    with mock.patch.object(torch.Tensor, "is_cuda", True), mock.patch.object(_autograd, "gather"):
+    with mock.patch.object(torch.Tensor, "is_cuda", True), mock.patch.object(_pool_ops, "gather"):
         starts = _fractional._pool_at(x, samples, [224, count, 2, 1, 1, 0, 0], False, True)[1]
     assert starts.tolist() == expected.tolist()
 
 
 def test_a_cuda_tensor_gets_the_cuda_rules(fake_cuda):
     x = fake_cuda(1, 2, 10, 10, dtype=torch.bfloat16)
-    with mock.patch.object(_ops, "fractional", wraps=_ops.fractional) as fractional:
+    with mock.patch.object(_shapes, "fractional", wraps=_shapes.fractional) as fractional:
         P.fractional_max_pool2d(x, 2, (5, 4))
     assert fractional.call_args.args[1].dtype == torch.float32
     with mock.patch.object(_primitives, "resample", wraps=_primitives.resample) as resample:

@@ -20,7 +20,7 @@ from torch.utils.checkpoint import checkpoint
 import poolgrad
 import poolgrad.functional as P
 from poolgrad import _C
-from poolgrad._core import _devices, _native, _ops, _selftest
+from poolgrad._core import _devices, _native, _selftest, _shapes
 
 CPU, FIRST, SECOND = torch.device("cpu"), torch.device("cuda", 0), torch.device("cuda", 1)
 OWN_STREAM = _devices._own_stream
@@ -191,7 +191,7 @@ def test_a_lack_of_memory_is_raised_and_decides_nothing(gpus, error, at_the_star
 )
 def test_a_launch_that_lacks_memory_is_out_of_memory(monkeypatch, cause, raised):
     launch = raising(RuntimeError(f"poolgrad: CUDA error: {cause}"))
-    monkeypatch.setattr(_ops.select_values, "redispatch", launch)
+    monkeypatch.setattr(_shapes.select_values, "redispatch", launch)
     with pytest.raises(RuntimeError, match=cause) as caught:
         _native.run_kernel("select_values", OnAGpu(torch.ones(1, 4)), WINDOWS, False, False)
     assert caught.type is raised
@@ -371,11 +371,11 @@ def test_an_exported_programs_ops_run_on_the_host_of_a_faulty_gpu(gpus, monkeypa
     monkeypatch.setattr(torch.Tensor, "to", lambda host, _: OnAGpu(host))
     cuda = torch.DispatchKeySet(torch.DispatchKey.CUDA)
     x = OnAGpu(torch.tensor([[1.0, 3, 4, 2]]))
-    values, code = _ops.select.redispatch(cuda, x, WINDOWS, False, False)
-    result = _ops.scatter.redispatch(cuda, values, code, WINDOWS, False, True)
+    values, code = _shapes.select.redispatch(cuda, x, WINDOWS, False, False)
+    result = _shapes.scatter.redispatch(cuda, values, code, WINDOWS, False, True)
     assert (values.host.tolist(), result.host.tolist()) == ([[3, 4]], [[0, 3, 4, 0]])
     with pytest.raises(RuntimeError, match="code must be on cuda:0; got cpu"):
-        _ops.scatter.redispatch(cuda, values, code.host, WINDOWS, False, True)
+        _shapes.scatter.redispatch(cuda, values, code.host, WINDOWS, False, True)
 
 
 def empty_on_gpu(gpu):

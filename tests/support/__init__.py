@@ -14,7 +14,7 @@ from support.reference import Pool
 import poolgrad
 from poolgrad import _C
 from poolgrad._core import _kernels
-from poolgrad._model._measure import SavedBytes
+from poolgrad._integration._measure import SavedBytes
 
 FLOATS = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]

@@ -10,7 +10,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
 import poolgrad.functional as P
-from poolgrad._core._strides import with_torch_strides
+from poolgrad._integration._strides import with_torch_strides
 
 
 def check(mesh, call, x, placement, *others):

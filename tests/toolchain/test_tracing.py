@@ -7,7 +7,7 @@ from support.operations import OPERATIONS, distinct
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import poolgrad.functional as P
-from poolgrad._core._strides import with_torch_strides
+from poolgrad._integration._strides import with_torch_strides
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.* is deprecated")
 

@@ -9,17 +9,15 @@ from collections.abc import Iterator
 import torch
 
 from poolgrad._core._native import lacks_gpu_memory
-from poolgrad._core._selftest import (
-    morphology,
-    pools,
-    ranks,
-    regions,
-    relu,
-    resize,
-    segments,
-    weighted,
-)
 from poolgrad._core._selftest.case import CPU, Case
+from poolgrad._families.morphology import _selftest as morphology
+from poolgrad._families.pools import _selftest as pools
+from poolgrad._families.ranks import _selftest as ranks
+from poolgrad._families.regions import _selftest as regions
+from poolgrad._families.relu import _selftest as relu
+from poolgrad._families.resize import _selftest as resize
+from poolgrad._families.segments import _selftest as segments
+from poolgrad._families.weighted import _selftest as weighted
 
 CASES = [
     Case(family, calls, windows, dtype, channels_last)

@@ -1,7 +1,7 @@
 """One small call of every operation, for the tests that hold for all of them."""
 
 import torch
-from support import resize
+from families.resize import helpers as resize
 from support.operations import borders, morphology, pools, ranks, regions, segments, weighted
 
 OPERATIONS = {

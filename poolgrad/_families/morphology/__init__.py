@@ -1,0 +1,1 @@
+"""Dilation, erosion and the soft skeleton."""

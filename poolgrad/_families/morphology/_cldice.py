@@ -1,0 +1,152 @@
+"""The clDice loss."""
+
+import math
+import numbers
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from poolgrad._core import _arguments, _axes, _geometry, _inputs
+from poolgrad._core._notes import noted
+from poolgrad._core._shapes import wide
+from poolgrad._families.morphology._skeleton import check_dtype, skeleton_of
+from poolgrad._families.pools import _primitives
+
+__all__ = ["ClDiceLoss", "cldice"]
+
+_REDUCTIONS = ("batch", "mean", "sum", "none")
+
+
+def _check_constant(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(
+        value, numbers.Real | torch.SymFloat | torch.SymInt
+    ):
+        raise TypeError(f"cldice: {name} must be a number; got {value!r}")
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"cldice: {name} must be finite and at least 0; got {value}")
+
+
+def _check_tensors(input: Tensor, target: Tensor) -> None:
+    check_dtype("cldice", "input", input)
+    _inputs.check_beside("cldice", "target", target, input)
+    if _inputs.differ(target.shape, input.shape):
+        raise ValueError(
+            f"cldice: target must have the input's shape, {tuple(input.shape)}, with a channel for "
+            f"each class; got {tuple(target.shape)}"
+        )
+    check_dtype("cldice", "target", target)
+
+
+def _slack(dtype: torch.dtype) -> float:
+    """How far rounding may have taken a probability past 0 or 1, as in a resized mask."""
+    return max(2 * torch.finfo(dtype).eps, 1e-4) if dtype.is_floating_point else 0.0
+
+
+def _totals(x: Tensor, per_sample: bool) -> Tensor:
+    """Unlike torch's sum, the same with any number of threads."""
+    if not _inputs.has_kernels(x):
+        return x.flatten(int(per_sample)).sum(-1)
+    rank = x.dim() - 2
+    windows = _geometry.between(x.shape[2:], [1] * rank)
+    x = _primitives.resample(x, windows, _primitives.is_channels_last(x, rank), "sum", [1.0] * rank)
+    x = F.pad(x.flatten(int(per_sample)), [0, 1])  # There may be no planes.
+    windows = _geometry.between(x.shape[-1:], [1])
+    return _primitives.resample(x, windows, False, "sum", [1.0]).squeeze(-1)
+
+
+@noted
+def cldice(
+    input: Tensor,
+    target: Tensor,
+    iterations: int = 3,
+    smooth: float = 1.0,
+    *,
+    include_background: bool = True,
+    eps: float = 0.0,
+    reduction: str = "batch",
+    spatial_dims: int | None = None,
+) -> Tensor:
+    """The centre-line Dice loss of Shit et al., on probabilities of shape `(N, C, ...)`; 0 is best.
+
+    It is `1 - 2 * p * s / (p + s + eps)`, where `p` is the share of the input's soft skeleton that
+    lies in the target, and `s` the reverse; `smooth` is added to both terms of each share.
+    With `reduction="batch"` the shares are of the whole batch. `"mean"`, `"sum"` and `"none"` are
+    of a loss for each sample. `target` may be a mask of bools or integers. Values outside [0, 1],
+    beyond rounding, are an error. `spatial_dims` is as for `soft_skeleton`.
+    """
+    if not _inputs.is_local(input):
+        options = {"include_background": include_background, "eps": eps, "reduction": reduction}
+        return _inputs.record_local_call(
+            cldice, input, target, iterations, smooth, **options, spatial_dims=spatial_dims
+        )
+    missing = _axes.missing_from_batch("cldice", input, spatial_dims)
+    _check_tensors(input, target)
+    input, target = _axes.with_leading(input, missing), _axes.with_leading(target, missing)
+    if not _arguments.flag("cldice", "include_background", include_background):
+        if not torch.jit.is_tracing() and _arguments.holds(input.shape[1] == 1):
+            raise ValueError("cldice: include_background=False needs at least 2 channels; got 1")
+        input, target = input[:, 1:], target[:, 1:]
+    iterations = _arguments.bounded("cldice", "iterations", iterations, 0, ValueError)
+    _check_constant("smooth", smooth)
+    _check_constant("eps", eps)
+    reduction = _arguments.word("cldice", "reduction", reduction, _REDUCTIONS)
+    device = input.device.type
+    floats = [x.dtype for x in (input, target) if x.is_floating_point()] or [torch.float32]
+    dtype = torch.promote_types(floats[0], floats[-1])
+    if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+        dtype = wide(dtype)
+    slacks = {"input": _slack(input.dtype), "target": _slack(target.dtype)}
+    input, target = input.to(wide(dtype)), target.to(wide(dtype))
+
+    def share(name: str, of: Tensor, within: Tensor) -> Tensor:
+        skeleton = skeleton_of(of, iterations, f"cldice: {name}", slacks[name])
+        inside, whole = [_totals(x, reduction != "batch") for x in (skeleton * within, skeleton)]
+        return (inside + float(smooth)) / (whole + float(smooth))
+
+    precision, sensitivity = share("input", input, target), share("target", target, input)
+    loss = 1 - 2 * precision * sensitivity / (precision + sensitivity + float(eps))
+    if reduction in ("mean", "sum"):
+        loss = loss.mean() if reduction == "mean" else loss.sum()
+    elif reduction == "none":
+        loss = _axes.without_leading(loss, min(missing, 1))
+    return loss.to(dtype)
+
+
+class ClDiceLoss(_axes.Batched):
+    """See `cldice`."""
+
+    def __init__(
+        self,
+        iterations: int = 3,
+        smooth: float = 1.0,
+        *,
+        include_background: bool = True,
+        eps: float = 0.0,
+        reduction: str = "batch",
+        spatial_dims: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.iterations, self.smooth = iterations, smooth
+        self.include_background = _arguments.flag(
+            "ClDiceLoss", "include_background", include_background
+        )
+        self.eps, self.reduction = eps, reduction
+        self.spatial_dims = _axes.parse("ClDiceLoss", spatial_dims)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return cldice(
+            input,
+            target,
+            self.iterations,
+            self.smooth,
+            include_background=self.include_background,
+            eps=self.eps,
+            reduction=self.reduction,
+            spatial_dims=self._spatial_dims_of(input),
+        )
+
+    def extra_repr(self) -> str:
+        names = ("iterations", "smooth", "include_background", "eps", "reduction", "spatial_dims")
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)

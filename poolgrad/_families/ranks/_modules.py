@@ -1,0 +1,175 @@
+"""Medians and quantiles."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from poolgrad import functional
+from poolgrad._core import _arguments, _axes, _borders, _inputs
+from poolgrad._core._arguments import Ints, Padding
+from poolgrad._core._geometry import Window
+from poolgrad._families.pools import _layers
+from poolgrad._families.ranks import _portable
+from poolgrad._families.ranks._functional import parse_footprint, parse_q, parse_window
+
+__all__ = [
+    "MedianPool1d",
+    "MedianPool2d",
+    "MedianPool3d",
+    "QuantilePool1d",
+    "QuantilePool2d",
+    "QuantilePool3d",
+]
+
+
+class _Median(_layers.Layer):
+    __constants__ = ["return_indices"]  # noqa: RUF012
+
+    def __init__(
+        self,
+        kernel_size: Ints | None = None,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        dilation: Ints = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+        *,
+        padding_mode: str | None = None,
+        footprint: Any = None,
+        spatial_dims: int | None = None,
+    ) -> None:
+        super().__init__()
+        marks = parse_footprint(type(self).__name__, self._rank, footprint)
+        self.kernel_size = kernel_size
+        self.stride = stride
+        self.padding = padding
+        self.dilation = dilation
+        self.return_indices = _arguments.flag(type(self).__name__, "return_indices", return_indices)
+        self.ceil_mode = ceil_mode
+        self.padding_mode = padding_mode
+        self.register_buffer("footprint", None if marks is None else marks.clone())
+        self.spatial_dims = _axes.parse_for(type(self).__name__, spatial_dims, self._rank)
+        self._parse()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """One stored without `spatial_dims` takes inputs of any shape."""
+        own = {} if "_converted_from" in state else {"spatial_dims": self._rank}
+        super().__setstate__(own | state)
+
+    def _q(self) -> tuple[float, ...]:
+        """What our function takes before the window."""
+        return ()
+
+    def _mode(self) -> str | None:
+        """Code that sets every layer's `padding_mode` does nothing to timm's."""
+        return self.padding_mode if self._converted_from is None else "reflect"
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
+
+    def _parse(self) -> tuple[tuple[Any, ...], float, str]:
+        name = type(self).__name__
+        footprint = parse_footprint(name, self._rank, self.footprint)
+        window = parse_window(name, self._rank, footprint, *self._arguments())
+        q = parse_q(name, *self._q() or (0.5,))
+        return tuple(window), q, _borders.parse(name, self._mode())
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        self._window: Any = self._parse()
+        return self
+
+    def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
+        if not torch.jit.is_scripting():
+            # Timm's takes inputs of any shape.
+            dims = self.spatial_dims if self._converted_from is None else self._rank
+            mode, footprint = self._mode(), self.footprint
+            arguments = (*self._q(), *self._arguments(), self.return_indices)
+            result = self._run(
+                (input,), *arguments, padding_mode=mode, footprint=footprint, spatial_dims=dims
+            )
+        elif self.return_indices:
+            result = self._scripted(input)
+        else:
+            result = self._scripted(input)[0]
+        return result
+
+    def _scripted(self, input: Tensor) -> tuple[Tensor, Tensor]:
+        window, q, mode = self._window
+        return _portable.quantile(input, Window(*window), q, mode, self.footprint)
+
+    def extra_repr(self) -> str:
+        names = ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "padding_mode")
+        shape = "" if self.footprint is None else f", footprint of {tuple(self.footprint.shape)}"
+        return _layers._describe(self, *["q" for _ in self._q()], *names) + shape
+
+
+class _Quantile(_Median):
+    def __init__(
+        self,
+        q: float,
+        kernel_size: Ints | None = None,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        dilation: Ints = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+        *,
+        padding_mode: str | None = None,
+        footprint: Any = None,
+        spatial_dims: int | None = None,
+    ) -> None:
+        self.q = parse_q(type(self).__name__, q)
+        arguments = (kernel_size, stride, padding, dilation, return_indices, ceil_mode)
+        super().__init__(
+            *arguments, padding_mode=padding_mode, footprint=footprint, spatial_dims=spatial_dims
+        )
+
+    def _q(self) -> tuple[float, ...]:
+        return (self.q,)
+
+
+def _like_timm(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Timm's result is contiguous, and under autocast on the CPU, its padding makes it float32."""
+    if _inputs.is_dense(input):
+        input = _inputs.autocast_to_float32(input).contiguous()
+    return functional.median_pool2d(input, *args, **kwargs)
+
+
+class MedianPool1d(_Median):
+    """The median of each window; see `functional.median_pool1d`."""
+
+    _function, _rank = staticmethod(functional.median_pool1d), 1
+
+
+class MedianPool2d(_Median):
+    """The median of each window; see `functional.median_pool2d`."""
+
+    _function, _rank = staticmethod(functional.median_pool2d), 2
+
+
+class MedianPool3d(_Median):
+    """The median of each window; see `functional.median_pool3d`."""
+
+    _function, _rank = staticmethod(functional.median_pool3d), 3
+
+
+class QuantilePool1d(_Quantile):
+    """A quantile of each window; see `functional.quantile_pool1d`."""
+
+    _function, _rank = staticmethod(functional.quantile_pool1d), 1
+
+
+class QuantilePool2d(_Quantile):
+    """A quantile of each window; see `functional.quantile_pool2d`."""
+
+    _function, _rank = staticmethod(functional.quantile_pool2d), 2
+
+
+class QuantilePool3d(_Quantile):
+    """A quantile of each window; see `functional.quantile_pool3d`."""
+
+    _function, _rank = staticmethod(functional.quantile_pool3d), 3
+
+
+MedianPool2d._stand_in = staticmethod(_like_timm)

@@ -1,0 +1,236 @@
+"""Deformable convolution, given the cells that each tap blends. With any leading axes before them:
+
+    input     (N, groups of offsets, channels of such a group, H, W)
+    indices   (N, groups of offsets, taps, outputs): the top left of four cells, in a padded plane
+    shares    (N, groups of offsets, taps, 4, outputs): what each of those counts for
+    weight    (groups, out channels of a group, in channels of a group, taps)
+    result    (N, outputs, groups, out channels of a group)
+
+`composed` defines it. That needs an index for every channel, and autograd keeps five copies of the
+input for each tap. So where ops of ours can run, `partials` moves whole rows of channels instead.
+
+The sum of the result times a `grad` is linear in each of four factors: that grad, the input, the
+shares and the weight. Its derivative by the first is the convolution, and those by the others are
+the backward. A derivative of any of them is another, with one factor replaced. So one op serves
+every order.
+"""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd import Function
+
+from poolgrad._core import _shapes
+from poolgrad._core._rules import differentiate, keep, primals
+from poolgrad._core._torch_private import below_autograd
+from poolgrad._core._views import flatten, unflatten
+from poolgrad._families.pools import _primitives
+
+_library = torch.library.Library("poolgrad", "FRAGMENT")
+_library.define(
+    "deform_partials(Tensor indices, Tensor grad, Tensor input, Tensor shares, Tensor weight, "
+    "bool[] wanted) -> (Tensor, Tensor, Tensor, Tensor)",
+    tags=torch.Tag.pt2_compliant_tag,
+)
+partials: Any = torch.ops.poolgrad.deform_partials.default
+
+# The zeros before and after each axis of a plane, so that no sample needs a test of its bounds.
+BEFORE, AFTER = 1, 2
+# As many taps go at once as have so many samples in all, and at least one.
+_SAMPLES = 1 << 20
+
+
+def _without_autocast(like: Tensor) -> contextlib.AbstractContextManager[Any]:
+    device = like.device.type
+    if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+        return torch.autocast(device, enabled=False)
+    return contextlib.nullcontext()
+
+
+def _corners(indices: Tensor, width: int) -> Tensor:
+    """In a new last axis."""
+    below = indices + (BEFORE + width + AFTER)
+    return torch.stack([indices, indices + 1, below, below + 1], -1)
+
+
+def composed(indices: Tensor, input: Tensor, shares: Tensor, weight: Tensor) -> Tensor:
+    """By `gather_indices`, and a matrix product for each tap."""
+    result: Any = 0
+    planes = flatten(F.pad(input, [BEFORE, AFTER] * 2), 3)
+    indices = _corners(indices, input.size(4)).transpose(3, 4)
+    taps = indices.unbind(2), shares.unbind(2), weight.unbind(3)
+    for index, share, matrix in zip(*taps, strict=True):
+        index = flatten(index, 2).unsqueeze(2).expand(-1, -1, input.size(2), -1)
+        corners = unflatten(_primitives.gather(planes, index, 1), 3, [4, share.size(3)])
+        samples = (corners * share.unsqueeze(2)).sum(3)
+        samples = samples.reshape(input.size(0), weight.size(0), weight.size(2), share.size(3))
+        with _without_autocast(input):
+            result = result + matrix @ samples
+    return result.permute(0, 3, 1, 2)
+
+
+def convolve(indices: Tensor, input: Tensor, shares: Tensor, weight: Tensor) -> Tensor:
+    shape = (input.size(0), indices.size(3), *weight.shape[:2])
+    unread = input.new_zeros(()).expand(shape)
+    return partials(indices, unread, input, shares, weight, [True, False, False, False])[0]
+
+
+def _empty_partials(indices: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    """Each is like its factor. One that is not wanted has no elements."""
+    grad, input, shares, weight, wanted = arguments
+    _shapes.check_devices(input, indices=indices, grad=grad, shares=shares, weight=weight)
+    factors, shapes = arguments[:4], [tuple(t.shape) for t in (indices, *arguments[:4])]
+    fits = indices.dim() >= 4 and weight.dim() == indices.dim()
+    if fits:
+        *leading, batch, groups, taps, outputs = indices.shape
+        fits = (
+            grad.shape == (*leading, batch, outputs, *weight.shape[-4:-2])
+            and input.shape[:-3] == (*leading, batch, groups)
+            and shares.shape == (*leading, batch, groups, taps, 4, outputs)
+            and (*weight.shape[:-4], weight.size(-1)) == (*leading, taps)
+            and weight.size(-4) * weight.size(-2) == groups * input.size(-3)
+        )
+    if not fits or len(wanted) != 4:
+        raise RuntimeError(
+            "poolgrad: indices, grad, input, shares and weight must be of one convolution, with a "
+            f"flag in wanted for the last four; got shapes {shapes} and {len(wanted)} flags"
+        )
+    dtypes = [t.dtype for t in (indices, *factors)]
+    if dtypes not in [[torch.int64, *[dtype] * 4] for dtype in (torch.float32, torch.float64)]:
+        raise RuntimeError(
+            f"poolgrad: indices must be int64, and the rest all float32 or float64; got {dtypes}"
+        )
+    pairs = zip(factors, wanted, strict=True)
+    return tuple(torch.empty_like(t) if flag else t.new_empty(0) for t, flag in pairs)
+
+
+def _as_bags(shares: Tensor) -> Tensor:
+    """A view as (N, outputs, taps, groups of offsets, corners). A bag's sum is a sample."""
+    return shares.transpose(-4, -3).movedim(-1, -4)
+
+
+def _within(rows: Tensor, input: Tensor) -> Tensor:
+    """The view that is like `input`, of rows of channels for all the cells of padded planes."""
+    sides = [BEFORE + size + AFTER for size in input.shape[-2:]]
+    planes = rows.view(*input.shape[:-3], *sides, -1).movedim(-1, -3)
+    return planes[..., BEFORE:-AFTER, BEFORE:-AFTER]
+
+
+def _spread(picks: Tensor, shares: Tensor, samples: Tensor, rows: int) -> Tensor:
+    """The transpose of the bags' sums: each row is a bag of its readers, in their order."""
+    keys = picks.flatten().to(torch.int32 if rows < 2**31 else torch.int64)  # Half the sort's time.
+    picked, order = keys.sort(stable=True)
+    starts = torch.searchsorted(picked, torch.arange(rows, dtype=keys.dtype, device=keys.device))
+    weights = shares.flatten().index_select(0, order)
+    return F.embedding_bag(order >> 2, samples, starts, mode="sum", per_sample_weights=weights)
+
+
+def _dots(picks: Tensor, rows: Tensor, samples: Tensor) -> Tensor:
+    """Of each bag's rows with its sample."""
+    return torch.stack([rows.index_select(0, pick).mul_(samples).sum(1) for pick in picks.T], 1)
+
+
+def _plus(total: Tensor | None, term: Tensor) -> Tensor:
+    return term if total is None else total.add_(term)
+
+
+def _fill(results: Sequence[Tensor], indices: Tensor, *arguments: Any) -> None:
+    grad, input, shares, weight, wanted = arguments
+    *planes, channels, height, width = input.shape
+    pitch = BEFORE + width + AFTER
+    cells = (BEFORE + height + AFTER) * pitch
+    rows = input.new_zeros(math.prod(planes) * cells, channels)
+    _within(rows, input).copy_(input)
+    firsts = torch.arange(0, len(rows), cells, device=input.device).view(*planes, 1, 1)
+    # Only a caller of the raw op can pass an index that the clamp moves.
+    indices = indices.clamp(0, cells - pitch - 2).add_(firsts).transpose(-3, -1)
+    grads = grad.flatten(-4, -3).transpose(-3, -2)  # (groups, N * outputs, out channels)
+    grads = grads.contiguous() if any(wanted[1:]) else grads
+    output = by_rows = None
+
+    step = max(_SAMPLES // (indices[..., 0, :].numel() * channels), 1)
+    for first in range(0, weight.size(-1), step):
+        taps = slice(first, first + step)
+        picks = _corners(indices[..., taps, :].flatten(), width)
+        blend = _as_bags(shares)[..., taps, :, :].reshape(-1, 4)
+        own = weight[..., taps].mT  # (groups, out channels, taps, in channels)
+        matrix = own.flatten(-2).contiguous()
+        if wanted[0] or wanted[3]:
+            samples = F.embedding_bag(picks, rows, mode="sum", per_sample_weights=blend)
+            samples = samples.view(*own.shape[:-4], grads.size(-2), -1, own.size(-4), own.size(-1))
+            columns = samples.movedim(-2, -4).flatten(-2).contiguous()
+        if wanted[0]:
+            output = _plus(output, columns @ matrix.mT)
+        if wanted[3]:
+            results[3][..., taps].mT.copy_((grads.mT @ columns).view(own.shape))
+        if wanted[1] or wanted[2]:
+            by_columns = (grads @ matrix).unflatten(-1, own.shape[-2:])
+            by_samples = by_columns.movedim(-4, -2).reshape(-1, channels)
+        if wanted[1]:
+            by_rows = _plus(by_rows, _spread(picks, blend, by_samples, len(rows)))
+        if wanted[2]:
+            place = _as_bags(results[2])[..., taps, :, :]
+            place.copy_(_dots(picks, rows, by_samples).view(place.shape))
+    if output is not None:
+        results[0].copy_(output.transpose(-3, -2).unflatten(-3, grad.shape[-4:-2]))
+    if by_rows is not None:
+        results[1].copy_(_within(by_rows, input))
+
+
+def _kernel(indices: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    results = _empty_partials(indices, *arguments)
+    if not all(factor.numel() for factor in arguments[:4]):
+        return tuple(result.zero_() for result in results)
+    with _without_autocast(indices):
+        _fill(results, indices, *arguments)
+    return results
+
+
+def _hessian_times(
+    tensors: Sequence[Tensor], directions: Sequence[Tensor | None], wanted: Sequence[bool]
+) -> list[Any]:
+    """The Hessian is symmetric, so this is the rule of both modes."""
+    indices, *factors = tensors
+    totals: list[Any] = [None] * 4
+    for at, direction in enumerate(directions):
+        others = [flag and i != at for i, flag in enumerate(wanted)]
+        if direction is not None and any(others):
+            parts = partials(indices, *factors[:at], direction, *factors[at + 1 :], others)
+            for i in [i for i in range(4) if others[i]]:
+                totals[i] = parts[i] if totals[i] is None else totals[i] + parts[i]
+    return totals
+
+
+class DeformPartials(Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        keep(ctx, args[:5], args[5])
+        results = below_autograd(partials, *args)
+        ctx.mark_non_differentiable(
+            *[t for t, flag in zip(results, args[5], strict=True) if not flag]
+        )
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Any:
+        return None, *_hessian_times(ctx.saved_tensors, grads, ctx.needs_input_grad[1:5]), None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
+        with primals(ctx.saved_tensors) as tensors:
+            totals = _hessian_times(tensors, tangents[1:5], ctx.settings)
+            each = zip(totals, tensors[1:], ctx.settings, strict=True)
+            return tuple(
+                torch.zeros_like(t) if flag and total is None else total for total, t, flag in each
+            )
+
+
+_library.impl(partials, _kernel, "CompositeExplicitAutograd")
+torch.library.register_fake(partials, _empty_partials, lib=_library)
+torch.library.register_vmap(partials, _shapes.batched(partials), lib=_library)
+differentiate(partials, DeformPartials)

@@ -1,0 +1,1 @@
+"""The ReLU that saves one bit per element."""

@@ -1,0 +1,1 @@
+"""Resizing class scores and reducing them at once."""

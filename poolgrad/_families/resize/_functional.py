@@ -1,0 +1,215 @@
+"""Resizing class scores and reducing them at once, without the resized tensor."""
+
+import math
+import numbers
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from poolgrad._core import _arguments, _inputs, _shapes
+from poolgrad._core._arguments import Ints
+from poolgrad._core._notes import noted
+from poolgrad._families.pools import _primitives
+from poolgrad._families.pools._interpolate import (
+    Mode,
+    autocast_per_axis,
+    interpolate,
+    plan_per_axis,
+)
+from poolgrad._families.resize import _ops
+
+__all__ = ["interpolate_argmax", "interpolate_cross_entropy", "interpolate_threshold"]
+
+_LABELS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+# The other types of integers, each with one of the kernels' that takes its place.
+_UNSIGNED = {torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: torch.int64}
+
+
+def _is_native(input: Tensor) -> bool:
+    return _inputs.is_local(input) and input.is_floating_point() and _inputs.has_kernels(input)
+
+
+def _fuses(input: Tensor, filters: str) -> bool:
+    """With more than two taps to an axis, a GPU is many times quicker if it resizes first."""
+    return not input.is_cuda or not ("cubic" in filters or "mean" in filters)
+
+
+def _scores(caller: str, input: Tensor, *arguments: Any) -> tuple[Tensor, tuple[Any, ...]]:
+    """The first argument of an op that reduces the classes, and its settings for the resize."""
+    resizing = plan_per_axis(caller, input, *arguments)
+    if _fuses(input, resizing[2]):
+        return input, resizing
+    scores = _ops.resized(input, *resizing)
+    return scores, plan_per_axis(caller, scores, scores.shape[2:], "nearest", None)
+
+
+@noted
+def interpolate_argmax(
+    input: Tensor,
+    size: Ints,
+    mode: Mode = "nearest",
+    align_corners: bool | None = None,
+    dtype: torch.dtype = torch.int64,
+) -> Tensor:
+    """`interpolate(input, size, ...).argmax(1)`, without the resized scores.
+
+    `dtype` is any type of integers that holds the last class. `mode` may be one word per axis.
+    """
+    caller = "interpolate_argmax"
+    if not _inputs.is_dense(input):
+        return _inputs.record_call(interpolate_argmax, input, size, mode, align_corners, dtype)
+    _inputs.check_batch(caller, input)
+    if dtype not in _LABELS and dtype not in _UNSIGNED:
+        raise TypeError(f"{caller}: dtype must be a torch dtype of integers; got {dtype!r}")
+    if not torch.jit.is_tracing() and input.shape[1] - 1 > min(torch.iinfo(dtype).max, 2**62):
+        raise ValueError(
+            f"{caller}: dtype must hold the classes 0 to {input.shape[1] - 1}; got {dtype}"
+        )
+    input = input.detach()
+    if not _is_native(input):
+        return interpolate(input, size, None, mode, align_corners).argmax(1).to(dtype)
+    input, resizing = _scores(caller, input, size, mode, align_corners)
+    return _ops.argmax(input, *resizing, _UNSIGNED.get(dtype, dtype)).to(dtype)
+
+
+def _number(caller: str, threshold: Any) -> Any:
+    """An int or a fraction stays exact, as it may not be in a float."""
+    if isinstance(threshold, Tensor) and threshold.numel() == 1 and not threshold.is_complex():
+        threshold = threshold.item()
+    if isinstance(threshold, numbers.Rational):
+        return int(threshold) if isinstance(threshold, numbers.Integral) else threshold
+    return _arguments.real(caller, "threshold", threshold)
+
+
+def _for_floats(threshold: Any, dtype: torch.dtype) -> float:
+    """Rounded to the dtype, a large threshold would be infinite, and no infinity above it."""
+    most = torch.finfo(dtype).max
+    if threshold < -most:
+        return -math.inf
+    return most if most < threshold < math.inf else float(threshold)
+
+
+def _above(values: Tensor, threshold: Any) -> Tensor:
+    """Torch would wrap a threshold into the integers' range, or round both to float32."""
+    if values.is_floating_point():
+        return values > _for_floats(threshold, values.dtype)
+    if values.is_quantized or values.is_complex():
+        return values > threshold
+    shift = 2**63 if values.dtype == torch.uint64 else 0
+    values = values.to(_UNSIGNED.get(values.dtype, _inputs.WIDER.get(values.dtype, values.dtype)))
+    least, most = torch.iinfo(values.dtype).min, torch.iinfo(values.dtype).max
+    if threshold < least + shift:
+        return torch.ones_like(values, dtype=torch.bool)
+    if not threshold < most + shift:  # or it is NaN
+        return torch.zeros_like(values, dtype=torch.bool)
+    return (values ^ least if shift else values) > math.floor(threshold) - shift
+
+
+@noted
+def interpolate_threshold(
+    input: Tensor,
+    size: Ints,
+    threshold: float,
+    mode: Mode = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """`interpolate(input, size, ...) > threshold`, without the resized scores.
+
+    There may be no channels. The threshold may lie outside the range of the input's dtype.
+    """
+    caller = "interpolate_threshold"
+    if not _inputs.is_dense(input):
+        arguments = (size, threshold, mode, align_corners)
+        return _inputs.record_call(interpolate_threshold, input, *arguments)
+    _inputs.check_batch(caller, input, no_channels=True)
+    input = input.detach()
+    if torch.jit.is_tracing() and isinstance(threshold, Tensor) and input.is_floating_point():
+        return interpolate(input, size, None, mode, align_corners) > threshold
+    number = _number(caller, threshold)
+    if not _is_native(input):
+        return _above(interpolate(input, size, None, mode, align_corners), number)
+    input = autocast_per_axis(caller, input, mode)
+    resizing = plan_per_axis(caller, input, size, mode, align_corners)
+    return _ops.threshold(input, *resizing, _for_floats(number, input.dtype))
+
+
+def _check_loss(caller: str, input: Tensor, target: Tensor, weight: Tensor | None) -> None:
+    _inputs.check_batch(caller, input)
+    _inputs.check_dtype(caller, "input", input.dtype, floating=True)
+    _inputs.check_beside(caller, "target", target, input)
+    if target.dtype not in (*_LABELS, *_UNSIGNED, torch.bool):
+        raise TypeError(f"{caller}: target must hold classes, as integers; got {target.dtype}")
+    if target.dim() != input.dim() - 1 or _inputs.differ(target.shape[:1], input.shape[:1]):
+        raise ValueError(
+            f"{caller}: target must have the input's batch and {input.dim() - 2} spatial axes, and "
+            f"no axis of classes; got shape {tuple(target.shape)} for input of shape "
+            f"{tuple(input.shape)}"
+        )
+    if weight is None:
+        return
+    _inputs.check_beside(caller, "weight", weight, input)
+    if _inputs.differ(weight.shape, input.shape[1:2]) or weight.is_complex():
+        raise RuntimeError(
+            f"{caller}: weight must have one real number for each of {input.shape[1]} classes; "
+            f"got {weight.dtype} of shape {tuple(weight.shape)}"
+        )
+
+
+def _beside(input: Any, tensor: Any) -> Any:
+    """A plain tensor beside a DTensor counts as replicated."""
+    if _inputs.is_local(input) or not _inputs.is_local(tensor):
+        return tensor
+    return type(input).from_local(tensor, input.device_mesh, run_check=False)
+
+
+@noted
+def interpolate_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    mode: Mode = "nearest",
+    align_corners: bool | None = None,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> Tensor:
+    """`F.cross_entropy(interpolate(input, target.shape[1:], ...), target, ...)`.
+
+    The resized scores exist neither in the forward nor in the backward. `target` holds classes, in
+    any type of integers, and one that is neither a class nor `ignore_index` is an error.
+    """
+    caller = "interpolate_cross_entropy"
+    if not _inputs.is_dense(input):
+        arguments = (target, mode, align_corners, weight, ignore_index, label_smoothing, reduction)
+        return _inputs.record_call(interpolate_cross_entropy, input, *arguments)
+    _check_loss(caller, input, target, weight)
+    ignore_index = _arguments.integer(caller, "ignore_index", ignore_index)
+    smoothing = _arguments.real(caller, "label_smoothing", label_smoothing)
+    if not 0 <= smoothing <= 1:
+        raise RuntimeError(f"{caller}: label_smoothing must be from 0 to 1; got {smoothing}")
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"{caller}: reduction must be 'mean', 'sum' or 'none'; got {reduction!r}")
+    size, wide, device = target.shape[1:], _shapes.wide(input.dtype), input.device.type
+    autocast = device != "meta" and torch.is_autocast_enabled(device)
+    dtype = wide if autocast else input.dtype
+    weight = None if weight is None else weight.to(wide)
+    if not _is_native(input):
+        scores = interpolate(input.to(wide), size, None, mode, align_corners)
+        options = (None, ignore_index, None, reduction, smoothing)
+        target, weight = _beside(input, target.long()), _beside(input, weight)
+        return F.cross_entropy(scores, target, weight, *options).to(dtype)
+
+    input, resizing = _scores(caller, input, tuple(size), mode, align_corners)
+    weight = (
+        torch.ones(input.shape[1], dtype=wide, device=input.device) if weight is None else weight
+    )
+    if target.dtype not in _LABELS:
+        target = target.to(_UNSIGNED.get(target.dtype, torch.uint8))
+    losses, cell_weights = _ops.loss(input, target, weight, *resizing, ignore_index, smoothing)
+    if reduction != "none":
+        losses = _primitives.total(losses)
+    if reduction == "mean":
+        losses = losses / _primitives.total(cell_weights)
+    return losses.to(dtype)

@@ -1,0 +1,1 @@
+"""Pooling over masks and over groups of rows."""

@@ -1,0 +1,307 @@
+"""Pooling over windows that the data decides: a mask, or groups of rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.fx import Proxy
+
+from poolgrad._core import _arguments, _inputs
+from poolgrad._core._arguments import Ints
+from poolgrad._core._notes import noted
+from poolgrad._core._views import flatten, unflatten
+from poolgrad._families.segments import _linear, _ops
+
+__all__ = ["linear_max_pool", "masked_pool", "segment_pool"]
+
+
+def parse_reduction(caller: str, reduction: Any) -> str:
+    return _arguments.word(caller, "reduction", reduction, ("max", "min", "sum", "mean"))
+
+
+def _check_input(caller: str, input: Tensor, reduction: str) -> None:
+    _inputs.check_local(caller, "input", input)
+    dtype = input.dtype
+    _inputs.check_dtype(
+        caller, "input", dtype if reduction == "mean" else _inputs.WIDER.get(dtype, dtype)
+    )
+
+
+def _axis(caller: str, dim: Any, input: Tensor) -> int:
+    axis = _arguments.integer(caller, "dim", dim)
+    if not -input.dim() <= axis < input.dim():
+        raise IndexError(
+            f"{caller}: dim must be an axis of input, of shape {tuple(input.shape)}; got {axis}"
+        )
+    return axis % input.dim()
+
+
+def _beside(caller: str, name: str, value: Any, input: Tensor) -> Tensor:
+    """A tensor on the input's device. A list or an array is taken there."""
+    if isinstance(value, list | tuple | range) or (
+        not isinstance(value, Tensor) and hasattr(value, "__array__")
+    ):
+        try:
+            if not isinstance(value, list | tuple | range):
+                # Torch takes no array with negative strides, and warns of one that is read-only.
+                value = (value if hasattr(value, "strides") else value.__array__()).copy()
+            value = torch.as_tensor(value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise TypeError(f"{caller}: {name} must be an array of numbers ({error})") from None
+        return value.to(input.device)
+    _inputs.check_local(caller, name, value)
+    if value.device != input.device:
+        raise RuntimeError(f"{caller}: {name} must be on {input.device}; got {value.device}")
+    return value
+
+
+def _fit_mask(caller: str, mask: Any, input: Tensor, axes: list[int], rank: int) -> Tensor:
+    """As bools, with `rank` axes."""
+    mask = _beside(caller, "mask", mask, input)
+    while mask.dim() > rank and mask.dim() <= input.dim() and _arguments.holds(mask.shape[-1] == 1):
+        mask = mask.squeeze(-1)
+    fits = axes[-1] < mask.dim() <= rank
+    if fits and not torch.jit.is_tracing():  # A trace's sizes are tensors.
+        sizes = enumerate(zip(mask.shape, input.shape, strict=False))
+        fits = all(
+            (i not in axes and _arguments.surely(own == 1)) or not _arguments.holds(own != size)
+            for i, (own, size) in sizes
+        )
+    if not fits:
+        raise ValueError(
+            f"{caller}: mask must have the leading axes of input up to dim, "
+            f"{tuple(input.shape[: axes[-1] + 1])}, and may have more; those but dim may be 1. "
+            f"Got shape {tuple(mask.shape)} for input of shape {tuple(input.shape)} and "
+            f"dim={axes[0] if len(axes) == 1 else tuple(axes)}"
+        )
+    if mask.is_complex():
+        raise TypeError(f"{caller}: mask must hold bools or real numbers; got {mask.dtype}")
+    mask = _ops.as_bools(mask)
+    while mask.dim() < rank:
+        mask = mask.unsqueeze(-1)
+    return mask
+
+
+def _rows_last(input: Tensor, axis: int) -> Tensor:
+    """With the axes after this one as one axis of channels, before it."""
+    flat = input.unsqueeze(-1) if axis == input.dim() - 1 else flatten(input, axis + 1)
+    return flat.transpose(axis, axis + 1)
+
+
+def _channels_as(pooled: Tensor, sizes: Sequence[int]) -> Tensor:
+    """With the axes that `_rows_last` made one in place of the last."""
+    return unflatten(pooled, -1, list(sizes)) if len(sizes) else pooled.squeeze(pooled.dim() - 1)
+
+
+def _axes(caller: str, dim: Any, input: Tensor) -> list[int]:
+    dims = _arguments.listed(dim)
+    axes = sorted(
+        [_axis(caller, d, input) for d in (dims if isinstance(dims, tuple | list) else [dims])]
+    )
+    if not axes or len(set(axes)) < len(axes):
+        raise ValueError(f"{caller}: dim must name at least one axis, and none twice; got {dim}")
+    return axes
+
+
+def _merged(tensor: Tensor, axes: list[int]) -> Tensor:
+    """With those axes as one, in the place of the first."""
+    first, count = axes[0], len(axes)
+    return flatten(
+        tensor.movedim(axes, list(range(first, first + count))), first, first + count - 1
+    )
+
+
+@noted
+def masked_pool(input: Tensor, mask: Tensor, reduction: str, dim: Ints = 1) -> Tensor:
+    """The "max", "min", "sum" or "mean" over `dim`, of the entries where `mask` is not zero.
+
+    `mask` has the input's leading axes, such as (batch, tokens) for (batch, tokens, channels); any
+    but `dim` may be 1. A masked value never matters, and where all are masked the result is 0.
+    `dim` may name several axes, such as (2, 3) for a region of an image.
+
+    A float mask must hold only 0 and 1, and an integer one nothing negative: weights and additive
+    masks are refused. The sum of integers or bools is int64.
+    """
+    caller = "masked_pool"
+    if isinstance(input, Proxy):
+        return _inputs.record_call(masked_pool, input, mask, reduction, dim)
+    reduction = parse_reduction(caller, reduction)
+    _check_input(caller, input, reduction)
+    axes = _axes(caller, dim, input)
+    mask, axis = _fit_mask(caller, mask, input, axes, input.dim()), axes[0]
+    if len(axes) > 1:
+        input, mask = _merged(input, axes), _merged(mask, axes)
+    # The channels are the axes along which the mask is the same: the last ones, or the one before.
+    last = max(
+        [axis, *[i for i in range(axis, input.dim()) if not _arguments.holds(mask.shape[i] == 1)]]
+    )
+    if last != axis:
+        input, mask = input.movedim(axis, last), mask.movedim(axis, last)
+    rows_last = last == input.dim() - 1 and last > 1 and _arguments.holds(mask.shape[-2] == 1)
+    if rows_last:
+        x, mask = input, mask.squeeze(-2)
+    else:
+        firsts: Any = (..., *[0] * (input.dim() - last - 1))
+        x, mask = _rows_last(input, last), mask[firsts]
+    pooled = _ops.pool(x, mask.expand(*x.shape[:-2], -1), "mask", 1, reduction)
+    pooled = pooled.squeeze(pooled.dim() - 1)
+    return pooled if rows_last else _channels_as(pooled, input.shape[last + 1 :])
+
+
+def _group_numbers(caller: str, name: str, value: Any, input: Tensor) -> Tensor:
+    numbers = _beside(caller, name, value, input)
+    inexact = numbers.is_floating_point() or numbers.is_complex() or numbers.dtype == torch.bool
+    if inexact and numbers.numel() > 0:  # An empty list becomes floats.
+        raise TypeError(f"{caller}: {name} must hold integers; got {numbers.dtype}")
+    if numbers.dim() != 1:
+        raise ValueError(f"{caller}: {name} must have one axis; got shape {tuple(numbers.shape)}")
+    return numbers.long()
+
+
+def _groups_in(index: Tensor) -> Any:
+    if not _arguments.surely(index.shape[0] >= 1) or torch.compiler.is_compiling():
+        index = torch.cat([index, index.new_full((1,), -1)])  # There may be no rows.
+    if torch.jit.is_tracing():
+        return index.max() + 1
+    last = index.max().clamp(min=-1).item()
+    if _arguments.surely(last >= _arguments.LIMIT):
+        raise IndexError(f"segment_pool: index must be below {_arguments.LIMIT}; got {last}")
+    return last + 1
+
+
+def _groups_between(offsets: int) -> Any:
+    """Export would take one less than a size to be at least 2, but not a value from a tensor."""
+    if torch.compiler.is_exporting() and _arguments.is_symbolic(offsets):
+        return torch.full((), offsets - 1, device="cpu").item()
+    return offsets - 1
+
+
+def _pool_jagged(input: Any, reduction: str, dim: Any) -> Tensor:
+    if input.layout != torch.jagged:
+        raise NotImplementedError(
+            "segment_pool: a nested input must have layout=torch.jagged; got torch.strided"
+        )
+    ragged = input._ragged_idx
+    if _axis("segment_pool", dim, input) not in (0, ragged):
+        raise ValueError(f"segment_pool: dim must be the ragged axis, {ragged}; got {dim}")
+    values, offsets, lengths = input.values(), input.offsets(), input.lengths()
+    if lengths is not None:  # Each gap between two sequences is a group too, and is dropped.
+        offsets = F.pad(torch.stack([offsets[:-1], offsets[:-1] + lengths], 1).flatten(), (1, 0))
+    size = offsets.shape[0] - 1
+    pooled = segment_pool(values, reduction, offsets=offsets, size=size, dim=ragged - 1)
+    pooled = pooled.movedim(ragged - 1, 0)
+    return pooled if lengths is None else pooled[1::2].contiguous()
+
+
+@noted
+def segment_pool(
+    input: Tensor,
+    reduction: str,
+    *,
+    index: Tensor | None = None,
+    offsets: Tensor | None = None,
+    size: int | None = None,
+    dim: int = 0,
+) -> Tensor:
+    """The "max", "min", "sum" or "mean" of each of `size` groups of rows, which lie along `dim`.
+
+    `index` gives each row's group, sorted or not; without `size`, the largest is the last group. Or
+    group `g` has the rows `offsets[g]:offsets[g + 1]`. Without `size`, they must run from 0 to the
+    number of rows. A jagged nested tensor needs neither, and is pooled over its ragged axis.
+
+    An empty group gives 0. The sum of integers or bools is int64.
+    """
+    caller = "segment_pool"
+    if isinstance(input, Proxy):
+        groups = {"index": index, "offsets": offsets, "size": size, "dim": dim}
+        return _inputs.record_call(segment_pool, input, reduction, **groups)
+    reduction = parse_reduction(caller, reduction)
+    if isinstance(input, Tensor) and input.is_nested:
+        if index is not None or offsets is not None or size is not None:
+            raise ValueError(f"{caller}: a nested input takes no index, offsets or size")
+        return _pool_jagged(input, reduction, dim)
+    _check_input(caller, input, reduction)
+    axis = _axis(caller, dim, input)
+    if (index is None) == (offsets is None):
+        got = "neither" if index is None else "both"
+        raise ValueError(f"{caller}: give one of index and offsets; got {got}")
+    if size is not None:
+        size = _arguments.bounded(caller, "size", size, 0, ValueError)
+    by, checking = "offsets" if index is None else "index", not torch.jit.is_tracing()
+    numbers = _group_numbers(caller, by, offsets if index is None else index, input)
+    length, covering = numbers.shape[0], by == "offsets" and size is None
+    if by == "offsets":
+        if checking and _arguments.holds(length == 0 if size is None else length != size + 1):
+            wanted = "at least 1" if size is None else size + 1
+            raise ValueError(
+                f"{caller}: offsets must have size + 1 entries, {wanted}; got {length}"
+            )
+        size = _groups_between(length) if size is None else size
+    elif checking and _arguments.holds(length != input.shape[axis]):
+        raise ValueError(
+            f"{caller}: index must have an entry for each of the {input.shape[axis]} rows along "
+            f"dim={axis} of input, of shape {tuple(input.shape)}; got {length}"
+        )
+    count = _groups_in(numbers) if size is None else size
+    rows_last = axis == input.dim() - 1 and axis > 0
+    x = input if rows_last else _rows_last(input, axis)
+    pooled = _ops.pool(x, numbers.expand(*x.shape[:-2], -1), by, count, reduction, covering)
+    if rows_last:
+        return pooled
+    return _channels_as(pooled.transpose(axis, axis + 1), input.shape[axis + 1 :])
+
+
+def _parameter(caller: str, name: str, value: Any, input: Tensor, *shape: int | None) -> Tensor:
+    _inputs.check_local(caller, name, value)
+    tensor = _inputs.autocast_as_product(_beside(caller, name, value, input))
+    fits = tensor.dim() == len(shape)
+    if fits and not torch.jit.is_tracing():
+        fits = shape[-1] == tensor.shape[-1]
+    if not fits or tensor.dtype != input.dtype:
+        wanted = ", ".join("features" if size is None else str(size) for size in shape)
+        raise RuntimeError(
+            f"{caller}: {name} must be {input.dtype} of shape ({wanted}); "
+            f"got {tensor.dtype} of shape {tuple(tensor.shape)}"
+        )
+    return tensor
+
+
+@noted
+def linear_max_pool(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    mask: Tensor | None = None,
+    dim: int = 1,
+) -> Tensor:
+    """`masked_pool(F.linear(input, weight, bias), mask, "max", dim)`, without the full product.
+
+    On the CPU, masked rows are left out of the product. The backward visits only the winners.
+    """
+    caller = "linear_max_pool"
+    if isinstance(input, Proxy):
+        return _inputs.record_call(linear_max_pool, input, weight, bias, mask=mask, dim=dim)
+    _inputs.check_local(caller, "input", input)
+    _inputs.check_dtype(caller, "input", input.dtype, floating=True)
+    axis = _axis(caller, dim, input)
+    if axis == input.dim() - 1:
+        raise ValueError(
+            f"{caller}: dim must not be the last axis, which weight multiplies; "
+            f"got dim={dim} for input of shape {tuple(input.shape)}"
+        )
+    input = _inputs.autocast_as_product(input)
+    weight = _parameter(caller, "weight", weight, input, None, input.shape[-1])
+    bias = None if bias is None else _parameter(caller, "bias", bias, input, weight.shape[0])
+    if mask is not None:
+        mask = _fit_mask(caller, mask, input, [axis], input.dim() - 1)
+        mask = mask.expand(input.shape[:-1]).movedim(axis, -1)
+    x = input.movedim(axis, -2)
+    if _inputs.has_kernels(x):
+        return _linear.linear_max(x, weight, bias, mask)[0]
+    if mask is None:
+        mask = torch.ones_like(x[..., 0], dtype=torch.bool)
+    scores = F.linear(x.masked_fill(~mask.unsqueeze(-1), 0), weight, bias)
+    return _ops.pool(scores.transpose(-1, -2), mask, "mask", 1, "max").squeeze(-1)

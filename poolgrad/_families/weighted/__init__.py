@@ -1,0 +1,1 @@
+"""Weighted windows, local moments and the similarities that are made of them."""

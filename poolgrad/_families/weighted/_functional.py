@@ -1,0 +1,213 @@
+"""Weighted windows and local statistics."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from poolgrad._core import _arguments, _axes, _borders, _geometry, _inputs
+from poolgrad._core._arguments import Ints, Padding
+from poolgrad._core._constants import beside
+from poolgrad._core._geometry import Window
+from poolgrad._core._notes import noted
+from poolgrad._core._shapes import wide
+from poolgrad._families.weighted import _given, _moments_ops, _ops, _portable
+from poolgrad._families.weighted._given import Sigma, Weights
+
+__all__ = ["gaussian_blur", "local_moments", "weighted_pool"]
+
+
+def _pool(input: Tensor, rows: Sequence[Tensor], window: Window, settings: Sequence[Any]) -> Tensor:
+    if _inputs.has_kernels(input):
+        return _ops.pool(input, torch.cat(list(rows)), *settings, False)
+    pooled = _portable.pool(input, rows, window, settings[2])
+    return (pooled if input.is_floating_point() else pooled.round()).to(input.dtype)
+
+
+def _window(
+    caller: str, rows: Sequence[Tensor], stride: Any, padding: Any, dilation: Any
+) -> Window:
+    kernel = [_given.length(row) for row in rows]
+    return _geometry.parse_window(
+        caller, len(rows), kernel, stride, padding, dilation, False, ValueError, "weights"
+    )
+
+
+@noted
+def weighted_pool(
+    input: Tensor,
+    weights: Weights,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    *,
+    padding_mode: str | None = None,
+    spatial_dims: int | None = None,
+) -> Tensor:
+    """Correlates each of the last 1 to 3 axes with its own 1-D tensor of `weights`.
+
+    That is a depthwise convolution with their outer product. The weights are used as they are, and
+    get gradients. Without a `padding_mode`, padding adds nothing. An input that looks
+    channels-last, such as `(H, W, 3)`, is refused, unless `spatial_dims` repeats the number of
+    rows.
+    """
+    caller = "weighted_pool"
+    if not _inputs.is_local(input):
+        arguments = (weights, stride, padding, dilation)
+        return _inputs.record_local_call(
+            weighted_pool, input, *arguments, padding_mode=padding_mode, spatial_dims=spatial_dims
+        )
+    _inputs.check_dtype(caller, "input", input.dtype, floating=True)
+    dtype = wide(input.dtype)
+    rows = [beside(row.to(dtype), input) for row in _given.rows_of(caller, weights, dtype, "cpu")]
+    _axes.check_window(caller, input, len(rows), spatial_dims)
+    window = _window(caller, rows, stride, padding, dilation)
+    settings = _given.settings(caller, input, window, _borders.parse(caller, padding_mode))
+    return _pool(input, rows, window, settings)
+
+
+def _check_sigmas_have_sizes(caller: str, kernel_size: Any, sigma: Any) -> None:
+    """For one size. Two equal numbers mean the same either way."""
+    if not _given.has_axes(sigma) or len(sigma) < 2:
+        return
+    numbers = not isinstance(sigma, Tensor) and not any(isinstance(s, Tensor) for s in sigma)
+    if not (numbers and len(sigma) == 2 and sigma[0] == sigma[1]):
+        raise ValueError(
+            f"{caller}: a sigma for each axis needs a kernel_size for each axis; got "
+            f"kernel_size={kernel_size!r} and sigma={sigma!r}. For one sigma along each axis, give "
+            "as many sizes. For a random sigma from a range, as in torchvision's transform, draw "
+            "one and pass it: sigma=random.uniform(low, high)"
+        )
+
+
+def parse_gaussian(
+    caller: str, kernel_size: Any, sigma: Any, spatial_dims: Any
+) -> tuple[list[int], list[float | Tensor]]:
+    """The size and the width for each axis."""
+    sizes = _arguments.listed(kernel_size)
+    rank = _axes.parse(caller, spatial_dims)
+    if rank is None:
+        rank = len(sizes) if isinstance(sizes, tuple | list) else 2
+    if not 1 <= rank <= 3:
+        raise ValueError(f"{caller}: kernel_size must be for 1 to 3 axes; got {kernel_size!r}")
+    if not isinstance(sizes, tuple | list) or len(sizes) == 1:
+        _check_sigmas_have_sizes(caller, kernel_size, sigma)
+    sizes = _given.odd_sizes(caller, sizes, rank)
+    if sigma is None:
+        return sizes, [0.15 * size + 0.35 for size in sizes]
+    return sizes, _given.sigmas(caller, sigma, rank)
+
+
+def _blurred(caller: str, x: Tensor, rows: Sequence[Tensor], window: Window, mode: str) -> Tensor:
+    if mode:
+        return _pool(x, rows, window, _given.settings(caller, x, window, mode))
+    # The weights of the elements inside are to add up to 1.
+    ones = torch.ones(x.shape[-len(rows) :], dtype=rows[0].dtype, device=x.device)
+    sums, shares = [_blurred(caller, t, rows, window, "zeros") for t in (x.to(ones.dtype), ones)]
+    means = sums / shares
+    return (means if x.is_floating_point() else means.round()).to(x.dtype)
+
+
+@noted
+def gaussian_blur(
+    input: Tensor,
+    kernel_size: Ints,
+    sigma: Sigma | None = None,
+    padding_mode: str | None = "reflect",
+    *,
+    spatial_dims: int | None = None,
+) -> Tensor:
+    """Torchvision's blur, on the last 1 to 3 axes, whose sizes it keeps. Integers are rounded.
+
+    Args:
+        input: A floating-point or integer tensor. One that looks channels-last, such as
+            `(H, W, 3)`, is refused unless `spatial_dims` is given.
+        kernel_size: Odd: one int, or one for each axis. Those are in the order of the tensor's
+            axes, where torchvision's have the width first.
+        sigma: One number, or with a size for each axis, one for each. By default it is
+            torchvision's. As a tensor it gets a gradient.
+        padding_mode: What lies outside the input. With None, only the elements inside count.
+        spatial_dims: The number of axes to blur; by default, that of the sizes, or 2 for an int.
+    """
+    caller = "gaussian_blur"
+    if not _inputs.is_local(input):
+        arguments = (kernel_size, sigma, padding_mode)
+        return _inputs.record_local_call(
+            gaussian_blur, input, *arguments, spatial_dims=spatial_dims
+        )
+    sizes, widths = parse_gaussian(caller, kernel_size, sigma, spatial_dims)
+    if len(sizes) == 1 and input.dim() >= 4 and spatial_dims is None:
+        raise ValueError(
+            f"{caller}: a kernel_size with one entry is ambiguous for input of shape "
+            f"{tuple(input.shape)}; got {kernel_size!r}. Pass spatial_dims=2 to blur images, as "
+            "torchvision does, or spatial_dims=1 to blur only along the last axis"
+        )
+    _axes.check_window(caller, input, len(sizes), spatial_dims)
+    if input.dtype == torch.bool:
+        _inputs.check_dtype(caller, "input", input.dtype)
+    x, window = _given.in_floats(caller, "input", input), _given.centred(sizes)
+    mode = _borders.parse(caller, padding_mode)
+    rows = _given.gaussians(sizes, widths, wide(x.dtype), x.device)
+    if input.is_floating_point():
+        return _blurred(caller, x, rows, window, mode)
+    blurred = _blurred(caller, x, [row.detach() for row in rows], window, mode)
+    if x.dtype == input.dtype:
+        return blurred
+    most = torch.iinfo(
+        input.dtype
+    ).max  # As a double, the largest of 64 bits would be one too large.
+    return blurred.round().clamp(max=float(most - (most >> 53))).to(input.dtype)
+
+
+def _normalised(caller: str, row: Tensor) -> Tensor:
+    shares = row / row.sum()
+    if not _given.can_read(row):
+        return shares.where(row >= 0, torch.nan)
+    if not (row.min() >= 0 and shares.max() > 0):
+        raise ValueError(
+            f"{caller}: weights must be finite, none negative and not all zero; "
+            f"got weights from {float(row.detach().min()):g} to {float(row.detach().max()):g}"
+        )
+    return shares
+
+
+@noted
+def local_moments(
+    input: Tensor,
+    other: Tensor | None = None,
+    *,
+    weights: Weights,
+    padding: Padding = 0,
+    padding_mode: str | None = None,
+    spatial_dims: int | None = None,
+) -> tuple[Tensor, ...]:
+    """Each window's `(mean, variance)`. With `other`: both means, both variances, the covariance.
+
+    `weights` is a 1-D tensor for each of the last 1 to 3 axes, and is divided by its sum. Results
+    are float32, unless the input is float64. A variance is never negative, is 0 where the window is
+    flat, and loses no digits to a large mean. Without a `padding_mode`, only the elements inside
+    the input count. `spatial_dims` is as for `weighted_pool`.
+    """
+    caller = "local_moments"
+    if not _inputs.is_local(input):
+        options = {"weights": weights, "padding": padding, "padding_mode": padding_mode}
+        return _inputs.record_local_call(
+            local_moments, input, other, **options, spatial_dims=spatial_dims
+        )
+    inputs: Sequence[Tensor] = (
+        [_given.in_floats(caller, "input", input)]
+        if other is None
+        else _given.alike(caller, input, "other", other)
+    )
+    dtype = wide(inputs[0].dtype)
+    rows = _given.rows_of(caller, weights, dtype, "cpu")
+    rows = [beside(_normalised(caller, row.to(dtype)), input) for row in rows]
+    _axes.check_window(caller, input, len(rows), spatial_dims)
+    window = _window(caller, rows, 1, padding, 1)
+    mode = _given.mode_of_statistics(caller, window, padding_mode)
+    settings = _given.settings(caller, input, window, mode)
+    if not _inputs.has_kernels(input) or any(_ops.is_differentiated(row) for row in rows):
+        return _portable.moments(inputs, rows, window, mode)
+    op = _moments_ops.variance if other is None else _moments_ops.covariance
+    return op(*inputs, torch.cat(rows), *settings)

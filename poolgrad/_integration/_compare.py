@@ -1,0 +1,209 @@
+"""Measures what our kernels would change in a model's step."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from poolgrad._integration import _install, _measure
+from poolgrad._integration._convert import convert, revert
+from poolgrad._integration._isolation import own_copy, same_random_numbers, tensors
+from poolgrad._integration._origin import is_converted
+from poolgrad._integration._override import ROUTES, override
+
+_Loss = Callable[..., Tensor]
+_Call = tuple[Sequence[Any], Mapping[str, Any]]
+_Forward = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One forward and backward, with torch's layers and with ours."""
+
+    name: str
+    torch_seconds: float
+    poolgrad_seconds: float
+    torch_saved_bytes: int
+    poolgrad_saved_bytes: int
+    difference: float
+    """The largest absolute difference, over the outputs and the gradients."""
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `compare` found. Print it for a table."""
+
+    layers: tuple[Measurement, ...]
+    """Each call of a pooling module or function on its own, in the order of the calls."""
+    step: Measurement
+    """The whole model. Parameters do not count as saved."""
+
+    def __repr__(self) -> str:
+        headings = ("torch ms", "poolgrad ms", "speed-up", "torch saves", "poolgrad saves")
+        rows = [("", *headings, "difference"), *map(_cells, (*self.layers, self.step))]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join(
+            "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+            for name, *cells in rows
+        )
+
+
+def _cells(m: Measurement) -> tuple[str, ...]:
+    def size(count: int) -> str:
+        return f"{count / 1e6:.1f} MB" if count >= 1e5 else f"{count / 1e3:.1f} kB"
+
+    times = (f"{1000 * m.torch_seconds:.2f}", f"{1000 * m.poolgrad_seconds:.2f}")
+    sizes = (size(m.torch_saved_bytes), size(m.poolgrad_saved_bytes))
+    speedup = f"{m.torch_seconds / m.poolgrad_seconds:.2f}x"
+    return (m.name, *times, speedup, *sizes, f"{m.difference:.1e}")
+
+
+def _step(forward: _Forward, parameters: list[Tensor], call: _Call) -> list[Tensor]:
+    """The outputs and the gradients of one forward and backward."""
+    sources = [t for t in (*tensors(call), *parameters) if t.requires_grad]
+    outputs = list(tensors(forward(*call[0], **call[1])))
+    roots = [output for output in outputs if output.requires_grad]
+    if not roots or not sources:
+        return outputs
+    # Each output serves as its own gradient, which is dense and varied at no cost.
+    grads = torch.autograd.grad(
+        roots, sources, [root.detach() for root in roots], allow_unused=True
+    )
+    return [*outputs, *tensors(grads)]
+
+
+def _difference(first: Tensor, second: Tensor) -> float:
+    first, second = first.detach().cpu().double(), second.detach().cpu().double()
+    same = (first == second) | (first.isnan() & second.isnan())
+    gaps = (first - second).abs().nan_to_num(nan=torch.inf, posinf=torch.inf).masked_fill(same, 0)
+    return float(gaps.max()) if gaps.numel() else 0.0
+
+
+class _Side(NamedTuple):
+    forward: _Forward
+    parameters: list[Tensor]
+
+    @classmethod
+    def of(cls, layer: _Forward) -> "_Side":
+        return cls(layer, list(layer.parameters()) if isinstance(layer, nn.Module) else [])
+
+
+def _measure_both(
+    name: str, theirs: _Side, ours: _Side, call: _Call, seconds: float, overwrites: bool
+) -> Measurement:
+    sides = {"torch": theirs, "poolgrad": ours}
+    results, saved = {}, {}
+    for key, side in sides.items():
+        inputs = own_copy(call)
+        with same_random_numbers(), _measure.SavedBytes(but=side.parameters) as counter:
+            results[key] = _step(*side, inputs)
+        saved[key] = counter.total
+    pairs = zip(results["torch"], results["poolgrad"], strict=True)
+    difference = max((_difference(*pair) for pair in pairs), default=0.0)
+    devices = {tensor.device for tensor in tensors((call, theirs.parameters, results))}
+    results.clear()
+
+    def timed(side: _Side) -> object:
+        # A pool leaves its input alone, and a copy would cost about as much as the pooling.
+        return _step(*side, own_copy(call) if overwrites else call)
+
+    steps = {key: functools.partial(timed, side) for key, side in sides.items()}
+    times = _measure.take_turns(steps, seconds, _measure.clock_for(*devices))
+    return Measurement(
+        name, times["torch"], times["poolgrad"], saved["torch"], saved["poolgrad"], difference
+    )
+
+
+class _Recorder(TorchFunctionMode):
+    """Lists the pooling calls of a forward: a label, torch's form, ours, and the arguments."""
+
+    def __init__(self, model: nn.Module, pools: set[str]) -> None:
+        super().__init__()
+        self.calls: list[tuple[str, _Forward, _Forward, _Call]] = []
+        self._pools = pools
+        self._running: list[str] = []
+        for name, module in model.named_modules():
+            if not isinstance(module, torch.jit.ScriptModule):  # Those take no hooks.
+                enter = functools.partial(self._enter, name)
+                module.register_forward_pre_hook(enter, with_kwargs=True)
+                module.register_forward_hook(self._leave, always_call=True)
+
+    def _enter(self, name: str, module: nn.Module, *call: Any) -> None:
+        self._running.append(name)
+        if name in self._pools:
+            layer = _without_hooks(module)
+            label = f"{name} ({type(module).__name__})".lstrip()
+            self.calls.append((label, layer, convert(layer), own_copy(call)))
+
+    def _leave(self, *_: Any) -> None:
+        self._running.pop()
+
+    def __torch_function__(
+        self,
+        func: _Forward,
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in ROUTES and self._pools.isdisjoint(self._running):
+            place = self._running[-1] if self._running else "loss"
+            label = f"{place} ({func.__name__})".lstrip()
+            self.calls.append((label, func, ROUTES[func], own_copy((args, kwargs))))
+        return func(*args, **kwargs)
+
+
+def _without_hooks(module: nn.Module) -> nn.Module:
+    bare = copy.copy(module)
+    vars(bare).update(_forward_pre_hooks={}, _forward_hooks={})
+    return bare
+
+
+def compare(
+    model: nn.Module,
+    *inputs: Any,
+    reorder_relu: bool = False,
+    loss: _Loss | None = None,
+    seconds: float = 2.0,
+) -> Report:
+    """Measures a training step with torch's pooling and with ours, on copies of the model.
+
+    Modules and calls of `torch.nn.functional` both count, those in `loss` too.
+
+    Args:
+        model: Any module that `copy.deepcopy` can copy, converted or not. It is not changed.
+        *inputs: The arguments of one call of the model. They are not changed.
+        reorder_relu: As in `convert`.
+        loss: `loss(model, *inputs)` gives the tensor to differentiate; by default the outputs are.
+        seconds: About how long to time the whole step for; the layers share as much again.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"compare: model must be a torch.nn.Module; got {type(model).__name__}")
+    theirs = revert(copy.deepcopy(model))
+    ours = convert(copy.deepcopy(theirs), reorder_relu=reorder_relu)
+    pools = {name for name, module in ours.named_modules() if is_converted(module)}
+
+    def whole(model: nn.Module, context: Callable[[], AbstractContextManager[Any]]) -> _Side:
+        def forward(*args: Any) -> Any:
+            with context():
+                return loss(model, *args) if loss else model(*args)
+
+        return _Side(forward, list(model.parameters()))
+
+    with same_random_numbers(), _install.suspended():
+        sides = whole(theirs, nullcontext), whole(ours, override)
+        step = _measure_both("whole step", *sides, (inputs, {}), seconds, True)
+        recorder = _Recorder(theirs, pools)
+        whole(theirs, lambda: recorder).forward(*own_copy(inputs))
+        share = seconds / max(len(recorder.calls), 1)
+        layers = tuple(
+            _measure_both(label, _Side.of(torchs), _Side.of(mine), call, share, False)
+            for label, torchs, mine, call in recorder.calls
+        )
+    return Report(layers, step)
