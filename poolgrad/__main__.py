@@ -55,14 +55,20 @@ def _main() -> None:
         help="instead, compare every family with torch on the GPU, or else the CPU, and spend "
         "this long (by default 30) on timings; the exit status says whether all agreed",
     )
-    parser.add_subparsers(dest="command").add_parser(
+    runner = parser.add_subparsers(dest="command").add_parser(
         "run",
         help="run a script and its workers under poolgrad.install(); what follows is for python",
-        usage="python -m poolgrad run (script.py | -m module) [arguments ...]",
+        usage="python -m poolgrad run [--libraries] (script.py | -m module) [arguments ...]",
         description="Runs `python ...` with poolgrad.install() in force, in its workers too.",
     )
+    runner.add_argument(
+        "--libraries",
+        action="store_true",
+        help="serve other libraries too: install(libraries=True)",
+    )
     # The script's arguments are not ours to parse.
-    if sys.argv[1:2] == ["run"] and sys.argv[2:] not in ([], ["-h"], ["--help"]):
+    program = sys.argv[2 + (sys.argv[2:3] == ["--libraries"]) :]
+    if sys.argv[1:2] == ["run"] and program not in ([], ["-h"], ["--help"]):
         run(sys.argv[2:])
     args = parser.parse_args()
     if args.command:

@@ -31,8 +31,11 @@ def _options(arguments: Sequence[str]) -> Iterator[str]:
 def run(arguments: list[str]) -> NoReturn:
     """Becomes `python *arguments`, so that signals and the exit status are the script's own.
 
-    The options that this interpreter was started with hold for the script too.
+    The options that this interpreter was started with hold for the script too. A first argument
+    `--libraries` is ours.
     """
+    libraries = arguments[:1] == ["--libraries"]
+    arguments = arguments[libraries:]
     arguments = [*_options(sys.orig_argv[1:]), *arguments]
     for option in _options(arguments):
         if option in _ISOLATING:
@@ -43,4 +46,5 @@ def run(arguments: list[str]) -> NoReturn:
             )
     startup = Path(__file__).with_name("_startup").resolve(strict=True)
     path = os.pathsep.join(filter(None, (str(startup), os.environ.get("PYTHONPATH"))))
-    os.execve(sys.executable, [sys.executable, *arguments], os.environ | {"PYTHONPATH": path})
+    settings = {"PYTHONPATH": path, "POOLGRAD_RUN_LIBRARIES": str(int(libraries))}
+    os.execve(sys.executable, [sys.executable, *arguments], os.environ | settings)

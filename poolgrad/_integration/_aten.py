@@ -17,6 +17,7 @@ from poolgrad import functional
 from poolgrad._core import _geometry
 from poolgrad._core._arguments import surely
 from poolgrad._core._direct import plan_cached
+from poolgrad._integration._scope import Route
 from poolgrad._integration._stand_in import stand_in
 
 # The types with tuned kernels. On the others, torch is about as fast.
@@ -135,9 +136,6 @@ def _resize(x: _Input, mode: str, antialias: bool, size: Any, *rest: Any) -> _Ar
     if mode.startswith("nearest") and shrinks and x.is_channels_last:
         return "it is as fast at shrinking channels-last, where it only copies cells"
     return size, scales, mode, align_corners, None, antialias
-
-
-Route = Callable[..., Any]  # takes the op's arguments; gives its results, or why torch is to
 
 
 def _route(name: str, rank: int, choose: Callable[..., _Arguments], *settings: Any) -> Route:

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch._decomp import decompositions
 
 from poolgrad._integration import _aten
+from poolgrad._integration._scope import Route
 
 aten = torch.ops.aten
 
@@ -55,7 +56,7 @@ _ROUTES = {
 
 
 def stand_in(
-    stack: contextlib.ExitStack, wrap: Callable[[str, _aten.Route, Any], Callable[..., Any]]
+    stack: contextlib.ExitStack, wrap: Callable[[str, Route, Any], Callable[..., Any]]
 ) -> None:
     """Until the stack closes, each decomposition is `wrap(name, route, decomposition)`."""
     for attribute, (route, name) in _ROUTES.items():

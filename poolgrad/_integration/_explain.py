@@ -13,9 +13,10 @@ from torch.autograd.graph import GradientEdge
 
 from poolgrad import _C
 from poolgrad._core import _native, _notes
-from poolgrad._integration import _isolation
+from poolgrad._integration import _advice, _channels, _install, _isolation, _scope, libraries
 
 _TORCHS = re.compile(r"aten::\w*(pool\dd|upsample_)\w*")
+_TORCHVISIONS = re.compile(r"torchvision::_?(roi_align|roi_pool|deform_conv2d)(_backward)?")
 _BACKWARD = "autograd::engine::evaluate_function"
 
 # One of autograd's nodes: the thread that made it, and its number among that thread's. A GPU's
@@ -40,7 +41,13 @@ class Call:
 class Explanation(list[Call]):
     """The calls that `explain` saw, in their order. Print it for a table."""
 
+    remarks: tuple[str, ...] = ()
+    """The edits that would help, and the libraries' functions that poolgrad does not recognise."""
+
     def __repr__(self) -> str:
+        return "\n".join([self._table(), *[""] * bool(self.remarks), *self.remarks])
+
+    def _table(self) -> str:
         if not self:
             return "no pooling calls"
         rows = [
@@ -70,6 +77,11 @@ def _kernels(event: Any, known: Container[str]) -> Iterator[str]:
 
 
 def _reason(event: Any) -> str:
+    ops = [inner for inner in _within(event) if inner.name.startswith("poolgrad::")]
+    if any(inner.name == "aten::matmul" for op in ops for inner in _within(op)):
+        return "poolgrad composes it of torch's ops"
+    if event.name.startswith("poolgrad::"):
+        return _notes.NO_VALUES
     # Where install() declines, its note follows that of the route that it asked.
     notes = [note for inner in _within(event) if (note := _notes.read(inner.name))]
     if notes:
@@ -78,19 +90,46 @@ def _reason(event: Any) -> str:
         return "it ran the forward"
     if "unpool" in event.name or "fractional" in event.name:
         return "only override() and convert() route it to poolgrad"
-    return "nothing routes it to poolgrad"
+    if _is_over_channels(event):
+        return f"{_scope.NOT_INSTALLED[_scope.OPS]}, and only on the CPU"
+    return _scope.NOT_INSTALLED[_scope.POOLS if _TORCHS.fullmatch(event.name) else _scope.OPS]
+
+
+def _is_over_channels(event: Any) -> bool:
+    if event.name not in ("aten::argmax", "aten::max") or len(event.concrete_inputs) != 3:
+        return False
+    return _channels.is_over_channels(event.input_shapes[0], event.concrete_inputs[1])
+
+
+def _is_a_call(event: Any) -> bool:
+    if event.name.startswith("poolgrad::") or _notes.read(event.name) or _is_over_channels(event):
+        return True
+    return bool(_TORCHS.fullmatch(event.name) or _TORCHVISIONS.fullmatch(event.name))
+
+
+def _forward(events: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    """The name and the input's shape of each outermost op or call."""
+    for event in events:
+        if note := _notes.read(event.name):
+            yield note.name, note.shape
+        elif event.name.startswith("aten::") and event.input_shapes:
+            yield event.name, event.input_shapes[0]
+        elif not event.name.startswith(_BACKWARD):
+            yield from _forward(event.cpu_children)
 
 
 def _calls(events: Iterable[Any], makers: dict[_Node, str], node: _Node | None) -> Iterator[Call]:
     """`makers` names the call that made each of autograd's nodes, and `node` is being run."""
     for event in events:
         note, is_op = _notes.read(event.name), event.name.startswith("poolgrad::")
-        if not (note or is_op or _TORCHS.fullmatch(event.name)):
+        if not _is_a_call(event):
             runs_a_node = event.name.startswith(_BACKWARD)
             inner = (event.fwd_thread, event.sequence_nr) if runs_a_node else node
             yield from _calls(event.cpu_children, makers, inner)
             continue
         name = note.name if note else event.name.removeprefix("aten::")
+        if match := _TORCHVISIONS.fullmatch(name):
+            name = "".join(match.groups(""))
         # A checkpoint's recomputation is a forward, though a node runs it.
         backward = node is not None and (is_op or "backward" in name)
         if backward and node in makers:
@@ -100,7 +139,7 @@ def _calls(events: Iterable[Any], makers: dict[_Node, str], node: _Node | None) 
         shape = note.shape if note else event.input_shapes[0]
         known = {*_C.kernels(False), *(_C.kernels(True) if _native.HAS_CUDA else [])}
         kernels = tuple(_kernels(event, known))
-        reason = "" if kernels else _notes.NO_VALUES if is_op else _reason(event)
+        reason = "" if kernels else _reason(event)
         yield Call(name.removesuffix("_backward"), backward, tuple(shape), kernels, reason)
 
 
@@ -114,12 +153,7 @@ def _must_free(nodes: list[Any], made_here: range) -> bool:
 def _differentiate(outputs: Any, made_here: range) -> None:
     """Runs the backward to every leaf, and leaves no `.grad` there."""
     roots = [output for output in _isolation.tensors(outputs) if output.requires_grad]
-    nodes: list[Any] = list({root.grad_fn for root in roots} - {None})
-    seen = set(nodes)
-    for node in nodes:
-        fresh = {following for following, _ in node.next_functions} - seen - {None}
-        seen |= fresh
-        nodes += fresh
+    nodes = _isolation.graph_of(roots)
     if leaves := [GradientEdge(node, 0) for node in nodes if hasattr(node, "variable")]:
         grads, keep = [root.detach() for root in roots], not _must_free(nodes, made_here)
         torch.autograd.grad(roots, leaves, grads, retain_graph=keep, allow_unused=True)
@@ -128,24 +162,42 @@ def _differentiate(outputs: Any, made_here: range) -> None:
 def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanation:
     """Runs `function(*args, **kwargs)` and its backward, and lists the pooling calls made.
 
-    Each has the kernels that served it, or the reason that torch did. The arguments, gradients,
-    modules' buffers and torch's random state are left as they were.
+    Those of the libraries that `install` knows are listed too, installed or not. The arguments,
+    gradients, modules' buffers and torch's random state are left as they were.
 
         print(poolgrad.explain(model, images))
+
+    Args:
+        function: A module, or any other callable.
+        *args: Its arguments, and so are the keywords.
+
+    Returns:
+        A list of `Call`s, each with the kernels that served it, or the reason that none did. Its
+        `remarks` name the functions of poolgrad that would help, but need an edit.
     """
     if not callable(function):
         raise TypeError(f"explain: function must be callable; got {type(function).__name__}")
     if torch.autograd._profiler_enabled():
         raise RuntimeError("explain: it needs torch's profiler, which is already running")
+    first_node = torch.autograd._get_sequence_nr()  # The copies' nodes are ours too.
     args, kwargs = _isolation.own_copy((args, kwargs))
     with (
         _isolation.same_random_numbers(),
         _isolation.same_buffers(function),
         _notes.listening(),
+        _install.idle(_scope.LIBRARIES),
         torch.autograd.profiler.profile(record_shapes=True) as profile,
     ):
-        first_node = torch.autograd._get_sequence_nr()
         outputs = function(*args, **kwargs)
         _differentiate(outputs, range(first_node, torch.autograd._get_sequence_nr()))
+        strangers = sorted(libraries.unrecognised)
     outermost = [event for event in profile.function_events if event.cpu_parent is None]
-    return Explanation(_calls(outermost, {}, None))
+    explanation = Explanation(_calls(outermost, {}, None))
+    explanation.remarks = (
+        *dict.fromkeys(_advice.advice(_forward(outermost))),
+        *(
+            f"{name} is not the code that poolgrad knows, so it is left alone."
+            for name in strangers
+        ),
+    )
+    return explanation

@@ -2,26 +2,42 @@
 
 The dispatcher leaves traced tensors to torch, so that exports stay stock. This pass runs before
 autograd is traced, and marks the pooling calls whose traced tensors it may serve after all. Being a
-pass, it is also part of the keys of Inductor's caches, which other processes share.
+pass, it is also part of the keys of Inductor's caches, which other processes share. Since a graph
+shows every reader of a resize, the pass also fuses a resize with its only reader.
 
 Inductor reads its environment variables when it is imported, so that is left to the program.
 """
 
 import contextlib
+import functools
+import operator
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from torch import fx
+import torch
+import torch.nn.functional as F
+from torch import Tensor, fx
 from torch._subclasses import FakeTensor
 
-from poolgrad._integration import _aten, _imports, _override
+from poolgrad._core import _inputs
+from poolgrad._integration import _aten, _fusion, _imports, _override, _scope, _vision
 
-_Context = Callable[[], contextlib.AbstractContextManager[None]]
-
-_TARGETS = {*_override.ROUTES, *_aten.ROUTES, *(op.overloadpacket for op in _aten.ROUTES)}
 _CONFIG = "torch._inductor.config"
+
+
+def _readers() -> dict[Any, Callable[..., Any]]:
+    """The fused form of each function, and of each method by its name."""
+    readers: dict[Any, Callable[..., Any]] = {F.cross_entropy: _fusion.cross_entropy}
+    readers |= dict.fromkeys((torch.argmax, "argmax"), _fusion.argmax)
+    for name in ("gt", "ge", "lt", "le"):
+        compared = functools.partial(_fusion.compared, less=name[0] == "l", or_equal=name[1] == "e")
+        readers |= dict.fromkeys((getattr(operator, name), getattr(torch, name), name), compared)
+    return readers
+
+
+_READERS = _readers()
 
 
 def _setting(config: Any) -> Any:
@@ -33,26 +49,67 @@ def _is_installed() -> bool:
     return isinstance(_setting(sys.modules[_CONFIG]).default, _MarkPools)
 
 
-def _inside(context: _Context, function: Callable[..., Any]) -> Callable[..., Any]:
+def _marked(function: Callable[..., Any]) -> Callable[..., Any]:
     def pool(*args: Any, **kwargs: Any) -> Any:
-        with context():
+        with _scope.compiling():
             return function(*args, **kwargs)
 
     return pool
 
 
+def _fused(target: Any, dtype: torch.dtype) -> Callable[..., Any]:
+    """The reader, taking the resize's arguments in place of its result, which has this dtype."""
+
+    def fused(resizing: tuple[Any, ...], options: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        resize = _inputs.why_no_kernels(resizing[0]) or _fusion.interpolate(*resizing, **options)
+        if not isinstance(resize, str):
+            result = _scope.or_why_not(lambda: _READERS[target](resize, *args, **kwargs))
+            if not isinstance(result, str):
+                return result
+        resized = _marked(F.interpolate)(*resizing, **options).to(dtype)
+        reader = getattr(Tensor, target) if isinstance(target, str) else target
+        return reader(resized, *args, **kwargs)
+
+    return fused
+
+
+def _fuse(graph: fx.Graph, resize: fx.Node) -> bool:
+    """Moves a resize into its reader, if it has just one, of a kind that may be fused."""
+    if len(resize.users) != 1 or not resize.args:
+        return False
+    (reader,) = resize.users
+    if reader.op not in ("call_function", "call_method") or reader.target not in _READERS:
+        return False
+    others: list[fx.Node] = []
+    fx.node.map_arg((reader.args[1:], reader.kwargs), others.append)
+    values = [node.meta.get("example_value") for node in others]
+    has_subclass = any(isinstance(v, Tensor) and type(v) is not FakeTensor for v in values)
+    if resize in others or has_subclass:
+        return False
+    # The copy is made under the resize's autocast and grad mode, and before any later write to the
+    # input. Inductor drops it where nothing depends on that.
+    dtype = resize.meta["example_value"].dtype
+    with graph.inserting_before(resize):
+        held = graph.call_method("to", (resize.args[0], dtype), {"copy": True})
+    reader.args = ((held, *resize.args[1:]), dict(resize.kwargs), *reader.args[1:])
+    reader.op, reader.target = "call_function", _fused(reader.target, dtype)
+    graph.erase_node(resize)
+    return True
+
+
 class _MarkPools:
     """A `CustomGraphPass`."""
 
-    def __init__(self, context: _Context) -> None:
-        self._context = context
-
     def __call__(self, graph: fx.Graph) -> None:
-        for node in graph.nodes if _is_installed() else ():
+        ops = [*_aten.ROUTES, *_vision.routes()]
+        targets = {*_override.ROUTES, *ops, *(op.overloadpacket for op in ops)}
+        for node in list(graph.nodes) if _is_installed() else ():
             # Only Dynamo's nodes have this value, so AOTInductor's exported ones stay as they are.
             is_plain = type(_input(node).get("example_value")) is FakeTensor
-            if is_plain and node.op == "call_function" and node.target in _TARGETS:
-                node.target = _inside(self._context, node.target)
+            if not is_plain or node.op != "call_function" or node.target not in targets:
+                continue
+            if node.target is not F.interpolate or not _fuse(graph, node):
+                node.target = _marked(node.target)
 
     def uuid(self) -> bytes:
         from torch._inductor.custom_graph_pass import get_hash_for_files
@@ -67,8 +124,8 @@ def _input(node: fx.Node) -> dict[str, Any]:
     return node.all_input_nodes[0].meta if node.all_input_nodes else {}
 
 
-def mark_pools(stack: contextlib.ExitStack, context: _Context) -> None:
-    """Until the stack closes, Inductor traces each pooling call inside `context()`."""
+def mark_pools(stack: contextlib.ExitStack) -> None:
+    """Until the stack closes, Inductor traces each pooling call as ours."""
 
     def set_pass(config: Any) -> None:
         from torch._inductor.custom_graph_pass import CustomGraphPass
@@ -78,6 +135,6 @@ def mark_pools(stack: contextlib.ExitStack, context: _Context) -> None:
         # pass of the user's.
         setting = _setting(config)
         stack.callback(setattr, setting, "default", setting.default)
-        setting.default = _MarkPools(context)
+        setting.default = _MarkPools()
 
     _imports.when_imported(stack, _CONFIG, set_pass)

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -26,6 +26,18 @@ def own_copy(value: Any) -> Any:
     if type(value) in (tuple, list):
         return type(value)(map(own_copy, value))
     return {key: own_copy(entry) for key, entry in value.items()} if type(value) is dict else value
+
+
+def graph_of(roots: Iterable[Tensor]) -> list[Any]:
+    """The nodes that a backward from these would run. Those of leaves have a `variable`."""
+    nodes: list[Any] = list(dict.fromkeys(r.grad_fn for r in roots if r.grad_fn is not None))
+    seen = {None, *nodes}
+    for node in nodes:
+        for following, _ in node.next_functions:
+            if following not in seen:
+                seen.add(following)
+                nodes.append(following)
+    return nodes
 
 
 def same_random_numbers() -> contextlib.AbstractContextManager[None]:

@@ -49,7 +49,7 @@ def _install() -> None:
     except ImportError as error:  # A worker may belong to another environment.
         warnings.warn(f"{sys.executable} runs without poolgrad: {error}", stacklevel=1)
     else:
-        poolgrad.install()
+        poolgrad.install(libraries=os.environ.get("POOLGRAD_RUN_LIBRARIES") == "1")
 
 
 def _run_the_hidden_sitecustomize() -> None:

@@ -109,7 +109,9 @@ def test_timms_modules_convert_and_revert(name, arguments):
 
 @pytest.mark.parametrize("function", [poolgrad.convert, poolgrad.revert, poolgrad.compare])
 def test_the_model_must_be_a_module(function):
-    with pytest.raises(TypeError, match=r"model must be a torch\.nn\.Module; got type"):
+    with pytest.raises(
+        TypeError, match=r"model must be a torch\.nn\.Module( or a function)?; got type"
+    ):
         function(nn.MaxPool2d)
 
 

@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import poolgrad
-from poolgrad._integration import _install
+from poolgrad._integration import _scope
 
 pytestmark = pytest.mark.core
 
@@ -105,7 +105,7 @@ def test_explain_names_them(gpu):
 @pytest.mark.parametrize(("rank", "call"), CALLS.values(), ids=CALLS)
 def test_a_call_that_inductors_pass_has_marked_is_traced_as_our_op(gpu, rank, call):
     x = torch.randn(2, 3, *[4, 6, 7][:rank], device=gpu)
-    with poolgrad.install(), _install._compiling():
+    with poolgrad.install(), _scope.compiling():
         graph = make_fx(lambda x: call(x), tracing_mode="symbolic")(x)
     assert "poolgrad" in graph.code
     torch.testing.assert_close(graph(x), call(x))

@@ -118,6 +118,14 @@ def test_a_compiled_model_shows_its_kernels(x):
     assert model[2].num_batches_tracked == 1
 
 
+def test_so_does_one_whose_backward_has_run_before(x):
+    """That backward may overwrite what was saved, and so refuses to keep the graph."""
+    torch.compiler.reset()
+    compiled = torch.compile(poolgrad.convert(network()), backend="aot_eager", fullgraph=True)
+    expected = kernels_run(compiled, x)
+    assert kernels_of(poolgrad.explain(compiled, x)) == expected
+
+
 @pytest.mark.parametrize("wrap", [lambda m: m, lambda m: m.forward, lambda m: lambda x: m(x)])
 def test_nothing_of_the_users_changes(x, wrap):
     model = poolgrad.convert(network())
