@@ -1,5 +1,6 @@
 """The benchmark's tables, files and verdicts."""
 
+import argparse
 import contextlib
 import dataclasses
 import json
@@ -12,6 +13,7 @@ import torch
 pytest.importorskip("rich")
 
 import contenders
+import programs
 import run as benchmark
 import targets
 import workloads
@@ -100,3 +102,12 @@ def test_a_gpus_rows_are_not_judged_by_torchs_channels_last_kernels(wrong):
     case = contenders.Case(workload, "last", "float32", "backward", "cpu:0")  # not the word "cpu"
     with pytest.raises(AssertionError, match="disagrees") if wrong else contextlib.nullcontext():
         assert set(contenders.contenders(case, ["eager"])) == {"poolgrad", "eager"}
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("name", [name for name in programs.PROGRAMS if name != "mask_rcnn"])
+def test_a_program_gives_the_same_plain_installed_and_edited(name):
+    for library in ("kornia", "monai", "pytorch_msssim", "transformers"):
+        pytest.importorskip(library)
+    options = argparse.Namespace(device="cpu", threads=1, side=48, rounds=1)
+    assert list(programs.measure(programs.PROGRAMS[name], options)) == list(programs.WAYS)
