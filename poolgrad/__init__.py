@@ -1,4 +1,11 @@
-"""Fast pooling for PyTorch, with small saved state and derivatives of every order."""
+"""Fast pooling for PyTorch, with small saved state and derivatives of every order.
+
+The layers, such as `poolgrad.MaxPool2d`, are here. Their functions are in `poolgrad.functional`,
+the losses in `poolgrad.losses`, and dilation and erosion in `poolgrad.morphology`.
+
+To run an existing program on poolgrad's kernels, call `install`. To change one model, call
+`convert`. `compare` measures the gain, and `explain` shows which kernel served each call.
+"""
 
 from poolgrad._core import _native  # noqa: F401 First, since it prepares for torch's import.
 

@@ -1,4 +1,8 @@
-"""Pooling as functions. Where `torch.nn.functional` has one, ours has its signature and results."""
+"""Pooling, resizing and filtering, as functions.
+
+Where `torch.nn.functional` has a function of the same name, this one has its signature and results.
+In shapes, `N` is the batch and `C` the channels. The dtypes given are those outside autocast.
+"""
 
 from poolgrad._core import _public
 from poolgrad._families.pools._adaptive import *

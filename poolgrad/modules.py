@@ -1,4 +1,4 @@
-"""Pooling as modules. Where `torch.nn` has one, ours is its subclass."""
+"""Pooling as modules. Where `torch.nn` has a class of the same name, this one is its subclass."""
 
 from poolgrad._core import _public
 from poolgrad._families.pools._modules import *

@@ -69,20 +69,26 @@ def _check(caller: str, model: object) -> None:
 
 
 def convert(model: _Model, *, reorder_relu: bool = False) -> _Model:
-    """Replaces a model's pooling and upsampling modules with ours, in place.
+    """Replaces a model's pooling and upsampling modules with poolgrad's, in place.
 
-    Only torch's own classes are replaced, never a subclass, and timm's `MaxPool2dSame`,
+    It replaces torch's own classes, but never a subclass of one, and timm's `MaxPool2dSame`,
     `AvgPool2dSame`, `BlurPool2d` and `MedianPool2d`. State-dict keys, hooks, the training mode and
-    shared modules are kept. Converting twice is the same as once.
+    shared modules are kept. Converting twice is the same as converting once.
 
     Args:
-        model: Any module.
-        reorder_relu: Whether an `nn.ReLU` that feeds only max pools should save one bit per
-            element for the backward, in place of its output. The pool's large input is then freed,
-            as if the pool came first, and every result stays the same.
+        model: Any `nn.Module`.
+        reorder_relu: Whether an `nn.ReLU` that feeds only max pools should save one bit per element
+            for the backward, in place of its output. The pool's large input is then freed, as if
+            the pool came first, and every result stays the same.
 
     Returns:
-        The model, or a new module if the model is itself a pooling module.
+        The same model, or a new module if the model is itself a pooling module.
+
+    Example:
+        >>> import poolgrad
+        >>> model = poolgrad.convert(torch.nn.Sequential(torch.nn.MaxPool2d(2)))
+        >>> type(model[0])
+        <class 'poolgrad.modules.MaxPool2d'>
     """
     _check("convert", model)
     if _change_for(model):
@@ -96,7 +102,20 @@ def convert(model: _Model, *, reorder_relu: bool = False) -> _Model:
 
 
 def revert(model: _Model) -> _Model:
-    """Undoes `convert`, in place. Returns the model, or a new module if it is itself a pool."""
+    """Gives a converted model its original modules back, in place.
+
+    Args:
+        model: Any `nn.Module`. Modules that `convert` did not change are left alone.
+
+    Returns:
+        The same model, or a new module if the model is itself a converted pooling module.
+
+    Example:
+        >>> import poolgrad
+        >>> model = poolgrad.convert(torch.nn.Sequential(torch.nn.MaxPool2d(2)))
+        >>> type(poolgrad.revert(model)[0])
+        <class 'torch.nn.modules.pooling.MaxPool2d'>
+    """
     _check("revert", model)
     if _origin.is_converted(model):
         model = copy.copy(model)

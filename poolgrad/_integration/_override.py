@@ -38,14 +38,19 @@ ROUTES = _routes()
 
 
 class override(TorchFunctionMode):
-    """A context in which `torch.nn.functional`'s pooling and `interpolate` run on our kernels.
+    """A context in which `torch.nn.functional`'s pools and `interpolate` run on poolgrad's kernels.
 
-    Torch's modules call those functions, so they are covered too. Nothing is patched: the context
-    holds for the current thread, until it is left, and in the recomputation of a checkpoint that
-    was taken inside it. `install` covers the whole process.
+    Torch's modules call those functions, so they are covered too. Nothing is patched. The context
+    holds on the current thread until it is left, and again when a checkpoint that was taken inside
+    it is recomputed. To cover the whole process, use `install`.
 
-        with poolgrad.override():
-            loss = model(images).sum()
+    Example:
+        >>> import poolgrad
+        >>> pool = torch.nn.MaxPool1d(2)
+        >>> with poolgrad.override():
+        ...     y = pool(torch.tensor([[1.0, 5.0, 7.0, 2.0]]))
+        >>> y
+        tensor([[5., 7.]])
     """
 
     def __enter__(self) -> "override":

@@ -68,13 +68,36 @@ def cldice(
     reduction: str = "batch",
     spatial_dims: int | None = None,
 ) -> Tensor:
-    """The centre-line Dice loss of Shit et al., on probabilities of shape `(N, C, ...)`; 0 is best.
+    """The centre-line Dice loss of Shit et al., which rewards unbroken thin structures. 0 is best.
 
-    It is `1 - 2 * p * s / (p + s + eps)`, where `p` is the share of the input's soft skeleton that
-    lies in the target, and `s` the reverse; `smooth` is added to both terms of each share.
-    With `reduction="batch"` the shares are of the whole batch. `"mean"`, `"sum"` and `"none"` are
-    of a loss for each sample. `target` may be a mask of bools or integers. Values outside [0, 1],
-    beyond rounding, are an error. `spatial_dims` is as for `soft_skeleton`.
+    It is `1 - 2 * p * s / (p + s + eps)`. `p` is the share of the input's soft skeleton that lies
+    in the target, and `s` is the share of the target's that lies in the input.
+
+    Args:
+        input: `(N, C, *spatial)` probabilities, not logits, with 1 to 3 spatial dimensions. A value
+            outside [0, 1] by more than rounding is an error.
+        target: Probabilities of the input's shape, or a one-hot mask of bools or integers.
+        iterations: The erosions of each skeleton; at least the radius of the thickest structure.
+        smooth: Added to the numerator and the denominator of both shares.
+        include_background: Whether channel 0 counts.
+        eps: Added to `p + s`.
+        reduction: `"batch"` takes the shares over the whole batch. `"mean"`, `"sum"` and `"none"`
+            compute a loss for each sample first.
+        spatial_dims: The number of spatial dimensions. It is needed for `(N, C, L)` signals, and
+            for an input without `N`, or without `N` and `C`.
+
+    Returns:
+        A scalar, or `(N,)` with `reduction="none"`. It has the floating-point dtype that the two
+        tensors promote to, or float32 if both are masks. Under autocast it is at least float32.
+
+    Example:
+        >>> from poolgrad.losses import cldice
+        >>> line = torch.zeros(1, 1, 5, 9)
+        >>> line[..., 2, :] = 1
+        >>> broken = line.clone()
+        >>> broken[..., 3:6] = 0
+        >>> cldice(line, line), cldice(broken, line)
+        (tensor(0.), tensor(0.1765))
     """
     if not _inputs.is_local(input):
         options = {"include_background": include_background, "eps": eps, "reduction": reduction}
@@ -115,7 +138,26 @@ def cldice(
 
 
 class ClDiceLoss(_axes.Batched):
-    """See `cldice`."""
+    """The centre-line Dice loss of Shit et al., which rewards unbroken thin structures. 0 is best.
+
+    It is `1 - 2 * p * s / (p + s + eps)`. `p` is the share of the input's soft skeleton that lies
+    in the target, and `s` is the share of the target's that lies in the input.
+
+    Args:
+        iterations: The erosions of each skeleton; at least the radius of the thickest structure.
+        smooth: Added to the numerator and the denominator of both shares.
+        include_background: Whether channel 0 counts.
+        eps: Added to `p + s`.
+        reduction: `"batch"` takes the shares over the whole batch. `"mean"`, `"sum"` and `"none"`
+            compute a loss for each sample first.
+        spatial_dims: The number of spatial dimensions. It is needed for `(N, C, L)` signals, and
+            for an input without `N`, or without `N` and `C`.
+
+    Shape:
+        input: `(N, C, *spatial)` probabilities, not logits, with 1 to 3 spatial dimensions.
+        target: The input's shape: probabilities, or a one-hot mask.
+        output: A scalar, or `(N,)` with `reduction="none"`.
+    """
 
     def __init__(
         self,

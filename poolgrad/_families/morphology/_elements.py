@@ -29,17 +29,51 @@ def _round(caller: str, radius: int, rank: int, device: Device) -> Tensor:
 
 
 def disk(radius: int, *, device: Device = None) -> Tensor:
-    """The pixels within `radius` of the centre, in a bool square `2 * radius + 1` wide."""
+    """Makes a round 2-D footprint: the pixels within `radius` of the centre.
+
+    Args:
+        radius: An int, 0 or more.
+        device: Where to make it.
+
+    Returns:
+        Bools of shape `(2 * radius + 1, 2 * radius + 1)`.
+
+    Example:
+        >>> from poolgrad.morphology import disk
+        >>> disk(2).int()
+        tensor([[0, 0, 1, 0, 0],
+                [0, 1, 1, 1, 0],
+                [1, 1, 1, 1, 1],
+                [0, 1, 1, 1, 0],
+                [0, 0, 1, 0, 0]], dtype=torch.int32)
+    """
     return _round("disk", radius, 2, device)
 
 
 def ball(radius: int, *, device: Device = None) -> Tensor:
-    """The voxels within `radius` of the centre, in a bool cube `2 * radius + 1` wide."""
+    """Makes a round 3-D footprint: the voxels within `radius` of the centre.
+
+    Args:
+        radius: An int, 0 or more.
+        device: Where to make it.
+
+    Returns:
+        Bools of shape `(2 * radius + 1,) * 3`.
+    """
     return _round("ball", radius, 3, device)
 
 
 def cross(radius: int = 1, rank: int = 2, *, device: Device = None) -> Tensor:
-    """The centre, and `radius` cells to each side of it along each of `rank` axes."""
+    """Makes a footprint in the shape of a plus sign: the axes through the centre.
+
+    Args:
+        radius: The length of each arm, not counting the centre.
+        rank: The number of spatial dimensions, 1 to 3.
+        device: Where to make it.
+
+    Returns:
+        Bools of shape `(2 * radius + 1,) * rank`.
+    """
     rank = _arguments.integer("cross", "rank", rank)
     if not 1 <= rank <= 3:
         raise ValueError(f"cross: rank must be 1, 2 or 3; got {rank}")

@@ -51,35 +51,93 @@ class _Operator(nn.Module):
 
 
 class Dilation(_Operator):
-    """See `dilation`. The footprint is a buffer, and so is a weight that is no `nn.Parameter`."""
+    """Replaces each element with the maximum of its neighbourhood, which grows bright regions.
+
+    Args:
+        footprint: The neighbourhood, such as `disk(2)`: a mask with 1 to 3 axes, kept as a buffer.
+        weight: Heights of the footprint's shape. They are learned if an `nn.Parameter`, and are
+            otherwise kept as a buffer.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        spatial_dims: Pass `footprint.dim()` to accept an input that looks channels-last.
+
+    Shape:
+        input: `(..., *spatial)`, with a spatial dimension for each axis of the footprint.
+        output: The input's shape.
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return self._call(dilation, input)
 
 
 class Erosion(_Operator):
-    """See `erosion`. The footprint is a buffer, and so is a weight that is no `nn.Parameter`."""
+    """Replaces each element with the minimum of its neighbourhood, which shrinks bright regions.
+
+    Args:
+        footprint: The neighbourhood, such as `disk(2)`: a mask with 1 to 3 axes, kept as a buffer.
+        weight: Heights of the footprint's shape. They are learned if an `nn.Parameter`, and are
+            otherwise kept as a buffer.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        spatial_dims: Pass `footprint.dim()` to accept an input that looks channels-last.
+
+    Shape:
+        input: `(..., *spatial)`, with a spatial dimension for each axis of the footprint.
+        output: The input's shape.
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return self._call(erosion, input)
 
 
 class Opening(_Operator):
-    """See `opening`. The footprint is a buffer, and so is a weight that is no `nn.Parameter`."""
+    """Erodes and then dilates, which removes bright details smaller than the footprint.
+
+    Args:
+        footprint: The neighbourhood, such as `disk(2)`: a mask with 1 to 3 axes, kept as a buffer.
+        weight: Heights of the footprint's shape. They are learned if an `nn.Parameter`, and are
+            otherwise kept as a buffer.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        spatial_dims: Pass `footprint.dim()` to accept an input that looks channels-last.
+
+    Shape:
+        input: `(..., *spatial)`, with a spatial dimension for each axis of the footprint.
+        output: The input's shape.
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return self._call(opening, input)
 
 
 class Closing(_Operator):
-    """See `closing`. The footprint is a buffer, and so is a weight that is no `nn.Parameter`."""
+    """Dilates and then erodes, which fills dark details smaller than the footprint.
+
+    Args:
+        footprint: The neighbourhood, such as `disk(2)`: a mask with 1 to 3 axes, kept as a buffer.
+        weight: Heights of the footprint's shape. They are learned if an `nn.Parameter`, and are
+            otherwise kept as a buffer.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        spatial_dims: Pass `footprint.dim()` to accept an input that looks channels-last.
+
+    Shape:
+        input: `(..., *spatial)`, with a spatial dimension for each axis of the footprint.
+        output: The input's shape.
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return self._call(closing, input)
 
 
 class SoftSkeleton(_axes.Batched):
-    """See `soft_skeleton`."""
+    """Thins each channel's shapes to their centre lines, differentiably, as Shit et al. do.
+
+    Args:
+        iterations: The number of erosions; at least the radius of the thickest structure.
+        spatial_dims: The number of spatial dimensions. It is needed for `(N, C, L)` signals, and
+            for an input without `N`, or without `N` and `C`.
+
+    Shape:
+        input: `(N, C, *spatial)`, with 1 to 3 spatial dimensions.
+        output: The input's shape.
+    """
 
     def __init__(self, iterations: int, *, spatial_dims: int | None = None) -> None:
         super().__init__()

@@ -113,14 +113,34 @@ def dilation(
     padding_mode: str | None = None,
     spatial_dims: int | None = None,
 ) -> Tensor:
-    """The maximum of `input[p - s] + weight[s]` over the offsets `s` where `footprint` is not zero.
+    """Replaces each element with the maximum of its neighbourhood, which grows bright regions.
 
-    This is `scipy.ndimage.grey_dilation` on the last `footprint.dim()` axes, with `weight` as its
-    `structure`. Offsets count from entry `size // 2` of each axis. With no `padding_mode`, taps
-    outside the input do not count. The gradient goes to the winning tap, and to its weight.
+    At position `p`, the result is the maximum of `input[p - s] + weight[s]` over the footprint's
+    offsets `s`, as in `scipy.ndimage.grey_dilation`. The gradient goes to the winning element and
+    its weight.
 
-    An input that looks channels-last, such as `(H, W, 3)`, is refused, unless `spatial_dims`
-    repeats the footprint's number of axes.
+    Args:
+        input: `(..., *spatial)`, with a spatial dimension for each axis of the footprint. Floats,
+            integers or bools.
+        footprint: The neighbourhood, such as `disk(2)`: a tensor, array or nested list with 1 to 3
+            axes, whose non-zero entries count. Its centre is entry `size // 2` of each axis.
+        weight: Heights of the footprint's shape, as SciPy's `structure`. They get a gradient.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. With None, only the
+            elements inside the input count.
+        spatial_dims: An input that looks channels-last, such as `(H, W, 3)`, is refused unless this
+            repeats the number of spatial dimensions.
+
+    Returns:
+        A tensor of the input's shape and dtype. But integers with a floating-point `weight`, and
+        bools with any, take the weight's dtype.
+
+    Example:
+        >>> from poolgrad.morphology import cross, dilation
+        >>> x = torch.tensor([[0, 0, 0, 0], [0, 7, 0, 0], [0, 0, 0, 0]])
+        >>> dilation(x, cross())
+        tensor([[0, 7, 0, 0],
+                [7, 7, 7, 0],
+                [0, 7, 0, 0]])
     """
     return _apply(dilation, (False,), input, footprint, weight, padding_mode, spatial_dims)
 
@@ -134,7 +154,32 @@ def erosion(
     padding_mode: str | None = None,
     spatial_dims: int | None = None,
 ) -> Tensor:
-    """The minimum of `input[p + s] - weight[s]`: `scipy.ndimage.grey_erosion`. See `dilation`."""
+    """Replaces each element with the minimum of its neighbourhood, which shrinks bright regions.
+
+    At position `p`, the result is the minimum of `input[p + s] - weight[s]` over the footprint's
+    offsets `s`, as in `scipy.ndimage.grey_erosion`. The gradient goes to the winning element and
+    its weight.
+
+    Args:
+        input: `(..., *spatial)`, with a spatial dimension for each axis of the footprint. Floats,
+            integers or bools.
+        footprint: The neighbourhood, such as `disk(2)`: a tensor, array or nested list with 1 to 3
+            axes, whose non-zero entries count. Its centre is entry `size // 2` of each axis.
+        weight: Heights of the footprint's shape, as SciPy's `structure`. They get a gradient.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. With None, only the
+            elements inside the input count.
+        spatial_dims: An input that looks channels-last, such as `(H, W, 3)`, is refused unless this
+            repeats the number of spatial dimensions.
+
+    Returns:
+        A tensor of the input's shape and dtype. But integers with a floating-point `weight`, and
+        bools with any, take the weight's dtype.
+
+    Example:
+        >>> from poolgrad.morphology import erosion
+        >>> erosion(torch.tensor([0, 5, 6, 7, 0]), [1, 1, 1])
+        tensor([0, 0, 5, 0, 0])
+    """
     return _apply(erosion, (True,), input, footprint, weight, padding_mode, spatial_dims)
 
 
@@ -147,7 +192,28 @@ def opening(
     padding_mode: str | None = None,
     spatial_dims: int | None = None,
 ) -> Tensor:
-    """An erosion and then a dilation, which removes bright details. See `dilation`."""
+    """Erodes and then dilates, which removes bright details smaller than the footprint.
+
+    Args:
+        input: `(..., *spatial)`, with a spatial dimension for each axis of the footprint. Floats,
+            integers or bools.
+        footprint: The neighbourhood, such as `disk(2)`: a tensor, array or nested list with 1 to 3
+            axes, whose non-zero entries count. Its centre is entry `size // 2` of each axis.
+        weight: Heights of the footprint's shape, as SciPy's `structure`. They get a gradient.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. With None, only the
+            elements inside the input count.
+        spatial_dims: An input that looks channels-last, such as `(H, W, 3)`, is refused unless this
+            repeats the number of spatial dimensions.
+
+    Returns:
+        A tensor of the input's shape and dtype. But integers with a floating-point `weight`, and
+        bools with any, take the weight's dtype.
+
+    Example:
+        >>> from poolgrad.morphology import opening
+        >>> opening(torch.tensor([0, 9, 0, 5, 5, 5, 0]), [1, 1, 1])
+        tensor([0, 0, 0, 5, 5, 5, 0])
+    """
     return _apply(opening, (True, False), input, footprint, weight, padding_mode, spatial_dims)
 
 
@@ -160,5 +226,26 @@ def closing(
     padding_mode: str | None = None,
     spatial_dims: int | None = None,
 ) -> Tensor:
-    """A dilation and then an erosion, which fills dark details. See `dilation`."""
+    """Dilates and then erodes, which fills dark details smaller than the footprint.
+
+    Args:
+        input: `(..., *spatial)`, with a spatial dimension for each axis of the footprint. Floats,
+            integers or bools.
+        footprint: The neighbourhood, such as `disk(2)`: a tensor, array or nested list with 1 to 3
+            axes, whose non-zero entries count. Its centre is entry `size // 2` of each axis.
+        weight: Heights of the footprint's shape, as SciPy's `structure`. They get a gradient.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. With None, only the
+            elements inside the input count.
+        spatial_dims: An input that looks channels-last, such as `(H, W, 3)`, is refused unless this
+            repeats the number of spatial dimensions.
+
+    Returns:
+        A tensor of the input's shape and dtype. But integers with a floating-point `weight`, and
+        bools with any, take the weight's dtype.
+
+    Example:
+        >>> from poolgrad.morphology import closing
+        >>> closing(torch.tensor([True, True, False, True, True]), [1, 1, 1])
+        tensor([True, True, True, True, True])
+    """
     return _apply(closing, (False, True), input, footprint, weight, padding_mode, spatial_dims)

@@ -30,11 +30,24 @@ def skeleton_of(planes: Tensor, iterations: int, name: str = "", slack: float = 
 
 @noted
 def soft_skeleton(input: Tensor, iterations: int, *, spatial_dims: int | None = None) -> Tensor:
-    """The differentiable skeleton of Shit et al., for each plane of `(N, C, ...)`.
+    """Thins each channel's shapes to their centre lines, differentiably, as Shit et al. do.
 
-    `iterations` should be at least the radius of the thickest structure. Only the input is saved
-    for the backward. A mask of bools or integers gives float32. `spatial_dims` is the number of
-    spatial axes; signals need it, and so does an input without `N`, or without `N` and `C`.
+    Only the input is saved for the backward.
+
+    Args:
+        input: `(N, C, *spatial)`, with 1 to 3 spatial dimensions. Usually probabilities, or a mask.
+        iterations: The number of erosions; at least the radius of the thickest structure.
+        spatial_dims: The number of spatial dimensions. It is needed for `(N, C, L)` signals, and
+            for an input without `N`, or without `N` and `C`.
+
+    Returns:
+        A tensor of the input's shape and dtype, or float32 for bools and integers.
+
+    Example:
+        >>> from poolgrad.morphology import soft_skeleton
+        >>> bar = torch.tensor([0.0, 1, 1, 1, 1, 1, 0])
+        >>> soft_skeleton(bar, 3, spatial_dims=1)
+        tensor([0., 0., 0., 1., 0., 0., 0.])
     """
     caller = "soft_skeleton"
     if not _inputs.is_local(input):

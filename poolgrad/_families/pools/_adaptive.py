@@ -92,36 +92,101 @@ def _maximum(
 
 
 def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """Averages an `(N, C, L)` or unbatched input to `output_size`; `None` keeps a size."""
+    """Averages a signal to a given size, as `F.adaptive_avg_pool1d` does.
+
+    Args:
+        input: `(N, C, L)` or `(C, L)`, of floats.
+        output_size: `L_out`. None keeps the input's size.
+
+    Returns:
+        `(N, C, L_out)` or `(C, L_out)`, in the input's dtype.
+    """
     return _average(adaptive_avg_pool1d, 1, input, output_size)
 
 
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """Averages an `(N, C, H, W)` or unbatched input to `output_size`; `None` keeps a size."""
+    """Averages an image to a given size, as `F.adaptive_avg_pool2d` does.
+
+    Along an axis of size `n` with `m` outputs, window `i` runs from `floor(i * n / m)` up to, but
+    not including, `ceil((i + 1) * n / m)`.
+
+    Args:
+        input: `(N, C, H, W)` or `(C, H, W)`, of floats.
+        output_size: `(H_out, W_out)`, or one int for both. None keeps the input's size.
+
+    Returns:
+        `(N, C, H_out, W_out)` or `(C, H_out, W_out)`, in the input's dtype.
+
+    Example:
+        >>> from poolgrad.functional import adaptive_avg_pool2d
+        >>> adaptive_avg_pool2d(torch.arange(16.0).view(1, 4, 4), (1, None))
+        tensor([[[6., 7., 8., 9.]]])
+    """
     return _average(adaptive_avg_pool2d, 2, input, output_size)
 
 
 def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """Averages an `(N, C, D, H, W)` or unbatched input to `output_size`; `None` keeps a size."""
+    """Averages a volume to a given size, as `F.adaptive_avg_pool3d` does.
+
+    Args:
+        input: `(N, C, D, H, W)` or `(C, D, H, W)`, of floats.
+        output_size: `(D_out, H_out, W_out)`, or one int for all. None keeps the input's size.
+
+    Returns:
+        `(N, C, D_out, H_out, W_out)` or `(C, D_out, H_out, W_out)`, in the input's dtype.
+    """
     return _average(adaptive_avg_pool3d, 3, input, output_size)
 
 
 def adaptive_max_pool1d(
     input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Any:
-    """The maxima of the windows of `adaptive_avg_pool1d`, and their flat indices if asked."""
+    """Max-pools a signal to a given size, as `F.adaptive_max_pool1d` does.
+
+    Args:
+        input: `(N, C, L)` or `(C, L)`, of floats, integers or bools.
+        output_size: `L_out`. None keeps the input's size.
+        return_indices: Whether to also return where each value came from.
+
+    Returns:
+        `(N, C, L_out)` or `(C, L_out)`, in the input's dtype. With `return_indices`, a pair of that
+        and the int64 positions along `L`.
+    """
     return _maximum(adaptive_max_pool1d, 1, input, output_size, return_indices)
 
 
 def adaptive_max_pool2d(
     input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Any:
-    """The maxima of the windows of `adaptive_avg_pool2d`, and their flat indices if asked."""
+    """Max-pools an image to a given size, as `F.adaptive_max_pool2d` does.
+
+    Along an axis of size `n` with `m` outputs, window `i` runs from `floor(i * n / m)` up to, but
+    not including, `ceil((i + 1) * n / m)`.
+
+    Args:
+        input: `(N, C, H, W)` or `(C, H, W)`, of floats, integers or bools.
+        output_size: `(H_out, W_out)`, or one int for both. None keeps the input's size.
+        return_indices: Whether to also return where each value came from.
+
+    Returns:
+        `(N, C, H_out, W_out)` or `(C, H_out, W_out)`, in the input's dtype. With `return_indices`,
+        a pair of that and the int64 positions in the flattened `(H, W)`.
+    """
     return _maximum(adaptive_max_pool2d, 2, input, output_size, return_indices)
 
 
 def adaptive_max_pool3d(
     input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Any:
-    """The maxima of the windows of `adaptive_avg_pool3d`, and their flat indices if asked."""
+    """Max-pools a volume to a given size, as `F.adaptive_max_pool3d` does.
+
+    Args:
+        input: `(N, C, D, H, W)` or `(C, D, H, W)`, of floats, integers or bools.
+        output_size: `(D_out, H_out, W_out)`, or one int for all. None keeps the input's size.
+        return_indices: Whether to also return where each value came from.
+
+    Returns:
+        `(N, C, D_out, H_out, W_out)` or `(C, D_out, H_out, W_out)`, in the input's dtype. With
+        `return_indices`, a pair of that and the int64 positions in the flattened `(D, H, W)`.
+    """
     return _maximum(adaptive_max_pool3d, 3, input, output_size, return_indices)

@@ -122,9 +122,21 @@ def avg_pool1d(
     dilation: Ints = 1,
     padding_mode: str | None = None,
 ) -> Tensor:
-    """The mean of each window of an `(N, C, L)` or unbatched input, as in torch.
+    """Takes the mean of each window of a signal, as `F.avg_pool1d` does.
 
-    `padding`, `dilation` and `padding_mode` are as in `max_pool2d`. Autograd saves no tensor.
+    Args:
+        input: `(N, C, L)` or `(C, L)`, of floats or integers.
+        kernel_size: The size of the window.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        ceil_mode: Whether a last window may hang over the end.
+        count_include_pad: Whether padding counts in the divisor.
+        dilation: The step between the elements of a window.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. With any of them,
+            padding counts in the divisor. With None, it adds nothing to the sum.
+
+    Returns:
+        `(N, C, L_out)` or `(C, L_out)`, in the input's dtype. A mean of integers is truncated.
     """
     return _average(
         avg_pool1d,
@@ -152,9 +164,32 @@ def avg_pool2d(
     dilation: Ints = 1,
     padding_mode: str | None = None,
 ) -> Tensor:
-    """The mean of each window of an `(N, C, H, W)` or unbatched input, as in torch.
+    """Takes the mean of each window of an image, as `F.avg_pool2d` does.
 
-    `padding`, `dilation` and `padding_mode` are as in `max_pool2d`. Autograd saves no tensor.
+    Args:
+        input: `(N, C, H, W)` or `(C, H, W)`, of floats or integers.
+        kernel_size: The size of the window: one int, or one per axis.
+        stride: The step between windows; by default `kernel_size`.
+        padding: One int or one per axis, each up to half the dilated window; a `(low, high)` pair
+            per axis, of any size; `"same"` or `"same_lower"`, for `ceil(size / stride)` outputs
+            with any odd padding at the end or at the start; or `"valid"`.
+        ceil_mode: Whether a last window may hang over the end.
+        count_include_pad: Whether padding counts in the divisor.
+        divisor_override: A divisor to use in place of the number of elements.
+        dilation: The step between the elements of a window.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. With any of them,
+            padding counts in the divisor. With None, it adds nothing to the sum.
+
+    Returns:
+        `(N, C, H_out, W_out)` or `(C, H_out, W_out)`, in the input's dtype. A mean of integers is
+        truncated, and is int64 with a `divisor_override`. An output size is `(size + total_padding
+        - dilation * (kernel_size - 1) - 1) // stride + 1`, or with `ceil_mode` up to one more.
+
+    Example:
+        >>> from poolgrad.functional import avg_pool2d
+        >>> avg_pool2d(torch.arange(16.0).view(1, 4, 4), 2)
+        tensor([[[ 2.5000,  4.5000],
+                 [10.5000, 12.5000]]])
     """
     return _average(
         avg_pool2d,
@@ -183,9 +218,23 @@ def avg_pool3d(
     dilation: Ints = 1,
     padding_mode: str | None = None,
 ) -> Tensor:
-    """The mean of each window of an `(N, C, D, H, W)` or unbatched input, as in torch.
+    """Takes the mean of each window of a volume, as `F.avg_pool3d` does.
 
-    `padding`, `dilation` and `padding_mode` are as in `max_pool2d`. Autograd saves no tensor.
+    Args:
+        input: `(N, C, D, H, W)` or `(C, D, H, W)`, of floats or integers.
+        kernel_size: The size of the window: one int, or one per axis.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        ceil_mode: Whether a last window may hang over the end.
+        count_include_pad: Whether padding counts in the divisor.
+        divisor_override: A divisor to use in place of the number of elements.
+        dilation: The step between the elements of a window.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. With any of them,
+            padding counts in the divisor. With None, it adds nothing to the sum.
+
+    Returns:
+        `(N, C, D_out, H_out, W_out)` or `(C, D_out, H_out, W_out)`, in the input's dtype. A mean of
+        integers is truncated, and is int64 with a `divisor_override`.
     """
     return _average(
         avg_pool3d,
@@ -212,7 +261,25 @@ def sum_pool1d(
     dilation: Ints = 1,
     padding_mode: str | None = None,
 ) -> Tensor:
-    """The sum of each window, in int64 for integers and bools; otherwise as `avg_pool1d`."""
+    """Adds up each window of a signal.
+
+    Args:
+        input: `(N, C, L)` or `(C, L)`, of floats, integers or bools.
+        kernel_size: The size of the window.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        ceil_mode: Whether a last window may hang over the end.
+        dilation: The step between the elements of a window.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None pads with zeros.
+
+    Returns:
+        `(N, C, L_out)` or `(C, L_out)`, in the input's dtype, or int64 for integers and bools.
+
+    Example:
+        >>> from poolgrad.functional import sum_pool1d
+        >>> sum_pool1d(torch.tensor([[True, True, False, True]]), 2)
+        tensor([[2, 1]])
+    """
     return _average(
         sum_pool1d,
         1,
@@ -236,7 +303,21 @@ def sum_pool2d(
     dilation: Ints = 1,
     padding_mode: str | None = None,
 ) -> Tensor:
-    """The sum of each window, in int64 for integers and bools; otherwise as `avg_pool2d`."""
+    """Adds up each window of an image.
+
+    Args:
+        input: `(N, C, H, W)` or `(C, H, W)`, of floats, integers or bools.
+        kernel_size: The size of the window: one int, or one per axis.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        ceil_mode: Whether a last window may hang over the end.
+        dilation: The step between the elements of a window.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None pads with zeros.
+
+    Returns:
+        `(N, C, H_out, W_out)` or `(C, H_out, W_out)`, in the input's dtype, or int64 for integers
+        and bools.
+    """
     return _average(
         sum_pool2d,
         2,
@@ -260,7 +341,21 @@ def sum_pool3d(
     dilation: Ints = 1,
     padding_mode: str | None = None,
 ) -> Tensor:
-    """The sum of each window, in int64 for integers and bools; otherwise as `avg_pool3d`."""
+    """Adds up each window of a volume.
+
+    Args:
+        input: `(N, C, D, H, W)` or `(C, D, H, W)`, of floats, integers or bools.
+        kernel_size: The size of the window: one int, or one per axis.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        ceil_mode: Whether a last window may hang over the end.
+        dilation: The step between the elements of a window.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None pads with zeros.
+
+    Returns:
+        `(N, C, D_out, H_out, W_out)` or `(C, D_out, H_out, W_out)`, in the input's dtype, or int64
+        for integers and bools.
+    """
     return _average(
         sum_pool3d,
         3,
@@ -284,10 +379,24 @@ def lp_pool1d(
     padding: Padding = 0,
     padding_mode: str | None = None,
 ) -> Tensor:
-    """`sum(x ** p) ** (1 / p)` over each window of an `(N, C, L)` input, as in torch.
+    """Computes `sum(x ** p) ** (1 / p)` over each window of a signal, as `F.lp_pool1d` does.
 
-    Halves are computed in float32, and every derivative is 0 on a window of zeros. A tensor
-    `norm_type` broadcasts against the input, and gets a gradient.
+    Args:
+        input: `(N, C, L)` or `(C, L)`, of floats.
+        norm_type: The power `p`: a non-zero number, or a tensor, which gets a gradient.
+        kernel_size: The size of the window.
+        stride: The step between windows; by default `kernel_size`.
+        ceil_mode: Whether a last window may hang over the end.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+
+    Returns:
+        `(N, C, L_out)` or `(C, L_out)`, in the input's dtype.
+
+    Example:
+        >>> from poolgrad.functional import lp_pool1d
+        >>> lp_pool1d(torch.tensor([[3.0, 4.0, 6.0, 8.0]]), 2, kernel_size=2)
+        tensor([[ 5., 10.]])
     """
     return _norm(
         lp_pool1d,
@@ -312,10 +421,23 @@ def lp_pool2d(
     padding: Padding = 0,
     padding_mode: str | None = None,
 ) -> Tensor:
-    """`sum(x ** p) ** (1 / p)` over each window of an `(N, C, H, W)` input, as in torch.
+    """Computes `sum(x ** p) ** (1 / p)` over each window of an image, as `F.lp_pool2d` does.
 
-    Halves are computed in float32, and every derivative is 0 on a window of zeros. A tensor
-    `norm_type` broadcasts against the input, and gets a gradient.
+    As in torch, no absolute value is taken unless `p` is infinite. float16 and bfloat16 are
+    computed in float32. On a window of zeros, every derivative is 0. A tensor `norm_type`
+    broadcasts against the input, and its values are not checked.
+
+    Args:
+        input: `(N, C, H, W)` or `(C, H, W)`, of floats.
+        norm_type: The power `p`: a non-zero number, or a tensor, which gets a gradient.
+        kernel_size: The size of the window: one int, or one per axis.
+        stride: The step between windows; by default `kernel_size`.
+        ceil_mode: Whether a last window may hang over the end.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+
+    Returns:
+        `(N, C, H_out, W_out)` or `(C, H_out, W_out)`, in the input's dtype.
     """
     return _norm(
         lp_pool2d,
@@ -340,10 +462,19 @@ def lp_pool3d(
     padding: Padding = 0,
     padding_mode: str | None = None,
 ) -> Tensor:
-    """`sum(x ** p) ** (1 / p)` over each window of an `(N, C, D, H, W)` input, as in torch.
+    """Computes `sum(x ** p) ** (1 / p)` over each window of a volume, as `F.lp_pool3d` does.
 
-    Halves are computed in float32, and every derivative is 0 on a window of zeros. A tensor
-    `norm_type` broadcasts against the input, and gets a gradient.
+    Args:
+        input: `(N, C, D, H, W)` or `(C, D, H, W)`, of floats.
+        norm_type: The power `p`: a non-zero number, or a tensor, which gets a gradient.
+        kernel_size: The size of the window: one int, or one per axis.
+        stride: The step between windows; by default `kernel_size`.
+        ceil_mode: Whether a last window may hang over the end.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+
+    Returns:
+        `(N, C, D_out, H_out, W_out)` or `(C, D_out, H_out, W_out)`, in the input's dtype.
     """
     return _norm(
         lp_pool3d,

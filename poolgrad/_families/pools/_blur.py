@@ -64,10 +64,23 @@ def _blur(function: Callable[..., Tensor], rank: int, input: Tensor, *arguments:
 def blur_pool1d(
     input: Tensor, kernel_size: Ints = 3, stride: Ints = 2, padding_mode: str = "reflect"
 ) -> Tensor:
-    """Downsamples an `(N, C, L)` or unbatched input through a binomial filter.
+    """Blurs a signal and downsamples it, which reduces aliasing.
 
-    Each side is padded by `(kernel_size + stride - 2) // 2`, as in timm's `BlurPool2d`, with a
-    `"reflect"`, `"replicate"` or `"zeros"` border.
+    Args:
+        input: `(N, C, L)` or `(C, L)`, of floats.
+        kernel_size: The width of the binomial filter, up to 64.
+        stride: The step between outputs.
+        padding_mode: `"reflect"`, `"replicate"` or `"zeros"`. Each side is padded by
+            `(kernel_size + stride - 2) // 2`.
+
+    Returns:
+        `(N, C, L_out)` or `(C, L_out)`, in the input's dtype. The defaults halve each size,
+        rounding up.
+
+    Example:
+        >>> from poolgrad.functional import blur_pool1d
+        >>> blur_pool1d(torch.tensor([[0.0, 0, 8, 8, 8, 8]]))
+        tensor([[0., 6., 8.]])
     """
     return _blur(blur_pool1d, 1, input, kernel_size, stride, padding_mode)
 
@@ -75,10 +88,18 @@ def blur_pool1d(
 def blur_pool2d(
     input: Tensor, kernel_size: Ints = 3, stride: Ints = 2, padding_mode: str = "reflect"
 ) -> Tensor:
-    """Downsamples an `(N, C, H, W)` or unbatched input through a binomial filter.
+    """Blurs an image and downsamples it, which reduces aliasing, as timm's `BlurPool2d` does.
 
-    Each side is padded by `(kernel_size + stride - 2) // 2`, as in timm's `BlurPool2d`, with a
-    `"reflect"`, `"replicate"` or `"zeros"` border.
+    Args:
+        input: `(N, C, H, W)` or `(C, H, W)`, of floats.
+        kernel_size: The width of the binomial filter, up to 64: one int, or one per axis.
+        stride: The step between outputs.
+        padding_mode: `"reflect"`, `"replicate"` or `"zeros"`. Each side is padded by
+            `(kernel_size + stride - 2) // 2`.
+
+    Returns:
+        `(N, C, H_out, W_out)` or `(C, H_out, W_out)`, in the input's dtype. The defaults halve each
+        size, rounding up.
     """
     return _blur(blur_pool2d, 2, input, kernel_size, stride, padding_mode)
 
@@ -86,9 +107,17 @@ def blur_pool2d(
 def blur_pool3d(
     input: Tensor, kernel_size: Ints = 3, stride: Ints = 2, padding_mode: str = "reflect"
 ) -> Tensor:
-    """Downsamples an `(N, C, D, H, W)` or unbatched input through a binomial filter.
+    """Blurs a volume and downsamples it, which reduces aliasing.
 
-    Each side is padded by `(kernel_size + stride - 2) // 2`, as in timm's `BlurPool2d`, with a
-    `"reflect"`, `"replicate"` or `"zeros"` border.
+    Args:
+        input: `(N, C, D, H, W)` or `(C, D, H, W)`, of floats.
+        kernel_size: The width of the binomial filter, up to 64: one int, or one per axis.
+        stride: The step between outputs.
+        padding_mode: `"reflect"`, `"replicate"` or `"zeros"`. Each side is padded by
+            `(kernel_size + stride - 2) // 2`.
+
+    Returns:
+        `(N, C, D_out, H_out, W_out)` or `(C, D_out, H_out, W_out)`, in the input's dtype. The
+        defaults halve each size, rounding up.
     """
     return _blur(blur_pool3d, 3, input, kernel_size, stride, padding_mode)

@@ -108,7 +108,21 @@ def fractional_max_pool2d(
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
 ) -> Any:
-    """Max pooling of an `(N, C, H, W)` input with random steps; torch's, for equal samples."""
+    """Max-pools an image with windows at random steps, as `F.fractional_max_pool2d` does.
+
+    Args:
+        input: `(N, C, H, W)` or `(C, H, W)`, of floats.
+        kernel_size: The size of the window: one int, or one per axis.
+        output_size: `(H_out, W_out)`, or one int for every axis.
+        output_ratio: The output's size as a fraction of the input's, in place of `output_size`.
+        return_indices: Whether to also return where each value came from.
+        _random_samples: `(N, C, 2)` numbers from [0, 1) that place the windows, in the input's
+            dtype. By default they are drawn at each call.
+
+    Returns:
+        `(N, C, H_out, W_out)` or `(C, H_out, W_out)`, in the input's dtype. With `return_indices`,
+        a pair of that and the int64 positions in the flattened `(H, W)`.
+    """
     arguments = (kernel_size, output_size, output_ratio, return_indices, _random_samples)
     return _pool(fractional_max_pool2d, 2, input, *arguments)
 
@@ -121,6 +135,20 @@ def fractional_max_pool3d(
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
 ) -> Any:
-    """Max pooling of an `(N, C, D, H, W)` input with random steps; torch's, for equal samples."""
+    """Max-pools a volume with windows at random steps, as `F.fractional_max_pool3d` does.
+
+    Args:
+        input: `(N, C, D, H, W)` or `(C, D, H, W)`, of floats.
+        kernel_size: The size of the window: one int, or one per axis.
+        output_size: `(D_out, H_out, W_out)`, or one int for every axis.
+        output_ratio: The output's size as a fraction of the input's, in place of `output_size`.
+        return_indices: Whether to also return where each value came from.
+        _random_samples: `(N, C, 3)` numbers from [0, 1) that place the windows, in the input's
+            dtype. By default they are drawn at each call.
+
+    Returns:
+        `(N, C, D_out, H_out, W_out)` or `(C, D_out, H_out, W_out)`, in the input's dtype. With
+        `return_indices`, a pair of that and the int64 positions in the flattened `(D, H, W)`.
+    """
     arguments = (kernel_size, output_size, output_ratio, return_indices, _random_samples)
     return _pool(fractional_max_pool3d, 3, input, *arguments)

@@ -54,14 +54,22 @@ def _sizes(caller: str, name: str, size: Any) -> list[int]:
 def scatter_indices(values: Tensor, indices: Tensor, size: Ints) -> Tensor:
     """Adds each value at its flat index, in a tensor of zeros.
 
-    With a max pool's indices and the gradient of its output, this is the gradient of its input.
-    Values are added in a fixed order, and integers give int64. The adjoint is `gather_indices`.
+    Given the gradient of a max pool's output and the pool's indices, this is the gradient of its
+    input. Values are added in a fixed order. The adjoint is `gather_indices`.
 
     Args:
-        values: Any leading axes, then `len(size)` spatial ones.
+        values: `(*leading, *spatial)`, with `len(size)` spatial dimensions.
         indices: int64, of the shape of `values`. Each is a position in the flattened `size`, or -1
-            for none.
-        size: The result's one to three spatial sizes.
+            to drop the value.
+        size: The result's 1 to 3 spatial sizes.
+
+    Returns:
+        `(*leading, *size)`, in the dtype of `values`, or int64 for integers.
+
+    Example:
+        >>> from poolgrad.functional import scatter_indices
+        >>> scatter_indices(torch.tensor([[1.0, 2.0, 4.0]]), torch.tensor([[3, 0, 3]]), size=4)
+        tensor([[2., 0., 0., 5.]])
     """
     if not _inputs.is_local(values):
         return _inputs.record_call(scatter_indices, values, indices, size)
@@ -80,13 +88,21 @@ def scatter_indices(values: Tensor, indices: Tensor, size: Ints) -> Tensor:
 
 @_notes.noted
 def gather_indices(input: Tensor, indices: Tensor, rank: int | None = None) -> Tensor:
-    """Reads the input at flat indices. The adjoint is `scatter_indices`.
+    """Reads the input at flat indices, such as a max pool's. The adjoint is `scatter_indices`.
 
     Args:
-        input: Any leading axes, then `rank` spatial ones.
-        indices: int64, with the same leading axes and `rank` spatial ones of any size, which the
-            result takes. Each is a position in the input's flattened spatial axes, or -1 for a 0.
-        rank: The number of spatial axes, 1 to 3; by default all but the first two.
+        input: `(*leading, *spatial)`.
+        indices: int64, with the same leading axes and as many spatial dimensions, of any sizes.
+            Each is a position in the input's flattened `spatial`, or -1 for a 0.
+        rank: The number of spatial dimensions, 1 to 3; by default `input.dim() - 2`.
+
+    Returns:
+        A tensor of the shape of `indices`, in the input's dtype.
+
+    Example:
+        >>> from poolgrad.functional import gather_indices
+        >>> gather_indices(torch.tensor([[[10, 20, 30]]]), torch.tensor([[[2, -1]]]))
+        tensor([[[30,  0]]])
     """
     if not _inputs.is_local(input):
         return _inputs.record_call(gather_indices, input, indices, rank)
@@ -171,9 +187,27 @@ def max_unpool1d(
     padding: Padding = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """Puts each value at its index from `max_pool1d`, in a tensor of zeros.
+    """Puts each value back where `max_pool1d` found it, in a tensor of zeros.
 
-    Where indices repeat, the last one wins, and only it gets gradient.
+    Where indices repeat, the last value wins, and only it gets a gradient.
+
+    Args:
+        input: `(N, C, L)` or `(C, L)`: the pooled values.
+        indices: int64, of the input's shape, from `max_pool1d`.
+        kernel_size: The window size of the pool that is undone.
+        stride: That pool's stride; by default `kernel_size`.
+        padding: That pool's padding.
+        output_size: `(L_out,)`, or the whole shape. By default a size is
+            `(size - 1) * stride + kernel_size - total_padding`.
+
+    Returns:
+        `(N, C, L_out)` or `(C, L_out)`, in the input's dtype.
+
+    Example:
+        >>> from poolgrad.functional import max_pool1d, max_unpool1d
+        >>> values, indices = max_pool1d(torch.tensor([[1.0, 5, 7, 2]]), 2, return_indices=True)
+        >>> max_unpool1d(values, indices, 2)
+        tensor([[0., 5., 7., 0.]])
     """
     return _unpool(max_unpool1d, 1, input, indices, (kernel_size, stride, padding), output_size)
 
@@ -186,9 +220,21 @@ def max_unpool2d(
     padding: Padding = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """Puts each value at its index from `max_pool2d`, in a tensor of zeros.
+    """Puts each value back where `max_pool2d` found it, in a tensor of zeros.
 
-    Where indices repeat, the last one wins, and only it gets gradient.
+    Where indices repeat, the last value wins, and only it gets a gradient.
+
+    Args:
+        input: `(N, C, H, W)` or `(C, H, W)`: the pooled values.
+        indices: int64, of the input's shape, from `max_pool2d`.
+        kernel_size: The window size of the pool that is undone.
+        stride: That pool's stride; by default `kernel_size`.
+        padding: That pool's padding.
+        output_size: `(H_out, W_out)`, or the whole shape. By default a size is
+            `(size - 1) * stride + kernel_size - total_padding`.
+
+    Returns:
+        `(N, C, H_out, W_out)` or `(C, H_out, W_out)`, in the input's dtype.
     """
     return _unpool(max_unpool2d, 2, input, indices, (kernel_size, stride, padding), output_size)
 
@@ -201,8 +247,20 @@ def max_unpool3d(
     padding: Padding = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """Puts each value at its index from `max_pool3d`, in a tensor of zeros.
+    """Puts each value back where `max_pool3d` found it, in a tensor of zeros.
 
-    Where indices repeat, the last one wins, and only it gets gradient.
+    Where indices repeat, the last value wins, and only it gets a gradient.
+
+    Args:
+        input: `(N, C, D, H, W)` or `(C, D, H, W)`: the pooled values.
+        indices: int64, of the input's shape, from `max_pool3d`.
+        kernel_size: The window size of the pool that is undone.
+        stride: That pool's stride; by default `kernel_size`.
+        padding: That pool's padding.
+        output_size: `(D_out, H_out, W_out)`, or the whole shape. By default a size is
+            `(size - 1) * stride + kernel_size - total_padding`.
+
+    Returns:
+        `(N, C, D_out, H_out, W_out)` or `(C, D_out, H_out, W_out)`, in the input's dtype.
     """
     return _unpool(max_unpool3d, 3, input, indices, (kernel_size, stride, padding), output_size)

@@ -334,14 +334,35 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    """Resizes an `(N, C, ...)` input with one to three spatial axes, as in torch.
+    """Resizes a signal, an image or a volume, as `F.interpolate` does.
 
-    The modes `"nearest"`, `"nearest-exact"`, `"linear"`, `"bilinear"`, `"trilinear"`, `"bicubic"`
-    and `"area"` run on our kernels. The nearest modes also take integer labels and masks. Other
-    modes, and uint8 images, pass to torch.
+    uint8 input, and a mode that is not listed here, are passed to torch.
 
-    `mode` may also be one of `"nearest"`, `"nearest-exact"`, `"area"`, `"linear"` and `"cubic"` for
-    each axis. `align_corners` and `antialias` then apply to the linear and cubic axes.
+    Args:
+        input: `(N, C, *spatial)`, with 1 to 3 spatial dimensions. Floats; the nearest modes also
+            take integer labels and bool masks.
+        size: The output's spatial size: one int, or one per axis.
+        scale_factor: In place of `size`, a factor for the input's sizes: one, or one per axis.
+        mode: `"nearest"`, `"nearest-exact"`, `"linear"`, `"bilinear"`, `"trilinear"`, `"bicubic"`
+            or `"area"`. Or a sequence with one of `"nearest"`, `"nearest-exact"`, `"area"`,
+            `"linear"` and `"cubic"` for each axis.
+        align_corners: For linear and cubic modes: whether to line up the centres of the corner
+            pixels, in place of their outer edges.
+        recompute_scale_factor: Whether to sample by the ratio of the output's size, once rounded
+            down, to the input's, and not by `scale_factor` itself.
+        antialias: Whether to widen the filter when shrinking. For `"bilinear"` and `"bicubic"`, or
+            the linear and cubic axes of a sequence of modes.
+
+    Returns:
+        `(N, C, *size)`, in the input's dtype.
+
+    Example:
+        >>> from poolgrad.functional import interpolate
+        >>> interpolate(torch.tensor([[[0.0, 4.0]]]), scale_factor=2, mode="linear")
+        tensor([[[0., 1., 3., 4.]]])
+        >>> volume = torch.zeros(1, 1, 5, 16, 16)
+        >>> interpolate(volume, (10, 40, 40), mode=("nearest", "linear", "linear")).shape
+        torch.Size([1, 1, 10, 40, 40])
     """
     if not isinstance(input, Proxy):  # Beside one, a flag may be a proxy too.
         caller = "interpolate"

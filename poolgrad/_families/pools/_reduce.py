@@ -171,22 +171,34 @@ def reduce_window(
     init: float | Tensor | None = None,
     base_dilation: Ints = 1,
 ) -> Tensor:
-    """Reduces each window of a tensor of any rank, as XLA's `ReduceWindow` does.
+    """Reduces windows that slide along any axes of a tensor, as XLA's `ReduceWindow` does.
 
     Args:
-        input: A floating-point or integer tensor, or for an extreme or a callable, a mask.
-        reduction: `"max"`, `"min"`, `"sum"`, `"mean"` (over the taps inside the input), `"prod"`,
-            or a callable `f(windows, dim)` such as `torch.logsumexp`. Of one that gives values and
-            indices, as `torch.median` does, the values are kept.
-        window: The window's taps along every axis of `input`; 1 leaves an axis alone.
+        input: Floats or integers, of any shape. `"mean"` needs floats; `"max"`, `"min"` and a
+            callable also take bools.
+        reduction: `"max"`, `"min"`, `"sum"`, `"mean"` (of the elements inside the input), `"prod"`,
+            or a callable `f(windows, dim)` such as `torch.logsumexp`. If a callable gives values
+            and indices, as `torch.median` does, the values are kept.
+        window: The size of the window: one int, or one per axis of `input`. A size and a stride of
+            1 leave an axis alone.
         stride: The step between windows: one int, or one per axis.
         padding: `"valid"`, `"same"`, `"same_lower"`, or a `(low, high)` pair per axis. A negative
             amount crops.
-        dilation: The step between taps: one int, or one per axis.
-        init: Combined once with every window, as its first element; it need not be the identity.
-            For a callable, it fills the padding instead.
-        base_dilation: The step at which the input's cells are spread out, before it is padded: one
-            int, or one per axis. The holes between them count as padding.
+        dilation: The step between the elements of a window: one int, or one per axis.
+        init: A number or a 0-d tensor that is combined once with every window, as its first
+            element. It need not be the identity. For a callable, it fills the padding instead.
+        base_dilation: Spreads the input's elements this far apart before padding: one int, or one
+            per axis. The holes between them count as padding.
+
+    Returns:
+        One value per window, in a shape with as many axes as the input. The dtype is the input's,
+        so sums of integers wrap; for a callable, it is whatever that returns.
+
+    Example:
+        >>> from poolgrad.functional import reduce_window
+        >>> x = torch.tensor([[1, 2, 3], [4, 5, 6]])
+        >>> reduce_window(x, "sum", window=(2, 2))
+        tensor([[12, 16]])
     """
     arguments = (window, stride, padding, dilation)
     if not _inputs.is_dense(input):
@@ -240,14 +252,28 @@ def select_and_scatter(
     dilation: Ints = 1,
     init: float | Tensor = 0,
 ) -> Tensor:
-    """Adds each source value at its window's winner, as XLA's `SelectAndScatter` does.
+    """Adds each source value at its window's maximum or minimum, as XLA's `SelectAndScatter` does.
 
     Args:
-        input: The tensor whose windows choose the winners. The result has its shape.
-        source: One value per window. The result has its dtype, and is differentiable in it.
+        input: The tensor whose windows are searched, of any shape. It gets no gradient.
+        source: One value per window, in the shape that `reduce_window` gives.
         select: `"max"` or `"min"`.
-        window: As in `reduce_window`, and so are `stride`, `padding` and `dilation`.
-        init: The value that the sums start from.
+        window: The size of the window: one int, or one per axis of `input`. A size and a stride of
+            1 leave an axis alone.
+        stride: The step between windows: one int, or one per axis.
+        padding: `"valid"`, `"same"`, `"same_lower"`, or a `(low, high)` pair per axis. A negative
+            amount crops.
+        dilation: The step between the elements of a window: one int, or one per axis.
+        init: The value that the sums start from: a number or a 0-d tensor.
+
+    Returns:
+        A tensor of the input's shape, in the dtype of `source`.
+
+    Example:
+        >>> from poolgrad.functional import select_and_scatter
+        >>> x = torch.tensor([1.0, 9.0, 2.0, 3.0])
+        >>> select_and_scatter(x, torch.tensor([10.0, 20.0, 30.0]), "max", window=2)
+        tensor([ 0., 30.,  0., 30.])
     """
     arguments = (window, stride, padding, dilation)
     if not _inputs.is_dense(input):

@@ -130,7 +130,30 @@ def median_pool1d(
     footprint: Any = None,
     spatial_dims: int | None = None,
 ) -> Any:
-    """The median of each window of an `(N, C, L)` or `(C, L)` input; see `median_pool2d`."""
+    """Takes the median of each window of a signal. Of two middle values, it is the lower.
+
+    Args:
+        input: `(N, C, L)` or `(C, L)`, of floats, integers or bools.
+        kernel_size: The size of the window; by default the footprint's.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        ceil_mode: Whether a last window may hang over the end.
+        return_indices: Whether to also return where each value came from.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        footprint: A mask of the window's shape. Only its non-zero positions count.
+        spatial_dims: Pass 1 to accept an input that is refused for looking channels-last.
+
+    Returns:
+        `(N, C, L_out)` or `(C, L_out)`, in the input's dtype. With `return_indices`, a pair of that
+        and the int64 positions along `L`.
+
+    Example:
+        >>> from poolgrad.functional import median_pool1d
+        >>> x = torch.tensor([[1.0, 2, 90, 4, 5]])
+        >>> median_pool1d(x, 3, stride=1, padding="same", padding_mode="replicate")
+        tensor([[1., 2., 4., 5., 5.]])
+    """
     window = (kernel_size, stride, padding, dilation, ceil_mode)
     options = (return_indices, padding_mode, footprint, spatial_dims)
     return _pool(median_pool1d, 1, input, (), window, *options)
@@ -149,27 +172,38 @@ def median_pool2d(
     footprint: Any = None,
     spatial_dims: int | None = None,
 ) -> Any:
-    """The median of each window of an `(N, C, H, W)` or `(C, H, W)` input.
+    """Takes the median of each window of an image. Of two middle values, it is the lower.
 
-    As in `torch.median`, it is the lower of two middle values, and a NaN gives NaN. The gradient
-    goes to the first tap that holds the value. A median filter is `stride=1, padding="same"`.
+    A NaN in the window gives NaN. The gradient goes to the first element that holds the median. For
+    a median filter, which keeps the size, pass `stride=1, padding="same"`.
 
     Args:
-        input: A floating-point, integer or bool tensor. The result has its memory format.
-        kernel_size: The window's taps: one int, or one per axis. By default the footprint's shape.
+        input: `(N, C, H, W)` or `(C, H, W)`, of floats, integers or bools.
+        kernel_size: The size of the window: one int, or one per axis. By default the footprint's.
         stride: The step between windows; by default `kernel_size`.
-        padding: Ints of up to half the window, a `(low, high)` pair per axis, `"same"`,
-            `"same_lower"` or `"valid"`.
-        dilation: The step between taps.
+        padding: One int or one per axis, each up to half the dilated window; a `(low, high)` pair
+            per axis, of any size; `"same"` or `"same_lower"`, for `ceil(size / stride)` outputs
+            with any odd padding at the end or at the start; or `"valid"`.
+        dilation: The step between the elements of a window.
         ceil_mode: Whether a last window may hang over the end.
-        return_indices: Whether to return `(values, indices)`, with int64 indices that are flat
-            within each plane, and -1 for a padded zero.
-        padding_mode: What the padding holds: `"zeros"`, `"reflect"`, `"replicate"` or
-            `"circular"`, as in `F.pad`. With None, its taps do not count.
-        footprint: A tensor, array or nested list of the window's shape. Only the taps where it is
-            not zero count.
-        spatial_dims: An input that looks channels-last, such as `(H, W, 3)`, is refused unless this
-            is 2, which says that its last two axes are the spatial ones.
+        return_indices: Whether to also return where each value came from.
+        padding_mode: What the padding holds, as in `F.pad`: `"zeros"`, `"reflect"`, `"replicate"`
+            or `"circular"`. With None, the padding is ignored.
+        footprint: A tensor, array or nested list of the window's shape. Only its non-zero positions
+            count.
+        spatial_dims: An input that looks channels-last, such as `(H, W, 3)`, is refused. Pass 2 if
+            its last two axes really are the spatial ones.
+
+    Returns:
+        `(N, C, H_out, W_out)` or `(C, H_out, W_out)`, in the input's dtype. With `return_indices`,
+        a pair of that and the int64 positions in the flattened `(H, W)`. A padded zero has index
+        -1. An output size is `(size + total_padding - dilation * (kernel_size - 1) - 1) // stride +
+        1`, or with `ceil_mode` up to one more.
+
+    Example:
+        >>> from poolgrad.functional import median_pool2d
+        >>> median_pool2d(torch.tensor([[[1, 2, 3], [4, 99, 6], [7, 8, 9]]]), 3)
+        tensor([[[6]]])
     """
     window = (kernel_size, stride, padding, dilation, ceil_mode)
     options = (return_indices, padding_mode, footprint, spatial_dims)
@@ -189,7 +223,24 @@ def median_pool3d(
     footprint: Any = None,
     spatial_dims: int | None = None,
 ) -> Any:
-    """The median of each window of an `(N, C, D, H, W)` or unbatched input; see `median_pool2d`."""
+    """Takes the median of each window of a volume. Of two middle values, it is the lower.
+
+    Args:
+        input: `(N, C, D, H, W)` or `(C, D, H, W)`, of floats, integers or bools.
+        kernel_size: The size of the window: one int, or one per axis. By default the footprint's.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        ceil_mode: Whether a last window may hang over the end.
+        return_indices: Whether to also return where each value came from.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        footprint: A mask of the window's shape. Only its non-zero positions count.
+        spatial_dims: Pass 3 to accept an input that is refused for looking channels-last.
+
+    Returns:
+        `(N, C, D_out, H_out, W_out)` or `(C, D_out, H_out, W_out)`, in the input's dtype. With
+        `return_indices`, a pair of that and the int64 positions in the flattened `(D, H, W)`.
+    """
     window = (kernel_size, stride, padding, dilation, ceil_mode)
     options = (return_indices, padding_mode, footprint, spatial_dims)
     return _pool(median_pool3d, 3, input, (), window, *options)
@@ -209,7 +260,25 @@ def quantile_pool1d(
     footprint: Any = None,
     spatial_dims: int | None = None,
 ) -> Any:
-    """A quantile of each window of an `(N, C, L)` or `(C, L)` input; see `quantile_pool2d`."""
+    """Takes a quantile of each window of a signal, by `numpy.quantile`'s method `"lower"`.
+
+    Args:
+        input: `(N, C, L)` or `(C, L)`, of floats, integers or bools.
+        q: The quantile, from 0 to 1.
+        kernel_size: The size of the window; by default the footprint's.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        ceil_mode: Whether a last window may hang over the end.
+        return_indices: Whether to also return where each value came from.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        footprint: A mask of the window's shape. Only its non-zero positions count.
+        spatial_dims: Pass 1 to accept an input that is refused for looking channels-last.
+
+    Returns:
+        `(N, C, L_out)` or `(C, L_out)`, in the input's dtype. With `return_indices`, a pair of that
+        and the int64 positions along `L`.
+    """
     window = (kernel_size, stride, padding, dilation, ceil_mode)
     options = (return_indices, padding_mode, footprint, spatial_dims)
     return _pool(quantile_pool1d, 1, input, (q,), window, *options)
@@ -229,10 +298,32 @@ def quantile_pool2d(
     footprint: Any = None,
     spatial_dims: int | None = None,
 ) -> Any:
-    """A quantile of each window of an `(N, C, H, W)` or `(C, H, W)` input.
+    """Takes a quantile of each window of an image.
 
-    Of the `n` taps that count, it is the one of rank `floor(q * (n - 1))`, for a `q` from 0 to 1:
-    `numpy.quantile`'s method `"lower"`. All else is as in `median_pool2d`.
+    Of the `n` elements that count, sorted, the result is number `floor(q * (n - 1))`, counted from
+    0. That is `numpy.quantile` with `method="lower"`. NaNs and gradients are as in `median_pool2d`.
+
+    Args:
+        input: `(N, C, H, W)` or `(C, H, W)`, of floats, integers or bools.
+        q: The quantile, from 0 to 1.
+        kernel_size: The size of the window: one int, or one per axis. By default the footprint's.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        ceil_mode: Whether a last window may hang over the end.
+        return_indices: Whether to also return where each value came from.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        footprint: A mask of the window's shape. Only its non-zero positions count.
+        spatial_dims: Pass 2 to accept an input that is refused for looking channels-last.
+
+    Returns:
+        `(N, C, H_out, W_out)` or `(C, H_out, W_out)`, in the input's dtype. With `return_indices`,
+        a pair of that and the int64 positions in the flattened `(H, W)`.
+
+    Example:
+        >>> from poolgrad.functional import quantile_pool2d
+        >>> quantile_pool2d(torch.arange(9.0).view(1, 3, 3), 0.25, 3)
+        tensor([[[2.]]])
     """
     window = (kernel_size, stride, padding, dilation, ceil_mode)
     options = (return_indices, padding_mode, footprint, spatial_dims)
@@ -253,7 +344,25 @@ def quantile_pool3d(
     footprint: Any = None,
     spatial_dims: int | None = None,
 ) -> Any:
-    """A quantile of each window of a volume, batched or not; see `quantile_pool2d`."""
+    """Takes a quantile of each window of a volume, by `numpy.quantile`'s method `"lower"`.
+
+    Args:
+        input: `(N, C, D, H, W)` or `(C, D, H, W)`, of floats, integers or bools.
+        q: The quantile, from 0 to 1.
+        kernel_size: The size of the window: one int, or one per axis. By default the footprint's.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        ceil_mode: Whether a last window may hang over the end.
+        return_indices: Whether to also return where each value came from.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        footprint: A mask of the window's shape. Only its non-zero positions count.
+        spatial_dims: Pass 3 to accept an input that is refused for looking channels-last.
+
+    Returns:
+        `(N, C, D_out, H_out, W_out)` or `(C, D_out, H_out, W_out)`, in the input's dtype. With
+        `return_indices`, a pair of that and the int64 positions in the flattened `(D, H, W)`.
+    """
     window = (kernel_size, stride, padding, dilation, ceil_mode)
     options = (return_indices, padding_mode, footprint, spatial_dims)
     return _pool(quantile_pool3d, 3, input, (q,), window, *options)

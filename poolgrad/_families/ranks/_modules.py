@@ -137,37 +137,142 @@ def _like_timm(input: Tensor, *args: Any, **kwargs: Any) -> Any:
 
 
 class MedianPool1d(_Median):
-    """The median of each window; see `functional.median_pool1d`."""
+    """Takes the median of each window of a signal. Of two middle values, it is the lower.
+
+    Args:
+        kernel_size: The size of the window; by default the footprint's.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        return_indices: Whether to also return where each value came from.
+        ceil_mode: Whether a last window may hang over the end.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        footprint: A mask of the window's shape, kept as a buffer. Only non-zero positions count.
+        spatial_dims: Pass 1 to accept an input that is refused for looking channels-last.
+
+    Shape:
+        input: `(N, C, L)` or `(C, L)`.
+        output: `(N, C, L_out)` or `(C, L_out)`. With `return_indices`, a pair of that and int64
+            indices of the same shape.
+    """
 
     _function, _rank = staticmethod(functional.median_pool1d), 1
 
 
 class MedianPool2d(_Median):
-    """The median of each window; see `functional.median_pool2d`."""
+    """Takes the median of each window of an image. Of two middle values, it is the lower.
+
+    Args:
+        kernel_size: The size of the window: one int, or one per axis. By default the footprint's.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        return_indices: Whether to also return where each value came from.
+        ceil_mode: Whether a last window may hang over the end.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        footprint: A mask of the window's shape, kept as a buffer. Only non-zero positions count.
+        spatial_dims: Pass 2 to accept an input that is refused for looking channels-last.
+
+    Shape:
+        input: `(N, C, H, W)` or `(C, H, W)`.
+        output: `(N, C, H_out, W_out)` or `(C, H_out, W_out)`. With `return_indices`, a pair of that
+            and int64 indices of the same shape.
+    """
 
     _function, _rank = staticmethod(functional.median_pool2d), 2
 
 
 class MedianPool3d(_Median):
-    """The median of each window; see `functional.median_pool3d`."""
+    """Takes the median of each window of a volume. Of two middle values, it is the lower.
+
+    Args:
+        kernel_size: The size of the window: one int, or one per axis. By default the footprint's.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        return_indices: Whether to also return where each value came from.
+        ceil_mode: Whether a last window may hang over the end.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        footprint: A mask of the window's shape, kept as a buffer. Only non-zero positions count.
+        spatial_dims: Pass 3 to accept an input that is refused for looking channels-last.
+
+    Shape:
+        input: `(N, C, D, H, W)` or `(C, D, H, W)`.
+        output: `(N, C, D_out, H_out, W_out)` or `(C, D_out, H_out, W_out)`. With `return_indices`,
+            a pair of that and int64 indices of the same shape.
+    """
 
     _function, _rank = staticmethod(functional.median_pool3d), 3
 
 
 class QuantilePool1d(_Quantile):
-    """A quantile of each window; see `functional.quantile_pool1d`."""
+    """Takes a quantile of each window of a signal, by `numpy.quantile`'s method `"lower"`.
+
+    Args:
+        q: The quantile, from 0 to 1.
+        kernel_size: The size of the window; by default the footprint's.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        return_indices: Whether to also return where each value came from.
+        ceil_mode: Whether a last window may hang over the end.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        footprint: A mask of the window's shape, kept as a buffer. Only non-zero positions count.
+        spatial_dims: Pass 1 to accept an input that is refused for looking channels-last.
+
+    Shape:
+        input: `(N, C, L)` or `(C, L)`.
+        output: `(N, C, L_out)` or `(C, L_out)`. With `return_indices`, a pair of that and int64
+            indices of the same shape.
+    """
 
     _function, _rank = staticmethod(functional.quantile_pool1d), 1
 
 
 class QuantilePool2d(_Quantile):
-    """A quantile of each window; see `functional.quantile_pool2d`."""
+    """Takes a quantile of each window of an image, by `numpy.quantile`'s method `"lower"`.
+
+    Args:
+        q: The quantile, from 0 to 1.
+        kernel_size: The size of the window: one int, or one per axis. By default the footprint's.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        return_indices: Whether to also return where each value came from.
+        ceil_mode: Whether a last window may hang over the end.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        footprint: A mask of the window's shape, kept as a buffer. Only non-zero positions count.
+        spatial_dims: Pass 2 to accept an input that is refused for looking channels-last.
+
+    Shape:
+        input: `(N, C, H, W)` or `(C, H, W)`.
+        output: `(N, C, H_out, W_out)` or `(C, H_out, W_out)`. With `return_indices`, a pair of that
+            and int64 indices of the same shape.
+    """
 
     _function, _rank = staticmethod(functional.quantile_pool2d), 2
 
 
 class QuantilePool3d(_Quantile):
-    """A quantile of each window; see `functional.quantile_pool3d`."""
+    """Takes a quantile of each window of a volume, by `numpy.quantile`'s method `"lower"`.
+
+    Args:
+        q: The quantile, from 0 to 1.
+        kernel_size: The size of the window: one int, or one per axis. By default the footprint's.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        return_indices: Whether to also return where each value came from.
+        ceil_mode: Whether a last window may hang over the end.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        footprint: A mask of the window's shape, kept as a buffer. Only non-zero positions count.
+        spatial_dims: Pass 3 to accept an input that is refused for looking channels-last.
+
+    Shape:
+        input: `(N, C, D, H, W)` or `(C, D, H, W)`.
+        output: `(N, C, D_out, H_out, W_out)` or `(C, D_out, H_out, W_out)`. With `return_indices`,
+            a pair of that and int64 indices of the same shape.
+    """
 
     _function, _rank = staticmethod(functional.quantile_pool3d), 3
 

@@ -92,17 +92,30 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
 ) -> Tensor:
-    """Cuts each box into bins, and averages bilinear samples in each, as in Mask R-CNN.
+    """Cuts each box into bins, and averages bilinear samples in each bin, as in Mask R-CNN.
+
+    The signature is that of `torchvision.ops.roi_align`.
 
     Args:
-        input: `(N, C, H, W)`.
-        boxes: `(K, 5)` rows of `(image, x1, y1, x2, y2)`, or for each image `(L, 4)` corners.
-            They get no gradient.
-        output_size: The bins down and across. The result is `(K, C, *output_size)`.
-        spatial_scale: Turns the boxes' coordinates into the input's.
-        sampling_ratio: A bin's samples along each axis. Below 1, it is the bin's size, rounded up.
-        aligned: Whether a cell's centre is at a half, as in Detectron2, or at a whole number. In
-            the latter case a box is at least one cell wide and high.
+        input: `(N, C, H, W)` feature maps, of floats.
+        boxes: `(K, 5)` rows of `(image, x1, y1, x2, y2)`, or a list with an `(L, 4)` tensor of
+            corners for each image. They get no gradient.
+        output_size: The number of bins, `(H_out, W_out)`, or one int for both.
+        spatial_scale: The factor from the boxes' coordinates to the input's, such as `1 / 16`.
+        sampling_ratio: The samples per bin along each axis, up to 4096. If 0 or less, it is the
+            bin's size, rounded up.
+        aligned: Whether pixel `i` has its centre at `i + 0.5`, as in Detectron2. Otherwise the
+            centre is at `i`, and a box counts as at least one pixel wide and high.
+
+    Returns:
+        `(K, C, H_out, W_out)` for `K` boxes in all, in the input's dtype.
+
+    Example:
+        >>> from poolgrad.functional import roi_align
+        >>> x = torch.arange(16.0).view(1, 1, 4, 4)
+        >>> roi_align(x, [torch.tensor([[0.0, 0, 4, 4]])], 2, aligned=True)
+        tensor([[[[ 2.5000,  4.5000],
+                  [10.5000, 12.5000]]]])
     """
     caller = "roi_align"
     if not _inputs.is_dense(input):
@@ -120,9 +133,26 @@ def roi_align(
 
 @noted
 def roi_pool(input: Tensor, boxes: Boxes, output_size: Ints, spatial_scale: float = 1.0) -> Tensor:
-    """Cuts each box into bins of whole cells, and takes each one's maximum, as in Fast R-CNN.
+    """Cuts each box into bins of whole pixels, and takes each bin's maximum, as in Fast R-CNN.
 
-    The arguments are those of `roi_align`. A bin outside the input gives 0.
+    The signature is that of `torchvision.ops.roi_pool`. A bin outside the input gives 0.
+
+    Args:
+        input: `(N, C, H, W)` feature maps, of floats.
+        boxes: `(K, 5)` rows of `(image, x1, y1, x2, y2)`, or a list with an `(L, 4)` tensor of
+            corners for each image. They get no gradient.
+        output_size: The number of bins, `(H_out, W_out)`, or one int for both.
+        spatial_scale: The factor from the boxes' coordinates to the input's, such as `1 / 16`.
+
+    Returns:
+        `(K, C, H_out, W_out)` for `K` boxes in all, in the input's dtype.
+
+    Example:
+        >>> from poolgrad.functional import roi_pool
+        >>> x = torch.arange(16.0).view(1, 1, 4, 4)
+        >>> roi_pool(x, torch.tensor([[0.0, 0, 0, 3, 3]]), 2)
+        tensor([[[[ 5.,  7.],
+                  [13., 15.]]]])
     """
     if not _inputs.is_dense(input):
         return _inputs.record_call(roi_pool, input, boxes, output_size, spatial_scale)
@@ -236,16 +266,31 @@ def deform_conv2d(
     dilation: Ints = (1, 1),
     mask: Tensor | None = None,
 ) -> Tensor:
-    """A convolution whose taps are moved, and sampled bilinearly; with a `mask`, also scaled.
+    """A convolution whose kernel positions are moved by offsets, and sampled bilinearly.
+
+    The signature is that of `torchvision.ops.deform_conv2d`. Outside the input are zeros.
 
     Args:
-        input: `(N, C, H, W)`, with zeros all around it.
-        offset: `(N, G * taps * 2, H_out, W_out)`: for each of `G` groups of channels and each tap,
-            how far it moves down, and then across.
-        weight: `(C_out, C // groups, height, width)`.
+        input: `(N, C, H, W)`, of floats.
+        offset: `(N, 2 * G * kH * kW, H_out, W_out)`. For each of `G` groups of channels and each
+            kernel position, the move down and then the move right, in pixels.
+        weight: `(C_out, C // groups, kH, kW)`. Its shape sets the convolution's `groups`.
         bias: `(C_out,)`.
-        stride: As in `conv2d`, and so are `padding` and `dilation`.
-        mask: `(N, G * taps, H_out, W_out)`.
+        stride: The step between outputs: one int, or one per axis.
+        padding: The zeros on both sides of each axis.
+        dilation: The step between kernel positions, before they are moved.
+        mask: `(N, G * kH * kW, H_out, W_out)`: an optional factor for each sample.
+
+    Returns:
+        `(N, C_out, H_out, W_out)`, in the input's dtype. The sizes are those of `F.conv2d`.
+
+    Example:
+        >>> from poolgrad.functional import deform_conv2d
+        >>> x = torch.tensor([[[[0.0, 2.0, 4.0]]]])
+        >>> offset = torch.zeros(1, 2, 1, 3)
+        >>> offset[:, 1] = 0.5  # half a pixel to the right
+        >>> deform_conv2d(x, offset, weight=torch.ones(1, 1, 1, 1))
+        tensor([[[[1., 3., 2.]]]])
     """
     caller = "deform_conv2d"
     if not _inputs.is_dense(input):

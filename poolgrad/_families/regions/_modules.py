@@ -37,7 +37,22 @@ class _BoxPool(nn.Module):
 
 
 class RoIAlign(_BoxPool):
-    """See `functional.roi_align`."""
+    """Cuts each box into bins, and averages bilinear samples in each bin, as in Mask R-CNN.
+
+    Args:
+        output_size: The number of bins, `(H_out, W_out)`, or one int for both.
+        spatial_scale: The factor from the boxes' coordinates to the input's, such as `1 / 16`.
+        sampling_ratio: The samples per bin along each axis, up to 4096. If 0 or less, it is the
+            bin's size, rounded up.
+        aligned: Whether pixel `i` has its centre at `i + 0.5`, as in Detectron2. Otherwise the
+            centre is at `i`, and a box counts as at least one pixel wide and high.
+
+    Shape:
+        input: `(N, C, H, W)`.
+        rois: `(K, 5)` rows of `(image, x1, y1, x2, y2)`, or a list with an `(L, 4)` tensor of
+            corners for each image.
+        output: `(K, C, H_out, W_out)` for `K` boxes in all.
+    """
 
     def __init__(
         self, output_size: Ints, spatial_scale: float, sampling_ratio: int, aligned: bool = False
@@ -56,7 +71,18 @@ class RoIAlign(_BoxPool):
 
 
 class RoIPool(_BoxPool):
-    """See `functional.roi_pool`."""
+    """Cuts each box into bins of whole pixels, and takes each bin's maximum, as in Fast R-CNN.
+
+    Args:
+        output_size: The number of bins, `(H_out, W_out)`, or one int for both.
+        spatial_scale: The factor from the boxes' coordinates to the input's, such as `1 / 16`.
+
+    Shape:
+        input: `(N, C, H, W)`.
+        rois: `(K, 5)` rows of `(image, x1, y1, x2, y2)`, or a list with an `(L, 4)` tensor of
+            corners for each image.
+        output: `(K, C, H_out, W_out)` for `K` boxes in all.
+    """
 
     def __init__(self, output_size: Ints, spatial_scale: float) -> None:
         super().__init__()
@@ -70,11 +96,25 @@ class RoIPool(_BoxPool):
 
 
 class MultiScaleRoIAlign(nn.Module):
-    """`roi_align` of each box at the level of a feature pyramid that suits its size.
+    """Applies `roi_align` to each box at the level of a feature pyramid that suits the box's size.
 
-    A box whose area is `canonical_scale` squared goes to the map of scale `2 ** -canonical_level`,
-    and one with twice the sides to the next. As in torchvision, the first call settles `scales`,
-    unless they have been set: each map's size over that of the padded images, as a power of two.
+    As in torchvision, the first call sets the attribute `scales`, unless you have set it. A map's
+    scale is its size divided by that of the padded images, as a power of two.
+
+    Args:
+        featmap_names: The keys of the feature maps to use.
+        output_size: The number of bins, `(H_out, W_out)`, or one int for both.
+        sampling_ratio: The samples per bin along each axis, up to 4096. If 0 or less, it is the
+            bin's size, rounded up.
+        canonical_scale: The side of a square box that goes to `canonical_level`. A box with twice
+            the side goes to the next coarser map.
+        canonical_level: That box's level: the map whose scale is `2 ** -canonical_level`.
+
+    Shape:
+        x: A dict of `(N, C, H, W)` feature maps, the finest first.
+        boxes: For each image, `(L, 4)` rows of `(x1, y1, x2, y2)`, in the image's pixels.
+        image_shapes: Each image's `(height, width)`.
+        output: `(K, C, H_out, W_out)` for `K` boxes in all.
     """
 
     scales: list[float] | None
@@ -119,7 +159,28 @@ class MultiScaleRoIAlign(nn.Module):
 
 
 class DeformConv2d(nn.Module):
-    """See `functional.deform_conv2d`. The parameters start as those of `torch.nn.Conv2d` do."""
+    """A convolution whose kernel positions are moved by offsets, and sampled bilinearly.
+
+    It loads the state dict of torchvision's `DeformConv2d`. The parameters are initialised as those
+    of `nn.Conv2d` are.
+
+    Args:
+        in_channels: `C`, the input's channels.
+        out_channels: `C_out`, the output's channels.
+        kernel_size: `(kH, kW)`, or one int for both.
+        stride: The step between outputs: one int, or one per axis.
+        padding: The zeros on both sides of each axis.
+        dilation: The step between kernel positions, before they are moved.
+        groups: The groups of channels that are convolved separately, as in `nn.Conv2d`.
+        bias: Whether to learn a bias.
+
+    Shape:
+        input: `(N, C, H, W)`.
+        offset: `(N, 2 * G * kH * kW, H_out, W_out)`. For each of `G` groups of channels and each
+            kernel position, the move down and then the move right, in pixels.
+        mask: `(N, G * kH * kW, H_out, W_out)`: an optional factor for each sample.
+        output: `(N, C_out, H_out, W_out)`, with the sizes of `nn.Conv2d`.
+    """
 
     if TYPE_CHECKING:
         bias: nn.Parameter | None

@@ -53,9 +53,26 @@ def interpolate_argmax(
     align_corners: bool | None = None,
     dtype: torch.dtype = torch.int64,
 ) -> Tensor:
-    """`interpolate(input, size, ...).argmax(1)`, without the resized scores.
+    """Resizes class scores and picks each pixel's best class, without storing the resized scores.
 
-    `dtype` is any type of integers that holds the last class. `mode` may be one word per axis.
+    This is `interpolate(input, size, ...).argmax(1)`. It has no gradient.
+
+    Args:
+        input: `(N, C, *spatial)` scores for `C` classes, with 1 to 3 spatial dimensions.
+        size: The spatial size to resize to: one int, or one per axis.
+        mode: A mode of `interpolate`, or one per axis. Most models want `"bilinear"`.
+        align_corners: For linear and cubic modes: whether to line up the centres of the corner
+            pixels, in place of their outer edges.
+        dtype: The result's dtype: any integer dtype that holds `C - 1`.
+
+    Returns:
+        `(N, *size)` class numbers, in `dtype`.
+
+    Example:
+        >>> from poolgrad.functional import interpolate_argmax
+        >>> scores = torch.tensor([[[3.0, 0.0], [0.0, 1.0]]])  # two classes at two positions
+        >>> interpolate_argmax(scores, 6, "linear")
+        tensor([[0, 0, 0, 0, 1, 1]])
     """
     caller = "interpolate_argmax"
     if not _inputs.is_dense(input):
@@ -115,9 +132,25 @@ def interpolate_threshold(
     mode: Mode = "nearest",
     align_corners: bool | None = None,
 ) -> Tensor:
-    """`interpolate(input, size, ...) > threshold`, without the resized scores.
+    """Resizes scores and compares them with a threshold, without storing the resized scores.
 
-    There may be no channels. The threshold may lie outside the range of the input's dtype.
+    This is `interpolate(input, size, ...) > threshold`. It has no gradient.
+
+    Args:
+        input: `(N, C, *spatial)`, with 1 to 3 spatial dimensions. `C` may be 0.
+        size: The spatial size to resize to: one int, or one per axis.
+        threshold: A number, which may lie outside the range of the input's dtype.
+        mode: A mode of `interpolate`, or one per axis. Most models want `"bilinear"`.
+        align_corners: For linear and cubic modes: whether to line up the centres of the corner
+            pixels, in place of their outer edges.
+
+    Returns:
+        `(N, C, *size)` bools.
+
+    Example:
+        >>> from poolgrad.functional import interpolate_threshold
+        >>> interpolate_threshold(torch.tensor([[[0.0, 4.0]]]), 4, 0.5, "linear")
+        tensor([[[False,  True,  True,  True]]])
     """
     caller = "interpolate_threshold"
     if not _inputs.is_dense(input):
@@ -175,10 +208,33 @@ def interpolate_cross_entropy(
     label_smoothing: float = 0.0,
     reduction: str = "mean",
 ) -> Tensor:
-    """`F.cross_entropy(interpolate(input, target.shape[1:], ...), target, ...)`.
+    """The cross-entropy of class scores that are first resized to the target's size.
 
-    The resized scores exist neither in the forward nor in the backward. `target` holds classes, in
-    any type of integers, and one that is neither a class nor `ignore_index` is an error.
+    This is `F.cross_entropy(interpolate(input, target.shape[1:], ...), target, ...)`, but neither
+    the forward nor the backward stores the resized scores.
+
+    Args:
+        input: `(N, C, *spatial)` logits for `C` classes, with 1 to 3 spatial dimensions.
+        target: `(N, *size)` class numbers, in any integer dtype. One that is neither a class nor
+            `ignore_index` is an error.
+        mode: A mode of `interpolate`, or one per axis. Most models want `"bilinear"`.
+        align_corners: For linear and cubic modes: whether to line up the centres of the corner
+            pixels, in place of their outer edges.
+        weight: `(C,)`: a weight for each class. It gets no gradient.
+        ignore_index: A target value that adds nothing to the loss.
+        label_smoothing: From 0 to 1: the share of each target that is spread over all classes.
+        reduction: `"mean"`, `"sum"` or `"none"`.
+
+    Returns:
+        A scalar, or `(N, *size)` with `reduction="none"`. It has the input's dtype, or at least
+        float32 under autocast.
+
+    Example:
+        >>> from poolgrad.functional import interpolate_cross_entropy
+        >>> logits = torch.zeros(1, 2, 4, 4)  # two classes, equally likely
+        >>> target = torch.ones(1, 16, 16, dtype=torch.uint8)
+        >>> interpolate_cross_entropy(logits, target, "bilinear")
+        tensor(0.6931)
     """
     caller = "interpolate_cross_entropy"
     if not _inputs.is_dense(input):

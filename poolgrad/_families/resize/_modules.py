@@ -12,9 +12,23 @@ __all__ = ["InterpolateCrossEntropyLoss"]
 
 
 class InterpolateCrossEntropyLoss(nn.Module):
-    """`torch.nn.CrossEntropyLoss` of scores that are first resized to the target.
+    """The cross-entropy of class scores that are first resized to the target's size.
 
-    See `functional.interpolate_cross_entropy`. As in torch's module, `weight` is a buffer.
+    It equals `nn.CrossEntropyLoss` after `interpolate`, but does not store the resized scores.
+
+    Args:
+        mode: A mode of `interpolate`, or one per axis. Most models want `"bilinear"`.
+        align_corners: For linear and cubic modes: whether to line up the centres of the corner
+            pixels, in place of their outer edges.
+        weight: `(C,)`: a weight for each class, kept as a buffer.
+        ignore_index: A target value that adds nothing to the loss.
+        label_smoothing: From 0 to 1: the share of each target that is spread over all classes.
+        reduction: `"mean"`, `"sum"` or `"none"`.
+
+    Shape:
+        input: `(N, C, *spatial)` logits for `C` classes, with 1 to 3 spatial dimensions.
+        target: `(N, *size)` class numbers, in any integer dtype.
+        output: A scalar, or `(N, *size)` with `reduction="none"`.
     """
 
     weight: Tensor | None

@@ -115,14 +115,29 @@ def _merged(tensor: Tensor, axes: list[int]) -> Tensor:
 
 @noted
 def masked_pool(input: Tensor, mask: Tensor, reduction: str, dim: Ints = 1) -> Tensor:
-    """The "max", "min", "sum" or "mean" over `dim`, of the entries where `mask` is not zero.
+    """Reduces an axis over the elements that a mask keeps, such as the real tokens of a sentence.
 
-    `mask` has the input's leading axes, such as (batch, tokens) for (batch, tokens, channels); any
-    but `dim` may be 1. A masked value never matters, and where all are masked the result is 0.
-    `dim` may name several axes, such as (2, 3) for a region of an image.
+    A masked value never affects the result, even a NaN. Where everything is masked, the result is
+    0.
 
-    A float mask must hold only 0 and 1, and an integer one nothing negative: weights and additive
-    masks are refused. The sum of integers or bools is int64.
+    Args:
+        input: Any shape, such as `(B, T, C)`. Floats, integers or bools, but bools have no mean.
+        mask: Non-zero where an element counts. It has the input's leading axes, at least up to
+            `dim`, such as `(B, T)`. Any of them but `dim` may have size 1. It holds bools, floats
+            that are 0 or 1, or integers that are not negative, so weights and additive masks are
+            refused.
+        reduction: `"max"`, `"min"`, `"sum"` or `"mean"`.
+        dim: The axis to reduce, or several, such as `(2, 3)` for a region of an image.
+
+    Returns:
+        The input's shape without `dim`, such as `(B, C)`. It has the input's dtype, but a sum of
+        integers or bools is int64.
+
+    Example:
+        >>> from poolgrad.functional import masked_pool
+        >>> tokens = torch.tensor([[[1.0, 10.0], [3.0, 30.0], [99.0, 99.0]]])
+        >>> masked_pool(tokens, torch.tensor([[1, 1, 0]]), "mean")
+        tensor([[ 2., 20.]])
     """
     caller = "masked_pool"
     if isinstance(input, Proxy):
@@ -205,13 +220,34 @@ def segment_pool(
     size: int | None = None,
     dim: int = 0,
 ) -> Tensor:
-    """The "max", "min", "sum" or "mean" of each of `size` groups of rows, which lie along `dim`.
+    """Reduces each group of rows, such as the nodes of each graph in a batch.
 
-    `index` gives each row's group, sorted or not; without `size`, the largest is the last group. Or
-    group `g` has the rows `offsets[g]:offsets[g + 1]`. Without `size`, they must run from 0 to the
-    number of rows. A jagged nested tensor needs neither, and is pooled over its ragged axis.
+    An empty group gives 0.
 
-    An empty group gives 0. The sum of integers or bools is int64.
+    Args:
+        input: `(rows, ...)`, or with the rows along another `dim`. Floats, integers or bools, but
+            bools have no mean. A jagged nested tensor is pooled over its ragged axis, and takes no
+            `index`, `offsets` or `size`.
+        reduction: `"max"`, `"min"`, `"sum"` or `"mean"`.
+        index: `(rows,)` integers: each row's group, sorted or not.
+        offsets: In place of `index`, `(size + 1,)` integers that do not decrease. Group `g` is the
+            rows `offsets[g]:offsets[g + 1]`. Unless `size` is given, they must run from 0 to
+            `rows`.
+        size: The number of groups. By default it is the largest index plus one, or
+            `len(offsets) - 1`.
+        dim: The axis of the rows.
+
+    Returns:
+        The input's shape with `size` in place of `rows`; for a nested input, a dense tensor without
+        the ragged axis. It has the input's dtype, but a sum of integers or bools is int64.
+
+    Example:
+        >>> from poolgrad.functional import segment_pool
+        >>> x = torch.tensor([1.0, 2.0, 3.0, 4.0])
+        >>> segment_pool(x, "max", index=torch.tensor([2, 0, 0, 2]))
+        tensor([3., 0., 4.])
+        >>> segment_pool(x, "sum", offsets=[0, 1, 4])
+        tensor([1., 9.])
     """
     caller = "segment_pool"
     if isinstance(input, Proxy):
@@ -277,9 +313,27 @@ def linear_max_pool(
     mask: Tensor | None = None,
     dim: int = 1,
 ) -> Tensor:
-    """`masked_pool(F.linear(input, weight, bias), mask, "max", dim)`, without the full product.
+    """Applies a linear layer and takes the maximum over rows, without storing the whole product.
 
-    On the CPU, masked rows are left out of the product. The backward visits only the winners.
+    This is `masked_pool(F.linear(input, weight, bias), mask, "max", dim)`, as in SPLADE and
+    PointNet. The backward visits only the winning rows.
+
+    Args:
+        input: `(B, T, in_features)`, or any shape that ends in `in_features`.
+        weight: `(out_features, in_features)`, in the input's floating-point dtype.
+        bias: `(out_features,)`.
+        mask: `(B, T)`, non-zero where a row counts. Without it, all rows count.
+        dim: The axis of the rows, which must not be the last.
+
+    Returns:
+        `(B, out_features)`: the product's shape without `dim`, in the dtype that `F.linear` gives.
+        Where all rows are masked, it is 0.
+
+    Example:
+        >>> from poolgrad.functional import linear_max_pool
+        >>> tokens = torch.tensor([[[1.0, 2.0], [4.0, 0.0]]])
+        >>> linear_max_pool(tokens, torch.tensor([[1.0, 1.0], [-1.0, 1.0]]))
+        tensor([[4., 1.]])
     """
     caller = "linear_max_pool"
     if isinstance(input, Proxy):

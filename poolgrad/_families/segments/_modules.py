@@ -37,7 +37,18 @@ class _Grouped(nn.Module):
 
 
 class MaskedPool(_Grouped):
-    """Reduces `dim` where a mask is not zero. See `functional.masked_pool`."""
+    """Reduces an axis over the elements that a mask keeps. Where none is kept, the result is 0.
+
+    Args:
+        reduction: `"max"`, `"min"`, `"sum"` or `"mean"`.
+        dim: The axis to reduce, or several, such as `(2, 3)` for a region of an image.
+
+    Shape:
+        input: Any shape, such as `(B, T, C)`.
+        mask: The input's leading axes, at least up to `dim`, such as `(B, T)`. Any of them but
+            `dim` may have size 1.
+        output: The input's shape without `dim`, such as `(B, C)`.
+    """
 
     def __init__(self, reduction: str, dim: Ints = 1) -> None:
         super().__init__()
@@ -52,7 +63,21 @@ class MaskedPool(_Grouped):
 
 
 class SegmentPool(_Grouped):
-    """Reduces each group of rows. See `functional.segment_pool`."""
+    """Reduces each group of rows, such as the nodes of each graph. An empty group gives 0.
+
+    Args:
+        reduction: `"max"`, `"min"`, `"sum"` or `"mean"`.
+        dim: The axis of the rows.
+
+    Shape:
+        input: `(rows, ...)`, or with the rows along another `dim`.
+        index: `(rows,)` integers: each row's group, sorted or not.
+        offsets: In place of `index`, `(size + 1,)` integers that do not decrease. Group `g` is the
+            rows `offsets[g]:offsets[g + 1]`.
+        size: The number of groups. By default it is the largest index plus one, or
+            `len(offsets) - 1`.
+        output: The input's shape with `size` in place of `rows`.
+    """
 
     def __init__(self, reduction: str, dim: int = 0) -> None:
         super().__init__()
@@ -78,10 +103,23 @@ class SegmentPool(_Grouped):
 
 
 class LinearMaxPool(_Grouped):
-    """A linear layer, and the maximum over `dim`. See `functional.linear_max_pool`.
+    """Applies a linear layer and takes the maximum over rows, without storing the whole product.
 
-    Its parameters start as those of `torch.nn.Linear` do, and it loads that layer's state. It is no
-    subclass, since tools that replace linear layers would drop the maximum.
+    Its parameters are initialised as those of `nn.Linear` are, and it loads that layer's state
+    dict. It is not a subclass, since tools that replace linear layers would drop the maximum.
+
+    Args:
+        in_features: The size of the input's last axis.
+        out_features: The size of the output's last axis.
+        bias: Whether to learn a bias.
+        device: The parameters' device.
+        dtype: The parameters' dtype.
+        dim: The axis of the rows, which must not be the last.
+
+    Shape:
+        input: `(B, T, in_features)`, or any shape that ends in `in_features`.
+        mask: `(B, T)`, non-zero where a row counts. Without it, all rows count.
+        output: `(B, out_features)`: the product's shape without `dim`.
     """
 
     def __init__(

@@ -45,12 +45,31 @@ def weighted_pool(
     padding_mode: str | None = None,
     spatial_dims: int | None = None,
 ) -> Tensor:
-    """Correlates each of the last 1 to 3 axes with its own 1-D tensor of `weights`.
+    """Takes a weighted sum of each window, with one row of weights for each spatial dimension.
 
-    That is a depthwise convolution with their outer product. The weights are used as they are, and
-    get gradients. Without a `padding_mode`, padding adds nothing. An input that looks
-    channels-last, such as `(H, W, 3)`, is refused, unless `spatial_dims` repeats the number of
-    rows.
+    This is a depthwise convolution whose kernel is the outer product of the rows. As in `F.conv2d`,
+    the kernel is not flipped.
+
+    Args:
+        input: `(..., *spatial)`, with a spatial dimension for each row of `weights`. Floats.
+        weights: One 1-D tensor or list for each of the 1 to 3 spatial dimensions. They are not
+            normalised, and get gradients. A square list of lists could be a 2-D kernel, and is
+            refused.
+        stride: The step between windows: one int, or one per axis.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None pads with zeros.
+        spatial_dims: An input that looks channels-last, such as `(H, W, 3)`, is refused unless this
+            repeats the number of spatial dimensions.
+
+    Returns:
+        `(..., *spatial_out)`, in the input's dtype. The sizes are those of a convolution.
+
+    Example:
+        >>> from poolgrad.functional import weighted_pool
+        >>> ramp = torch.arange(4.0).expand(3, 4)
+        >>> weighted_pool(ramp, (torch.tensor([1, 2, 1]), torch.tensor([-1, 0, 1])))  # Sobel
+        tensor([[8., 8.]])
     """
     caller = "weighted_pool"
     if not _inputs.is_local(input):
@@ -118,17 +137,33 @@ def gaussian_blur(
     *,
     spatial_dims: int | None = None,
 ) -> Tensor:
-    """Torchvision's blur, on the last 1 to 3 axes, whose sizes it keeps. Integers are rounded.
+    """Blurs a signal, an image or a volume with a Gaussian filter.
+
+    On images, it gives the values of torchvision's `gaussian_blur`.
 
     Args:
-        input: A floating-point or integer tensor. One that looks channels-last, such as
-            `(H, W, 3)`, is refused unless `spatial_dims` is given.
-        kernel_size: Odd: one int, or one for each axis. Those are in the order of the tensor's
-            axes, where torchvision's have the width first.
-        sigma: One number, or with a size for each axis, one for each. By default it is
-            torchvision's. As a tensor it gets a gradient.
-        padding_mode: What lies outside the input. With None, only the elements inside count.
-        spatial_dims: The number of axes to blur; by default, that of the sizes, or 2 for an int.
+        input: `(..., *spatial)`, with 1 to 3 spatial dimensions. Floats or integers.
+        kernel_size: Odd sizes: one int, or one per axis in the tensor's order, such as
+            `(height, width)`. torchvision has the width first.
+        sigma: The standard deviation: one number, or one per axis if `kernel_size` has one per
+            axis. By default it is torchvision's, `0.15 * kernel_size + 0.35`. A tensor gets a
+            gradient.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. With None, only the
+            elements inside the input count.
+        spatial_dims: The number of last axes to blur; by default `len(kernel_size)`, or 2 for an
+            int. An input that looks channels-last, such as `(H, W, 3)`, is refused without it.
+
+    Returns:
+        A tensor of the input's shape and dtype. Integers are rounded to the nearest.
+
+    Example:
+        >>> from poolgrad.functional import gaussian_blur
+        >>> x = torch.zeros(3, 3)
+        >>> x[1, 1] = 1
+        >>> gaussian_blur(x, 3, sigma=1.0, padding_mode="zeros")
+        tensor([[0.0751, 0.1238, 0.0751],
+                [0.1238, 0.2042, 0.1238],
+                [0.0751, 0.1238, 0.0751]])
     """
     caller = "gaussian_blur"
     if not _inputs.is_local(input):
@@ -182,12 +217,32 @@ def local_moments(
     padding_mode: str | None = None,
     spatial_dims: int | None = None,
 ) -> tuple[Tensor, ...]:
-    """Each window's `(mean, variance)`. With `other`: both means, both variances, the covariance.
+    """Computes each window's weighted mean and variance, and for two inputs their covariance.
 
-    `weights` is a 1-D tensor for each of the last 1 to 3 axes, and is divided by its sum. Results
-    are float32, unless the input is float64. A variance is never negative, is 0 where the window is
-    flat, and loses no digits to a large mean. Without a `padding_mode`, only the elements inside
-    the input count. `spatial_dims` is as for `weighted_pool`.
+    A variance is never negative, is exactly 0 where the window is flat, and loses no digits to a
+    large mean.
+
+    Args:
+        input: `(..., *spatial)`, with a spatial dimension for each row of `weights`.
+        other: An optional second tensor of the same shape.
+        weights: One 1-D tensor or list for each of the 1 to 3 spatial dimensions. Each is divided
+            by its sum, and no weight may be negative.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. With None, only the
+            elements inside the input count.
+        spatial_dims: An input that looks channels-last, such as `(H, W, 3)`, is refused unless this
+            repeats the number of spatial dimensions.
+
+    Returns:
+        `(mean, variance)`, or with `other`,
+        `(mean, other_mean, variance, other_variance, covariance)`. Each is `(..., *spatial_out)`,
+        with the sizes of a convolution at stride 1. They are float32, or float64 if an input is
+        float64 or has integers of 32 bits or more.
+
+    Example:
+        >>> from poolgrad.functional import local_moments
+        >>> local_moments(torch.tensor([1.0, 3.0, 3.0, 7.0]), weights=[1, 1])
+        (tensor([2., 3., 5.]), tensor([1., 0., 4.]))
     """
     caller = "local_moments"
     if not _inputs.is_local(input):

@@ -48,7 +48,34 @@ class _Dissimilarity(_axes.Batched):
 
 
 class SSIMLoss(_Dissimilarity):
-    """`1 - ssim(input, target, ...)`, to be minimised."""
+    """One minus the structural similarity (SSIM) of two images: a loss to minimise. 0 is best.
+
+    Args:
+        data_range: The span of the possible values. By default it is 1 for floats and bools, and
+            the dtype's range for unsigned integers. Signed integers need it.
+        kernel_size: The window's odd size: one int, or one per axis.
+        sigma: The Gaussian window's standard deviation, or None for a box window.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None pads with zeros.
+        reduction: `"mean"` or `"sum"` over all windows, `"sample"` for the mean of each sample, or
+            `"none"`.
+        k1: `(k1 * data_range) ** 2` is added to the terms that compare means.
+        k2: `(k2 * data_range) ** 2` is added to the terms that compare variances.
+        correction: 1 for sample variances, as in scikit-image; 0 for population variances.
+        spatial_dims: The number of spatial dimensions. It is needed for `(N, C, L)` signals, and
+            for an input without `N`, or without `N` and `C`.
+
+    Shape:
+        input: `(N, C, *spatial)`, with 1 to 3 spatial dimensions.
+        target: The input's shape.
+        output: A scalar; `(N,)` with `reduction="sample"`; or `(N, C, *spatial_out)` with `"none"`.
+
+    Example:
+        >>> from poolgrad.losses import SSIMLoss
+        >>> x = torch.linspace(0, 1, 256).view(1, 1, 16, 16)
+        >>> SSIMLoss()(x / 2, x)
+        tensor(0.3479)
+    """
 
     def __init__(
         self,
@@ -82,7 +109,32 @@ class SSIMLoss(_Dissimilarity):
 
 
 class MSSSIMLoss(_Dissimilarity):
-    """`1 - ms_ssim(input, target, ...)`, to be minimised."""
+    """One minus the multi-scale structural similarity of two images. 0 is best.
+
+    Args:
+        data_range: The span of the possible values. By default it is 1 for floats and bools, and
+            the dtype's range for unsigned integers. Signed integers need it.
+        kernel_size: The window's odd size: one int, or one per axis.
+        sigma: The Gaussian window's standard deviation, or None for a box window.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None pads with zeros.
+        reduction: `"mean"` or `"sum"` over samples and channels, `"sample"` for the mean of each
+            sample, or `"none"`.
+        weights: A positive exponent for each scale, the finest first. Each scale halves the images.
+        k1: `(k1 * data_range) ** 2` is added to the terms that compare means.
+        k2: `(k2 * data_range) ** 2` is added to the terms that compare variances.
+        convention: `"pytorch-msssim"`, or `"torchmetrics"`, which drops the last pixel of an odd
+            axis, pads only the last scale, and averages the channels at each scale.
+        spatial_dims: The number of spatial dimensions. It is needed for `(N, C, L)` signals, and
+            for an input without `N`, or without `N` and `C`.
+
+    Shape:
+        input: `(N, C, *spatial)`, with 1 to 3 spatial dimensions. The default settings need at
+            least 161 pixels along each.
+        target: The input's shape.
+        output: A scalar; `(N,)` with `reduction="sample"`; or `(N, C)` with `"none"`, which is
+            `(N, 1)` in the `"torchmetrics"` convention.
+    """
 
     def __init__(
         self,
@@ -118,7 +170,26 @@ class MSSSIMLoss(_Dissimilarity):
 
 
 class LNCCLoss(_Dissimilarity):
-    """`1 - lncc(input, target, ...)`, to be minimised. With zero padding it is MONAI's plus 1."""
+    """One minus the squared local correlation of two images: a loss for registration. 0 is best.
+
+    With `padding_mode="zeros"`, it is MONAI's `LocalNormalizedCrossCorrelationLoss` plus 1.
+
+    Args:
+        kernel_size: The box window's odd size: one int, or one per axis.
+        eps: The least that a window's sum of squared deviations counts as.
+        reduction: `"mean"` or `"sum"` over all windows, `"sample"` for the mean of each sample, or
+            `"none"`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. With None, only the
+            elements inside the input count.
+        spatial_dims: The number of spatial dimensions. It is needed for `(N, C, L)` signals, and
+            for an input without `N`, or without `N` and `C`.
+
+    Shape:
+        input: `(N, C, *spatial)`, with 1 to 3 spatial dimensions.
+        target: The input's shape.
+        output: A scalar; `(N,)` with `reduction="sample"`; or `(N, C, *spatial_out)` with `"none"`.
+    """
 
     padding_mode: str | None
 

@@ -53,7 +53,22 @@ class _WithWeights(nn.Module):
 
 
 class WeightedPool(_WithWeights):
-    """See `functional.weighted_pool`. Weights that are of type `nn.Parameter` are learned."""
+    """Takes a weighted sum of each window: a depthwise convolution with a separable kernel.
+
+    Args:
+        weights: One 1-D tensor or list for each of the 1 to 3 spatial dimensions. Those of type
+            `nn.Parameter` are learned, and the others are kept as buffers.
+        stride: The step between windows: one int, or one per axis.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None pads with zeros.
+        spatial_dims: An input that looks channels-last, such as `(H, W, 3)`, is refused unless this
+            repeats the number of spatial dimensions.
+
+    Shape:
+        input: `(..., *spatial)`, with a spatial dimension for each row of `weights`.
+        output: `(..., *spatial_out)`, with the sizes of a convolution.
+    """
 
     def __init__(
         self,
@@ -83,7 +98,25 @@ class WeightedPool(_WithWeights):
 
 
 class LocalMoments(_WithWeights):
-    """See `functional.local_moments`. Weights that are of type `nn.Parameter` are learned."""
+    """Computes each window's weighted mean and variance, and for two inputs their covariance.
+
+    Args:
+        weights: One 1-D tensor or list for each of the 1 to 3 spatial dimensions. Each is divided
+            by its sum, and no weight may be negative. Those of type `nn.Parameter` are learned, and
+            the others are kept as buffers.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. With None, only the
+            elements inside the input count.
+        spatial_dims: An input that looks channels-last, such as `(H, W, 3)`, is refused unless this
+            repeats the number of spatial dimensions.
+
+    Shape:
+        input: `(..., *spatial)`, with a spatial dimension for each row of `weights`.
+        other: An optional second tensor of the same shape.
+        output: `(mean, variance)`, or with `other`,
+            `(mean, other_mean, variance, other_variance, covariance)`. Each is
+            `(..., *spatial_out)`, with the sizes of a convolution at stride 1.
+    """
 
     def __init__(
         self,
@@ -107,10 +140,24 @@ class LocalMoments(_WithWeights):
 
 
 class GaussianBlur(nn.Module):
-    """See `functional.gaussian_blur`. A `sigma` that is an `nn.Parameter` is learned.
+    """Blurs a signal, an image or a volume with a Gaussian filter.
 
-    Unlike torchvision's transform, it draws no random sigma. A pair is one for each axis, and needs
-    a size for each.
+    Unlike torchvision's transform, it draws no random sigma: a pair is one sigma for each axis.
+
+    Args:
+        kernel_size: Odd sizes: one int, or one per axis in the tensor's order, such as
+            `(height, width)`. torchvision has the width first.
+        sigma: The standard deviation: one number, or one per axis if `kernel_size` has one per
+            axis. By default it is torchvision's, `0.15 * kernel_size + 0.35`. An `nn.Parameter` is
+            learned.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. With None, only the
+            elements inside the input count.
+        spatial_dims: The number of last axes to blur; by default `len(kernel_size)`, or 2 for an
+            int. An input that looks channels-last, such as `(H, W, 3)`, is refused without it.
+
+    Shape:
+        input: `(..., *spatial)`, with 1 to 3 spatial dimensions.
+        output: The input's shape.
     """
 
     def __init__(

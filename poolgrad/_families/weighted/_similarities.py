@@ -171,18 +171,40 @@ def ssim(
     correction: int = 0,
     spatial_dims: int | None = None,
 ) -> Tensor:
-    """The structural similarity of two `(N, C, ...)` tensors with 1 to 3 spatial axes; 1 is best.
+    """The structural similarity (SSIM) of two images, from -1 to 1. 1 is best.
 
     The defaults give pytorch-msssim's values. `padding="same"` gives fused-ssim's, and with
-    `padding_mode="reflect"` torchmetrics' and kornia's. `sigma=None` is a box window, and
-    `correction=1` takes sample variances, as scikit-image does by default.
+    `padding_mode="reflect"` those of torchmetrics and kornia. Both images get gradients. For a loss
+    to minimise, use `SSIMLoss`.
 
-    `reduction` is "mean" or "sum" over all windows, "sample" for the mean of each sample, or "none"
-    for the map. The result is float32, unless the input is float64.
+    Args:
+        input: `(N, C, *spatial)`, with 1 to 3 spatial dimensions.
+        target: A tensor of the same shape. Both must be floats, or both integers; bools go with
+            either.
+        data_range: The span of the possible values. By default it is 1 for floats and bools, and
+            the dtype's range for unsigned integers. Signed integers need it.
+        kernel_size: The window's odd size: one int, or one per axis.
+        sigma: The Gaussian window's standard deviation, or None for a box window.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None pads with zeros.
+        reduction: `"mean"` or `"sum"` over all windows, `"sample"` for the mean of each sample, or
+            `"none"`.
+        k1: `(k1 * data_range) ** 2` is added to the terms that compare means.
+        k2: `(k2 * data_range) ** 2` is added to the terms that compare variances.
+        correction: 1 for sample variances, as in scikit-image; 0 for population variances.
+        spatial_dims: The number of spatial dimensions. It is needed for `(N, C, L)` signals, and
+            for an input without `N`, or without `N` and `C`.
 
-    `data_range` is by default 1 for floats, and the type's range for unsigned integers; other
-    integers need it. `spatial_dims` is the number of spatial axes. Signals need it, and so do
-    images without `N`, or without `N` and `C`, which the result then lacks too.
+    Returns:
+        A scalar; `(N,)` with `reduction="sample"`; or `(N, C, *spatial_out)` with `"none"`. It
+        lacks `N` and `C` if the input does. It is float32, or float64 if an input is float64 or has
+        integers of 32 bits or more.
+
+    Example:
+        >>> from poolgrad.losses import ssim
+        >>> x = torch.linspace(0, 1, 256).view(1, 1, 16, 16)
+        >>> ssim(x, x), ssim(x / 2, x)
+        (tensor(1.), tensor(0.6521))
     """
     caller = "ssim"
     arguments = (data_range, kernel_size, sigma, padding, padding_mode)
@@ -273,11 +295,42 @@ def ms_ssim(
     convention: str = "pytorch-msssim",
     spatial_dims: int | None = None,
 ) -> Tensor:
-    """Multi-scale `ssim`, with one positive exponent in `weights` for each scale; 1 is best.
+    """The multi-scale structural similarity (MS-SSIM) of two images, from 0 to 1. 1 is best.
 
-    A scale whose similarity is negative counts as 0. `reduction="none"` gives `(N, C)`. The
-    `convention` "torchmetrics" drops the last cell of an odd axis, pads only the last scale, and
-    averages the channels at each scale, so that "none" gives `(N, 1)`.
+    A scale whose similarity is negative makes the result 0. Both images get gradients. For a loss
+    to minimise, use `MSSSIMLoss`.
+
+    Args:
+        input: `(N, C, *spatial)`, with 1 to 3 spatial dimensions. The default settings need at
+            least 161 pixels along each.
+        target: A tensor of the same shape. Both must be floats, or both integers; bools go with
+            either.
+        data_range: The span of the possible values. By default it is 1 for floats and bools, and
+            the dtype's range for unsigned integers. Signed integers need it.
+        kernel_size: The window's odd size: one int, or one per axis.
+        sigma: The Gaussian window's standard deviation, or None for a box window.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None pads with zeros.
+        reduction: `"mean"` or `"sum"` over samples and channels, `"sample"` for the mean of each
+            sample, or `"none"`.
+        weights: A positive exponent for each scale, the finest first. Each scale halves the images.
+        k1: `(k1 * data_range) ** 2` is added to the terms that compare means.
+        k2: `(k2 * data_range) ** 2` is added to the terms that compare variances.
+        convention: `"pytorch-msssim"`, or `"torchmetrics"`, which drops the last pixel of an odd
+            axis, pads only the last scale, and averages the channels at each scale.
+        spatial_dims: The number of spatial dimensions. It is needed for `(N, C, L)` signals, and
+            for an input without `N`, or without `N` and `C`.
+
+    Returns:
+        A scalar; `(N,)` with `reduction="sample"`; or `(N, C)` with `"none"`, which is `(N, 1)` in
+        the `"torchmetrics"` convention. It is float32, or float64 if an input is float64 or has
+        integers of 32 bits or more.
+
+    Example:
+        >>> from poolgrad.losses import ms_ssim
+        >>> x = torch.linspace(0, 1, 256).view(1, 1, 16, 16)
+        >>> round(ms_ssim(x / 2, x, kernel_size=3, weights=(0.5, 0.5)).item(), 3)
+        0.742
     """
     caller = "ms_ssim"
     arguments = (data_range, kernel_size, sigma, padding, padding_mode)
@@ -318,12 +371,33 @@ def lncc(
     padding_mode: str | None = None,
     spatial_dims: int | None = None,
 ) -> Tensor:
-    """The squared correlation of two `(N, C, ...)` tensors in box windows; 1 is best.
+    """The local normalised cross-correlation of two images, squared, from 0 to 1. 1 is best.
 
-    Without a `padding_mode`, only the elements inside the input count. With "zeros" it is minus
-    MONAI's `LocalNormalizedCrossCorrelationLoss`. A window's sum of squared deviations counts as at
-    least `eps`, so a flat one gives 0. `reduction`, `spatial_dims` and the result's dtype are as
-    for `ssim`.
+    A flat window gives 0. With `padding_mode="zeros"`, the result is MONAI's
+    `LocalNormalizedCrossCorrelationLoss` negated. For a loss to minimise, use `LNCCLoss`.
+
+    Args:
+        input: `(N, C, *spatial)`, with 1 to 3 spatial dimensions.
+        target: A tensor of the same shape. Both get gradients.
+        kernel_size: The box window's odd size: one int, or one per axis.
+        eps: The least that a window's sum of squared deviations counts as.
+        reduction: `"mean"` or `"sum"` over all windows, `"sample"` for the mean of each sample, or
+            `"none"`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. With None, only the
+            elements inside the input count.
+        spatial_dims: The number of spatial dimensions. It is needed for `(N, C, L)` signals, and
+            for an input without `N`, or without `N` and `C`.
+
+    Returns:
+        A scalar; `(N,)` with `reduction="sample"`; or `(N, C, *spatial_out)` with `"none"`. It is
+        float32, or float64 if an input is float64 or has integers of 32 bits or more.
+
+    Example:
+        >>> from poolgrad.losses import lncc
+        >>> x = torch.linspace(0, 1, 256).view(1, 1, 16, 16)
+        >>> round(lncc(x, 5 - 2 * x).item(), 4)  # Brightness and contrast do not matter.
+        1.0
     """
     caller = "lncc"
     if not _inputs.is_local(input):
