@@ -69,8 +69,10 @@ def test_the_self_test_reaches_every_family(device):
     for case in _selftest.CASES:
         case.results(device)
     launched = " ".join(launch.kernel for launch in emulator.launches())
-    general = ["SelectAny", "ScatterAny", "ResampleAny", "Follow", "ScatterSorted"]
+    general = ["SelectAny", "ScatterAny", "ResampleAny", "Follow", "ScatterSorted", "PlaneMeans"]
     assert not [name for name in [*emulator.TUNED, *RESIZES, *general] if name not in launched]
+    # Weighted pools, three kinds of moments and their gradient; each on slices, and through them.
+    assert len({name for name in launched.split() if "weighted::March<" in name}) == 10
 
 
 @pytest.mark.parametrize("device", ["emulator-forward"], indirect=True)

@@ -3,21 +3,23 @@
 namespace poolgrad {
 namespace {
 
-// A tile is of one channel, so channels-last it uses little of each sector that it reads. It also
-// reads a volume once for each tap along D, and leaves most threads idle on a small plane.
-bool suits_tiles(const Call& call, int) {
+// A block takes a strip of a plane, and leaves most threads idle if that is tiny or narrow. Pools
+// put up to eight channels or planes side by side.
+template <Index kLeastWidth, Index kLeastCells>
+bool fills_tiles(const Call& call, int) {
   const Geometry& g = call.geometry;
-  return g.inner <= 4 && g.d.kernel <= 15 && g.h.input * g.w.input >= 128;
+  const Index width = g.w.input / g.w.dilation;
+  return width >= kLeastWidth && width * (g.h.input / g.h.dilation) >= kLeastCells;
 }
 
 const Rows kRows({
-    {"weighted_pool.tiles", suits_tiles},
+    {"weighted_pool.tiles", fills_tiles<2, 16>},
     {"weighted_pool.any"},
     {"weighted_lags.any"},
     {"weighted_scales.any"},
-    {"local_moments.tiles", suits_tiles},
+    {"local_moments.tiles", fills_tiles<8, 64>},
     {"local_moments.any"},
-    {"local_gradient.tiles", suits_tiles},
+    {"local_gradient.tiles", fills_tiles<8, 64>},
     {"local_gradient.any"},
 });
 

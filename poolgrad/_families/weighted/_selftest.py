@@ -58,10 +58,12 @@ _FLOAT, _WIDE = TUNED[:1], (torch.float32, torch.float64)
 FAMILIES: list[Family] = [
     ("weighted image", _pools, sliding([9, 15], 2, 1, 1), TUNED),
     ("reflected image", _pools, sliding([9, 15], 3, 1, 1), _FLOAT),
+    ("weighted strip", _pools, sliding([37, 41], 19, 1, 9), _FLOAT),
     ("weighted volume", _pools, sliding([2, 9, 15], 2, 1, 1), _FLOAT),
     ("weighted signal", _pools, sliding([20], 8, 1, 3), _WIDE),
     ("moments of an image", _moments, sliding([9, 15], 2, 1, 1), TUNED[:2]),
+    ("moments of strips", _moments, sliding([37, 35], 5, 1, 2), _FLOAT),
     ("moments of a volume", _moments, sliding([2, 9, 15], 2, 1, 1), _FLOAT),
-    ("moments in stages", _moments, sliding([8, 9], 8, 1, 3), _WIDE),
+    ("moments in stages", _moments, sliding([9, 7], 8, 1, 3), _WIDE),
     ("weights of a pool", _lags, sliding([9], 3, 2, 1), _WIDE),
 ]

@@ -1,254 +1,257 @@
-// Weighted windows of images and volumes in one launch, with nothing between the axes in global
-// memory. A block takes a tile of one slice. It fills shared memory with the tile and its margins,
-// which for a volume are already summed along D, and then makes the passes along H and W there.
-#include "cuda/kernels/weighted/device.h"
+// Weighted windows of stride 1 on images and volumes. An image takes one march. A volume takes one
+// over its slices, and then one through them.
+#include <algorithm>
+
+#include "cuda/kernels/weighted/march.h"
+#include "cuda/kernels/weighted/means.h"
 
 namespace poolgrad::cuda {
 namespace weighted {
 
-constexpr int kRows = 16, kColumns = 32, kWarps = 8;
+constexpr Index kLeastWidth = 16, kMostHeight = 256, kMostDilation = 32, kMostTaps = 1024;
 
-// Transposed, a result also takes what falls on its copies in the padding. Where the windows that
-// read a copy read the result too, that only adds to the weights of its taps.
-struct Copies {
-  RangeOf<int32_t> low{0, 0}, high{0, 0};  // relative to the result
+// The host's view of an op's kernel.
+struct Pass {
+  Sizes sizes;
+  bool deep;
+  void (*launch)(const Machine&, Index blocks, const Plan&);
+};
 
-  static bool are_within_reach(const Sweep& s) {
-    const Axis& a = s.axis;
-    return s.border != Border::kCircular && repeats_once(s.border, a) && a.dilation == 1 &&
-           2 * greater(a.low, a.high) <= a.reach();
+template <typename Op>
+constexpr Pass kPass{Op::kSizes, Op::kDeep,
+                     [](const Machine& machine, Index blocks, const Plan& plan) {
+                       machine.run(blocks, plan.shape.bytes, March<Op>{plan});
+                     }};
+
+struct Passes {
+  Pass flat, deep;
+  int pivots;
+
+  // The fields of a cell that the first leaves for the second.
+  int sums() const { return deep.sizes.later_fields - pivots; }
+};
+
+template <int N, bool kMixes>
+constexpr Passes kMeasuring{kPass<Measures<N, kMixes, false>>, kPass<Measures<N, kMixes, true>>, N};
+constexpr Passes kPooling{kPass<Blur<false>>, kPass<Blur<true>>, 0};
+constexpr Passes kSpreading{kPass<Spread<false>>, kPass<Spread<true>>, 2};
+
+const Passes& measuring(const Weighted& s) {
+  if (s.inputs == 1) return kMeasuring<1, false>;
+  return s.mixes() ? kMeasuring<2, true> : kMeasuring<2, false>;
+}
+
+bool fits(const Call& call, const Passes& passes, bool transposed) {
+  const Geometry& g = call.geometry;
+  Weighted settings = call.settings<Weighted>();
+  settings.transposed = transposed;
+  const Sweeps sweeps = sweeps_of(g, settings);
+  if (call.dtype == Dtype::kFloat64 || settings.rank == 1 || !fits_32_bits(g)) return false;
+  double most_blocks = double(g.outer) * double(g.inner);
+  for (int i = 0; i < 3; ++i) {
+    const Axis& a = sweeps[i].axis;
+    if (a.dilation > kMostDilation || a.kernel > kMostTaps) return false;
+    if (!can_tabulate(sweeps[i])) return false;
+    const Index size = greater(a.input, a.output);
+    most_blocks *= double(i < 2 ? size + a.dilation - 1 : a.dilation * ceil_div(size, kLeastWidth));
   }
+  const auto has_room = [](const Pass& pass, Index down, Index across) {
+    return Shape(pass.sizes, pass.deep, down, across, kMostHeight, kLeastWidth, 1).bytes <=
+           kMaxSharedBytes;
+  };
+  return most_blocks <= INT32_MAX && has_room(passes.flat, g.h.kernel, g.w.kernel) &&
+         has_room(passes.deep, g.d.kernel, 1);
+}
 
-  POOLGRAD_SHARED static Copies of(const Sweep& s, Index result) {
-    if (!s.folds()) return {};
-    const auto side = [&](bool low) {
-      const Range copies = copies_of(s.border, s.axis, result, low);
-      return RangeOf<int32_t>{int32_t(copies.begin - result), int32_t(copies.end - result)};
-    };
-    return {side(true), side(false)};
-  }
+// Runs the ops of one call, which share their working memory.
+class Tiles {
+ public:
+  explicit Tiles(const Call& call) : call_(call), machine_(call.services) {}
 
-  template <typename Plain>
-  POOLGRAD_SHARED float weight(int32_t t, int32_t taps, const Plain& plain) const {
-    float sum = plain(t);
-    POOLGRAD_TAP_LOOP
-    for (int32_t n = 0; n < low.size() + high.size(); ++n) {
-      const int32_t tap = t - (n < low.size() ? low.begin + n : high.begin + n - low.size());
-      if (tap >= 0 && tap < taps) sum += plain(tap);
+  // Declines a tensor with a step beyond 32 bits.
+  bool run(const Passes& passes, const Ends<float>& op) {
+    const Geometry& g = call_.geometry;
+    const Point from = op.sweeps.sources(), to = op.sweeps.results();
+    const bool adjoint = op.settings.transposed;
+    const auto [d, h, w] = tabulate(call_, op, passes.flat.sizes.run, passes.pivots > 0);
+    const AxisTable down = h.swept(adjoint), across = w.swept(adjoint);
+    const Job whole = job_of(op);
+    if (op.settings.rank == 2) return march(passes.flat, whole, d.idle(1, false), down, across);
+
+    // Between the two, there is memory for only as many volumes as fill the GPU.
+    const Index plane = to.h * to.w, volume = from.d * plane * g.inner;
+    const Index slices = clamped<Index>(Machine::max_threads() / 32 / volume, 1, g.outer);
+    float* const sums = reserve(passes.sums() * slices * volume);
+    const bool planar = passes.flat.sizes.channels == 1;
+    const Place step = planar ? Place{volume, plane, to.w, 1, from.d * plane}
+                              : Place{volume, plane * g.inner, to.w * g.inner, g.inner, 1};
+    for (Index first = 0; first < g.outer; first += slices) {
+      Job deep = whole.part(first, lesser(slices, g.outer - first)), flat = deep;
+      flat.means = {}, flat.tensors.partial = true, flat.tensors.factor = 1;
+      for (int i = 0; i < passes.sums(); ++i) {
+        flat.views[kResults + i] = deep.views[(passes.pivots > 0 ? kMaps : kInputs) + i] = {
+            sums + i * slices * volume, Dtype::kFloat32, step};
+      }
+      for (View& view : deep.views) std::swap(view.step.d, view.step.h);
+      if (!march(passes.flat, flat, d.idle(from.d, adjoint), down, across) ||
+          !march(passes.deep, deep, h.idle(to.h, !adjoint), d.swept(adjoint),
+                 w.idle(to.w, !adjoint))) {
+        return false;
+      }
     }
-    return sum;
-  }
-};
-
-// A line of cells in shared memory.
-template <typename R>
-struct SharedLine {
-  const float* cells;
-  int32_t step, pitch;
-  const float* weights;
-  int32_t taps;
-  Copies copies;
-
-  POOLGRAD_SHARED typename R::Tap tap(int32_t slot) const {
-    return fields_at<R::kRead>(cells + slot * step, pitch);
+    return true;
   }
 
-  POOLGRAD_SHARED float weight(int32_t t) const {
-    return copies.weight(t, taps, [&](int32_t tap) { return weights[tap]; });
-  }
-};
+ private:
+  struct Job {
+    Tensors tensors;  // all but their places
+    View views[kTensors], means;
+    Index outer, inner;
 
-// Shared memory: the slots, the rows after the pass along H, the weights, and a sum for each warp.
-struct Room {
-  Index slots, rows, weights;
-
-  Room(const Geometry& g, Index slot_fields, Index fields)
-      : slots(slot_fields * (kRows + g.h.reach()) * (kColumns + g.w.reach())),
-        rows(fields * kRows * (kColumns + g.w.reach())),
-        weights(g.h.kernel + g.w.kernel) {}
-
-  Index bytes() const { return (slots + rows + weights + kWarps) * Index{sizeof(float)}; }
-};
-
-template <typename Op, bool kVolume>
-struct WeightedTile {
-  static constexpr int kThreads = kWarps * 32, kRegisters = 128;
-  static constexpr bool kCooperates = true;
-  using First = typename Op::First;
-  using Later = typename Op::Later;
-  using Down = std::conditional_t<kVolume, Later, First>;
-
-  Op op;
-  Grid<int32_t> tiles;
-  Room room;
-  float* terms;  // of a mean: [outer, tile, inner]
-
-  // A line along D, straight from the tensors.
-  struct Beam {
-    const Op& op;
-    Place at;
-    bool counts;
-    Point pivots;
-    Copies copies;
-
-    POOLGRAD_SHARED typename First::Tap tap(Index slot) const {
-      const Sweep& d = op.sweeps.d;
-      const Index source = kVolume ? d.source(slot) : 0;
-      const Place own{at.outer, source < 0 ? d.nearest_source(slot) : source, at.h, at.w, at.inner};
-      return op.load(own, counts && source >= 0, pivots);
-    }
-
-    POOLGRAD_SHARED float weight(Index t) const {
-      const Sweep& d = op.sweeps.d;
-      return copies.weight(int32_t(t), int32_t(d.axis.kernel),
-                           [&](int32_t tap) { return d.weight(op.weights(), tap); });
+    Job part(Index first, Index count) const {
+      Job job = *this;
+      const auto move = [&](View& v) {
+        if (v.data) v.data = static_cast<char*>(v.data) + first * v.step.outer * size_of(v.dtype);
+      };
+      std::for_each(job.views, job.views + kTensors, move), move(job.means);
+      return job.outer = count, job;
     }
   };
 
-  POOLGRAD_DEVICE Index pivot(const Sweep& sweep) const {
-    return Later::kPivots > 0 ? sweep.profile(op.weights()).pivot : 0;
+  Job job_of(const Ends<float>& op) const {
+    const Weighted& s = op.settings;
+    const WeightedBuffers& b = op.b;
+    Job job{};
+    job.outer = call_.geometry.outer, job.inner = call_.geometry.inner;
+    job.views[kInputs] = b.input, job.views[kInputs + 1] = b.other, job.views[kGrad] = b.grad;
+    std::copy_n(b.slopes, 3, job.views + kMaps), std::copy_n(b.offsets, 2, job.views + kMaps + 3);
+    std::copy_n(b.results, kMostResults, job.views + kResults);
+    if (s.mean) std::swap(job.means, job.views[kResults]);
+    Tensors& t = job.tensors;
+    t.measure = s.measure, t.mixes = s.mixes();
+    std::copy_n(s.constants, 2, t.constants);
+    t.factor = b.grad.data || b.offsets[0].data ? 1 : float(1 / double(op.sweeps.windows()));
+    return job;
   }
 
-  POOLGRAD_DEVICE static Copies copies(const Sweep& sweep, Index result) {
-    return Later::kAdjoint || Later::kPivots == 0 ? Copies::of(sweep, result) : Copies{};
+  float* reserve(Index count) {
+    if (count > capacity_) memory_ = allocate<float>(call_, capacity_ = count);
+    return memory_;
   }
 
-  POOLGRAD_DEVICE void operator()(Thread thread) const {
-    const Sweep &d = op.sweeps.d, &h = op.sweeps.h, &w = op.sweeps.w;
-    const Item<int32_t> tile = tiles.item(thread.block);
-    const int32_t top = tile.at.h * kRows, left = tile.at.w * kColumns;
-    const int32_t height = kRows + int32_t(h.axis.reach()),
-                  width = kColumns + int32_t(w.axis.reach());
-    const int32_t taps_h = int32_t(h.axis.kernel), taps_w = int32_t(w.axis.kernel);
-    const Point pivots{pivot(d), pivot(h), pivot(w)};
-    float *const slots = reinterpret_cast<float*>(shared_memory()), *const rows =
-                                                                        slots + room.slots;
-    float *const weights = rows + room.rows, *const sums = weights + room.weights;
-
-    for (int32_t t = thread.id; t < taps_h + taps_w; t += kThreads) {
-      weights[t] = t < taps_h ? h.weight(op.weights(), t) : w.weight(op.weights(), t - taps_h);
-    }
-    POOLGRAD_NO_UNROLL
-    for (int32_t i = thread.id; i < height * width; i += kThreads) {
-      const Index row = top + i / width, column = left + i % width;
-      const Index y = h.source(row), x = w.source(column);
-      const Place at{tile.slice, 0, y < 0 ? h.nearest_source(row) : y,
-                     x < 0 ? w.nearest_source(column) : x, tile.channel};
-      const Beam beam{op, at, y >= 0 && x >= 0, pivots, copies(d, tile.at.d)};
-      if constexpr (kVolume) {
-        put_fields(slots + i, height * width,
-                   correlated<First>(beam, Index{tile.at.d},
-                                     counted_of<First, Index>(d, op.b.scales, tile.at.d),
-                                     d.axis.dilation, pivots.d));
-      } else {
-        put_fields(slots + i, height * width, beam.tap(0));
-      }
-    }
-    barrier();
-
-    POOLGRAD_NO_UNROLL
-    for (int32_t i = thread.id; i < kRows * width; i += kThreads) {
-      const SharedLine<Down> line{slots + i, width,  height * width,
-                                  weights,   taps_h, copies(h, top + i / width)};
-      put_fields(
-          rows + i, kRows * width,
-          correlated<Down>(line, 0, counted_of<Down, int32_t>(h, op.b.scales, top + i / width),
-                           int32_t(h.axis.dilation), int32_t(pivots.h)));
-    }
-    barrier();
-
-    const int32_t warp = thread.id / 32, lane = thread.id % 32;
-    float sum = 0;
-    POOLGRAD_NO_UNROLL
-    for (int32_t row = warp; row < kRows; row += kWarps) {
-      if (top + row >= h.results() || left + lane >= w.results()) break;
-      const SharedLine<Later> line{rows + row * width, 1,      kRows * width,
-                                   weights + taps_h,   taps_w, copies(w, left + lane)};
-      sum += op.store(
-          {tile.slice, tile.at.d, top + row, left + lane, tile.channel},
-          correlated<Later>(line, lane, counted_of<Later, int32_t>(w, op.b.scales, left + lane),
-                            int32_t(w.axis.dilation), int32_t(pivots.w)));
-    }
-    if (!terms) return;
-    for (int mask = 16; mask > 0; mask /= 2) sum += shuffle_xor(sum, mask);
-    if (lane == 0) sums[warp] = sum;
-    barrier();
-    if (thread.id > 0) return;
-    for (int i = 1; i < kWarps; ++i) sum += sums[i];
-    write(terms + thread.block, sum);
+  static Index strips(const AxisTable& axis, Index size) {
+    return axis.dilation * ceil_div<Index>(ceil_div(axis.results, axis.dilation), size);
   }
+
+  // Of strips that are alike, and at most `most`.
+  static Index evened(const AxisTable& axis, Index most, Index unit) {
+    return round_up(ceil_div<Index>(axis.results, strips(axis, most)), unit);
+  }
+
+  Shape shape_of(const Pass& pass, const Job& job, Index beside, const AxisTable& down,
+                 const AxisTable& across) const {
+    const Sizes& s = pass.sizes;
+    const auto shaped = [&](Index height, Index width, Index channels) {
+      return Shape(s, pass.deep, down.taps, across.taps, height, width, channels);
+    };
+    Index channels = lesser<Index>(job.inner, s.channels);
+    Index width = s.lanes / channels / s.run * s.run;
+    Index height = clamped<Index>(round_up(12 * (down.taps - 1), kBand), 4 * kBand, kMostHeight);
+    while (shaped(height, width, channels).bytes > kMaxSharedBytes) {
+      width > kLeastWidth ? width = greater(width - s.run, kLeastWidth) : channels /= 2;
+    }
+    if (s.lanes > 32) width = evened(across, width, s.run);  // It may save a warp.
+    // The order of a mean's terms depends on its plane alone.
+    const Index others = job.outer * ceil_div(job.inner, channels) * beside * strips(across, width);
+    const Index enough = job.means.data ? 0 : 8 * machine_.multiprocessors();
+    while (height > 2 * kBand && others * strips(down, height) < enough) height -= kBand;
+    return shaped(evened(down, height, kBand), width, channels);
+  }
+
+  bool march(const Pass& pass, Job job, const AxisTable& beside, const AxisTable& down,
+             const AxisTable& across) const {
+    Sizes sizes = pass.sizes;
+    // Narrow planes share a block as channels do.
+    if (sizes.channels > 1 && job.inner == 1 && 2 * across.results <= sizes.lanes &&
+        job.outer <= INT32_MAX) {
+      sizes.channels = int(sizes.lanes / round_up(across.results, sizes.run));
+      for (View& view : job.views) std::swap(view.step.outer, view.step.inner);
+      std::swap(job.outer, job.inner);
+    }
+    const Shape shape = shape_of({sizes, pass.deep, nullptr}, job, beside.results, down, across);
+    Tensors& tensors = job.tensors;
+    tensors.input_type = job.views[kInputs].dtype, tensors.result_type = job.views[kResults].dtype;
+    for (int i = 0; i < kTensors; ++i) {
+      const auto& [data, dtype, step] = job.views[i];
+      if (!data) continue;
+      const Index size = size_of(dtype), inner = shape.channels > 1 ? step.inner : 0;
+      if (greater(greater(step.h, step.w), inner) >= Machine::max_offset()) return false;
+      tensors.at[i] = {static_cast<char*>(data), step.outer * size,       step.d * size,
+                       step.inner * size,        uint32_t(step.h * size), uint32_t(step.w * size)};
+      tensors.present |= 1u << i;
+    }
+    const Grid<int32_t> grid(
+        {beside.results, strips(down, shape.height), strips(across, shape.width)},
+        ceil_div<Index>(job.inner, shape.channels));
+    const Index blocks = job.outer * grid.items();
+    float* const terms = job.means.data ? allocate<float>(call_, blocks * kWarps) : nullptr;
+    using By = Radix<int32_t>;
+    pass.launch(machine_, blocks,
+                {tensors, beside, down, across, shape, grid, int32_t(job.inner), By(down.dilation),
+                 By(across.dilation), By(shape.channels), By(shape.slots_across * shape.channels),
+                 By(shape.width / sizes.run), terms});
+    if (!terms) return true;
+    machine_.run(job.outer * job.inner, kWarps * sizeof(float),
+                 PlaneMeans{terms, By(job.inner), int32_t(grid.cells.count()),
+                            float(call_.geometry.output_cells()), job.means});
+    return true;
+  }
+
+  const Call& call_;
+  const Machine machine_;
+  float* memory_ = nullptr;
+  Index capacity_ = 0;
 };
 
-Point tiles_of(const Sweeps& sweeps) {
-  const Point results = sweeps.results();
-  return {results.d, ceil_div<Index>(results.h, kRows), ceil_div<Index>(results.w, kColumns)};
+Ends<float> op_of(const Call& call, const Buffers& b) {
+  const Weighted& settings = call.settings<Weighted>();
+  return {settings, b.more<WeightedBuffers>(), sweeps_of(call.geometry, settings)};
 }
 
-template <typename Op>
-Room room_for(const Call& call) {
-  const bool volume = call.settings<Weighted>().rank == 3;
-  return {call.geometry, volume ? Op::Later::kFields : Op::First::kRead, Op::Later::kFields};
+bool pool_fits(const Call& call) {
+  return fits(call, kPooling, call.settings<Weighted>().transposed);
 }
 
-template <typename Op>
-bool fits(const Call& call) {
-  const Geometry& g = call.geometry;
-  Weighted settings = call.settings<Weighted>();
-  settings.transposed |= Op::Later::kAdjoint;
-  const Sweeps sweeps = sweeps_of(g, settings);
-  if (call.dtype == Dtype::kFloat64 || settings.rank == 1 || !fits_32_bits(g)) return false;
-  for (int i = 0; i < 3; ++i) {
-    const Axis& a = sweeps[i].axis;
-    if (a.stride > 1 || a.reach() > kMaxSharedBytes) return false;
-    if (sweeps[i].folds() && !Copies::are_within_reach(sweeps[i])) return false;
-  }
-  const Point tiles = tiles_of(sweeps);
-  return room_for<Op>(call).bytes() <= kMaxSharedBytes &&
-         g.outer * g.inner * tiles.d * tiles.h * tiles.w <= INT32_MAX;
-}
-
-template <typename Op>
-void run(const Call& call, const Op& op) {
-  const Geometry& g = call.geometry;
-  const Grid<int32_t> tiles(tiles_of(op.sweeps), g.inner);
-  const Room room = room_for<Op>(call);
-  const Index blocks = g.outer * tiles.items();
-  float* const terms = op.settings.mean ? allocate<float>(call, blocks) : nullptr;
-  const Machine machine(call.services);
-  if (op.settings.rank == 3) {
-    machine.run(blocks, room.bytes(), WeightedTile<Op, true>{op, tiles, room, terms});
-  } else {
-    machine.run(blocks, room.bytes(), WeightedTile<Op, false>{op, tiles, room, terms});
-  }
-  if (terms) {
-    add_up(Launches{call}, terms, g.outer, tiles.cells.count(), g.inner, g.output_cells(),
-           op.b.results[0]);
-  }
-}
-
-template <typename Op>
-bool serve(const Call& call, const Buffers& b) {
-  return run(call, ends_of<Op>(call, call.settings<Weighted>(), b.more<WeightedBuffers>())), true;
-}
-
-using OfOne = Measuring<float, 1>;
-using OfTwo = Measuring<float, 2>;
+bool pool(const Call& call, const Buffers& b) { return Tiles(call).run(kPooling, op_of(call, b)); }
 
 bool moments_fit(const Call& call) {
-  return call.settings<Weighted>().inputs == 1 ? fits<OfOne>(call) : fits<OfTwo>(call);
+  return fits(call, measuring(call.settings<Weighted>()), false);
 }
 
 bool moments(const Call& call, const Buffers& b) {
-  return call.settings<Weighted>().inputs == 1 ? serve<OfOne>(call, b) : serve<OfTwo>(call, b);
+  return Tiles(call).run(measuring(call.settings<Weighted>()), op_of(call, b));
 }
 
-bool gradient_fits(const Call& call) { return fits<OfTwo>(call) && fits<Spreading<float>>(call); }
+bool gradient_fits(const Call& call) { return moments_fit(call) && fits(call, kSpreading, true); }
 
 bool gradient(const Call& call, const Buffers& b) {
-  return for_each_pass<float>(call, b, [&](const auto& op) { run(call, op); }), true;
+  Tiles tiles(call);
+  bool done = true;
+  for_each_pass<float>(call, b, [&](Ends<float> op) {
+    // A block takes one channel, so the maps between the passes are laid out a channel at a time.
+    const bool adjoint = op.settings.transposed, given = op.settings.measure == Measure::kOffsets;
+    View* const maps = !adjoint ? op.b.results + !given : given ? op.b.offsets : op.b.slopes;
+    std::for_each(maps,
+                  maps + (given     ? 2
+                          : adjoint ? 3
+                                    : 6),
+                  [&](View& map) { map.step.w = 1, map.step.inner = call.geometry.w.output; });
+    done = done && tiles.run(adjoint ? kSpreading : measuring(op.settings), op);
+  });
+  return done;
 }
 
-constexpr Kernel kKernels[] = {{"weighted_pool.tiles", fits<Pooling<float>>, serve<Pooling<float>>},
+constexpr Kernel kKernels[] = {{"weighted_pool.tiles", pool_fits, pool},
                                {"local_moments.tiles", moments_fit, moments},
                                {"local_gradient.tiles", gradient_fits, gradient}};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
