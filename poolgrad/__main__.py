@@ -25,8 +25,8 @@ def _critic() -> nn.Module:
 
 
 def _gradient_penalty(critic: nn.Module, images: Tensor) -> Tensor:
-    (slope,) = torch.autograd.grad(critic(images).sum(), images, create_graph=True)
-    return torch.mean((slope.flatten(1).norm(dim=1) - 1) ** 2)
+    (gradient,) = torch.autograd.grad(critic(images).sum(), images, create_graph=True)
+    return torch.mean((gradient.flatten(1).norm(dim=1) - 1) ** 2)
 
 
 def _demonstrate() -> None:

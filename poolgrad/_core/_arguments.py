@@ -17,13 +17,13 @@ LIMIT = 2**31 - 1
 
 
 class TracedInt(int):
-    """A size under `torch.jit.trace`: its value in the example, and the tensor that is followed."""
+    """A size under `torch.jit.trace`: its example value, and the tensor that the trace records."""
 
     tensor: torch.Tensor
 
 
 def _traced(name: str, number: int, tensor: torch.Tensor) -> int:
-    if torch.onnx.is_in_onnx_export():  # Its windows are attributes, and so constant.
+    if torch.onnx.is_in_onnx_export():  # ONNX's windows are attributes, so they must be constant.
         message = f"{name} comes from a tensor, and is exported as the constant {number}"
         warnings.warn(message, torch.jit.TracerWarning, stacklevel=2)
         return number
@@ -62,7 +62,7 @@ def surely(condition: Any) -> bool:
 
 
 def holds(condition: Any) -> bool:
-    """Whether a condition on sizes holds in this call. Not if that depends on a tensor's values."""
+    """Whether a condition on sizes holds in this call. False if it depends on a tensor's values."""
     if not torch.compiler.is_compiling() and not isinstance(condition, torch.SymBool):
         return bool(condition)
     from torch.fx.experimental.symbolic_shapes import guard_or_false  # slow to import

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from poolgrad._core import _arguments
 
 _COLOURS = (1, 3, 4)
-_LEAST_SIDE = 16  # of what passes for an image
+_LEAST_SIDE = 16  # the shortest side of what is taken for an image
 
 
 def parse(caller: str, spatial_dims: Any) -> int | None:
@@ -21,7 +21,7 @@ def parse(caller: str, spatial_dims: Any) -> int | None:
 
 
 def parse_for(caller: str, spatial_dims: Any, rank: int) -> int | None:
-    """Where the window has already given the number of axes."""
+    """Parses `spatial_dims` for a window that already fixes the number of spatial dimensions."""
     given = parse(caller, spatial_dims)
     if given is not None and given != rank:
         raise ValueError(
@@ -61,7 +61,7 @@ def refuse_channels_last(caller: str, input: Tensor, rank: int, otherwise: str =
 def check_not_empty(
     caller: str, input: Tensor, rank: int, error: type[Exception] = RuntimeError
 ) -> None:
-    """The axes before the spatial ones may count things of which there are none."""
+    """Checks that no spatial dimension is empty. The axes before them may be."""
     sizes = () if torch.jit.is_tracing() else input.shape[-rank:]
     if input.dim() < rank or any(_arguments.holds(size == 0) for size in sizes):
         raise error(
@@ -73,7 +73,7 @@ def check_not_empty(
 def check_window(
     caller: str, input: Tensor, rank: int, spatial_dims: Any, error: type[Exception] = RuntimeError
 ) -> None:
-    """For a window of this rank on the last axes."""
+    """Checks an input whose last `rank` axes the window slides along."""
     check_not_empty(caller, input, rank, error)
     if parse_for(caller, spatial_dims, rank) is None:
         refuse_channels_last(caller, input, rank)
@@ -104,7 +104,7 @@ def missing_from_batch(caller: str, input: Tensor, spatial_dims: Any) -> int:
             f"got shape {tuple(input.shape)}"
         )
     elif input.dim() == rank + 1:
-        # Here the keyword is needed in any case, and so vouches for nothing.
+        # This shape always needs `spatial_dims`, so passing it does not confirm the layout.
         refuse_channels_last(caller, input, rank, "a batch and ")
     check_not_empty(caller, input, rank)
     return rank + 2 - input.dim()
@@ -119,7 +119,7 @@ def without_leading(tensor: Tensor, count: int) -> Tensor:
 
 
 class Batched(nn.Module):
-    """For `(N, C, ...)` inputs. One stored without `spatial_dims` takes any input for that."""
+    """A module for `(N, C, ...)` inputs. One pickled without `spatial_dims` assumes that shape."""
 
     spatial_dims: int | None
     _counts_axes = False

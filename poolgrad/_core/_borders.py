@@ -14,7 +14,7 @@ _MODES = ("zeros", "reflect", "replicate", "circular")
 
 
 def parse(caller: str, padding_mode: Any) -> str:
-    """In any letter case, and with `F.pad`'s "constant" for "zeros"."""
+    """Reads a mode in any letter case. `F.pad`'s "constant" means "zeros"."""
     if padding_mode is None:
         return ""
     mode = padding_mode.lower() if isinstance(padding_mode, str) else None
@@ -31,7 +31,7 @@ def sliding(caller: str, window: Window, shape: Sequence[int], mode: str) -> lis
     """As `_geometry.sliding`, with the windows that an unpadded pool has on the padded input."""
     windows = _geometry.sliding(caller, window, shape)
     rank = len(window.kernel)
-    # A last window may start in padding that holds something.
+    # With a mode, padding counts as input, so the last window may start in it.
     for axis in range(rank if mode and window.ceil_mode else 0):
         whole = shape[axis - rank] + sum(_geometry.padding(window, axis, shape[axis - rank]))
         windows[7 * axis + 1] = _geometry.output_size(unpadded(window), axis, whole)
@@ -39,7 +39,7 @@ def sliding(caller: str, window: Window, shape: Sequence[int], mode: str) -> lis
 
 
 def unpadded(window: Window) -> Window:
-    """The same windows, for what `pad` gives."""
+    """The same windows without their padding, for an input that `pad` has already padded."""
     none = [0 for _ in window.kernel]
     return Window(window.kernel, window.stride, window.dilation, none, none, "", window.ceil_mode)
 
@@ -67,7 +67,7 @@ def pad(input: Tensor, window: Window, mode: str, value: float = 0.0) -> Tensor:
 
 
 def padded(input: Tensor, window: Window, mode: str) -> tuple[Tensor, Window]:
-    """What torch's ops are to pool."""
+    """The input and the windows to give to torch's ops, padded if there is a mode."""
     return (input, window) if mode == "" else (pad(input, window, mode), unpadded(window))
 
 

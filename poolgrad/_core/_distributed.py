@@ -1,4 +1,4 @@
-"""Runs a function on each rank's part of a DTensor.
+"""Runs a function on each process's part of a DTensor.
 
 A window never spans the batch or the channels, so shards of those need no communication. An input
 that is sharded along another axis, or holds partial sums, is gathered first.
@@ -17,7 +17,7 @@ from poolgrad._core import _arguments, _geometry
 
 def call_locally(function: Callable[..., Any], input: Any, *args: Any, **kwargs: Any) -> Any:
     """`function(input, ...)` for a DTensor. A plain tensor beside it counts as replicated."""
-    # Slow to import, but whoever has made a DTensor has done that.
+    # Slow to import, but already loaded if there is a DTensor.
     from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
     names = list(inspect.signature(function).parameters)[1:]
@@ -48,7 +48,7 @@ def call_locally(function: Callable[..., Any], input: Any, *args: Any, **kwargs:
             settings[name] = local(settings[name], settings[name].dim() - input.dim(), True)
     if "_random_samples" in settings:
         leading, samples = input.shape[: pooled[0]], settings["_random_samples"]
-        if samples is None:  # One rank draws them, or the replicas would part.
+        if samples is None:  # One process draws them, or the replicas would differ.
             shape = (*(1, *leading)[-2:], len(pooled))
             samples = torch.rand(shape, dtype=input.dtype, device=input.device)
             samples = distribute_tensor(samples, mesh, whole)
@@ -90,14 +90,14 @@ def _sharded_axes(input: Any, pooled: Sequence[int]) -> list[int | None]:
             return False
         shards = math.prod([input.device_mesh.size(i) for i, a in enumerate(axes) if a == axis])
         is_batch = axis == 0 and 1 not in pooled
-        # A rank may have no sample, but must have a channel.
+        # A process may have no sample, but must have a channel.
         return is_batch or input.shape[axis] % shards == 0 or input.shape[axis] > (shards - 1) ** 2
 
     return [axis if axis is not None and stays(axis) else None for axis in axes]
 
 
 def _strides_like(part: Tensor, shape: Sequence[int]) -> tuple[int, ...]:
-    """Of a dense tensor whose axes lie in the order of this one's."""
+    """The strides of a dense tensor whose axes lie in the same order as this one's."""
     strides, step = [1] * len(shape), 1
     order = list(range(len(shape))) if part.is_contiguous() else list(part.dim_order())
     for axis in reversed(order):

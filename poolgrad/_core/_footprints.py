@@ -9,7 +9,7 @@ from torch import Tensor
 
 from poolgrad._core import _arguments, _inputs, _torch_private
 
-# Anything with a `tolist`, such as a numpy array, does too.
+# Anything with a `tolist`, such as a numpy array, is accepted too.
 Array: TypeAlias = Tensor | Sequence[Any]
 
 
@@ -37,7 +37,7 @@ def as_tensor(caller: str, name: str, value: Any, dtype: torch.dtype | None = No
 
 
 def parse(caller: str, value: Any, rank: int | None = None) -> Tensor:
-    """Of bools, on the device that it came on. Without a `rank`, it may have 1 to 3 axes."""
+    """The footprint as bools, on its own device. Without a `rank`, it may have 1 to 3 axes."""
     footprint = as_tensor(caller, "footprint", value)
     shape = () if torch.jit.is_tracing() else tuple(footprint.shape)
     if len(shape) == 1 and 0 < shape[0] <= 3 and footprint.dtype != torch.bool:
@@ -57,7 +57,7 @@ def parse(caller: str, value: Any, rank: int | None = None) -> Tensor:
 
 
 def _refuse_a_size(caller: str, entries: Tensor) -> None:
-    """SciPy takes one in the footprint's place."""
+    """Refuses a size such as `(5, 5)`, which SciPy would take in the footprint's place."""
 
     def got() -> str:
         size = tuple(entries.long().tolist())
@@ -68,7 +68,7 @@ def _refuse_a_size(caller: str, entries: Tensor) -> None:
 
 
 def _require(condition: Tensor, rule: str, got: Callable[[], str]) -> None:
-    """In a graph, or on a GPU that the host would have to wait for, it is an assertion."""
+    """Raises if the condition is false. In a graph or on a GPU it asserts, so as not to wait."""
     if torch.compiler.is_compiling():
         if not (_torch_private.AVAILABLE and _torch_private._are_functorch_transforms_active()):
             torch._assert_async(condition, rule)

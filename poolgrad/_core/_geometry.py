@@ -29,7 +29,7 @@ class Window(NamedTuple):
 
 
 def greater(a: int, b: int) -> int:
-    """A maximum that no kind of trace takes for a branch."""
+    """The larger of two sizes, without a branch that a trace would fix to one side."""
     if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only this very form.)
         if isinstance(a, _FOLLOWED) or isinstance(b, _FOLLOWED):
             return _followed(a, b, True)
@@ -50,7 +50,7 @@ def _followed(a: Any, b: Any, maximum: bool) -> Any:
 
 
 def extent(window: Window, axis: int) -> int:
-    """The inputs that a window stretches over."""
+    """A window's length along an axis, with its dilation."""
     return window.dilation[axis] * (window.kernel[axis] - 1) + 1
 
 
@@ -66,7 +66,7 @@ def padding(window: Window, axis: int, size: int) -> tuple[int, int]:
 
 
 def output_size(window: Window, axis: int, size: int) -> int:
-    """The windows along an axis; below 1 if none fits."""
+    """The number of windows along an axis; below 1 if none fits."""
     stride = window.stride[axis]
     if window.same != "":
         return (size + stride - 1) // stride

@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 _DENSE = (torch.strided, torch._mkldnn)  # type: ignore[attr-defined]
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _DTYPES = (*_FLOATS, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
-# The dtypes of masks, each with one of the kernels' that holds its values.
+# Dtypes that have no kernels, each with a kernel dtype that holds all its values.
 WIDER = {torch.bool: torch.uint8, torch.uint16: torch.int32, torch.uint32: torch.int64}
 
 
@@ -49,13 +49,13 @@ def record_call(function: Callable[..., _T], input: Any, *args: Any, **kwargs: A
 
 
 def check_local(caller: str, name: str, value: Any) -> None:
-    """For a function that takes no DTensor."""
+    """Checks for a dense tensor that is not a DTensor."""
     if not is_dense(value):
         refuse(caller, name, value)
     if not is_local(value):
         raise NotImplementedError(
-            f"{caller}: {name} must not be a DTensor; pass its to_local() if each rank's part can "
-            "be taken alone, and else its full_tensor()"
+            f"{caller}: {name} must not be a DTensor; pass its to_local() if each process can work "
+            "on its own part, or else its full_tensor()"
         )
 
 
@@ -143,7 +143,7 @@ def differ(a: Sequence[int], b: Sequence[int]) -> bool:
 
 
 def narrowed(result: Any, dtype: torch.dtype) -> Any:
-    """The extremes of a widened mask in its own dtype, with their indices if there are any."""
+    """Casts a max or min pool's values back from `WIDER`, and keeps their indices if any."""
     return (result[0].to(dtype), result[1]) if isinstance(result, tuple) else result.to(dtype)
 
 

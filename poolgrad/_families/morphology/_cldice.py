@@ -45,7 +45,7 @@ def _slack(dtype: torch.dtype) -> float:
 
 
 def _totals(x: Tensor, per_sample: bool) -> Tensor:
-    """Unlike torch's sum, the same with any number of threads."""
+    """Sums each sample or the whole batch. Unlike torch's sum, it ignores the thread count."""
     if not _inputs.has_kernels(x):
         return x.flatten(int(per_sample)).sum(-1)
     rank = x.dim() - 2

@@ -15,7 +15,7 @@ __all__ = ["ball", "cross", "disk"]
 
 def _radius(caller: str, value: Any, rank: int) -> int:
     radius = _arguments.bounded(caller, "radius", value, 0, ValueError)
-    most = (int(_arguments.LIMIT ** (1 / rank)) - 1) // 2  # A code must number the entries.
+    most = (int(_arguments.LIMIT ** (1 / rank)) - 1) // 2  # Each entry needs an int32 code.
     if radius > most:
         raise ValueError(f"{caller}: radius must be at most {most}; got {radius}")
     return radius

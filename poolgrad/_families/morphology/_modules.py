@@ -38,7 +38,7 @@ class _Operator(nn.Module):
             self.register_buffer("weight", weight)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """One stored without `spatial_dims` takes inputs of any shape."""
+        """A module that was pickled without `spatial_dims` skips the channels-last check."""
         super().__setstate__({"spatial_dims": state["_buffers"]["footprint"].dim(), **state})
 
     def _call(self, function: Callable[..., Tensor], input: Tensor) -> Tensor:

@@ -38,7 +38,7 @@ def _extreme(
 
 
 def _of_masks(caller: str, input: Tensor, footprint: Tensor, minimum: bool, mode: str) -> Tensor:
-    """For the types that no kernel has. An empty erosion gives their own largest value."""
+    """Erodes or dilates a dtype that has no kernels. An empty erosion gives its largest value."""
     if input.dtype == torch.bool and _inputs.has_kernels(input):
         result = _extreme(caller, input.view(torch.uint8), footprint, None, minimum, mode)
         return (result.clamp(max=1) if minimum else result).view(torch.bool)
@@ -55,7 +55,7 @@ def _of_masks(caller: str, input: Tensor, footprint: Tensor, minimum: bool, mode
 def _of_integers(
     caller: str, input: Tensor, footprint: Tensor, weight: Tensor, minimum: bool, mode: str
 ) -> Tensor:
-    """With whole weights. Sums stop at the type's limits, and floats hold all the rest exactly."""
+    """Erodes or dilates integers with integer weights, exactly. Sums saturate at the limits."""
     limits = torch.iinfo(input.dtype)
     exact = torch.float32 if limits.bits <= 16 else torch.float64
     if limits.bits == 64 or not _inputs.has_kernels(input):

@@ -17,7 +17,7 @@ def check_dtype(caller: str, name: str, tensor: Tensor) -> None:
 
 
 def skeleton_of(planes: Tensor, iterations: int, name: str = "", slack: float = 0.0) -> Tensor:
-    """Of `(N, C, ...)` in float32 or float64. Planes with a `name` must hold probabilities."""
+    """The skeleton of `(N, C, ...)` in float32 or float64. A `name` turns on the range check."""
     rank = planes.dim() - 2
     if _inputs.has_kernels(planes):
         layout = _primitives.is_channels_last(planes, rank)

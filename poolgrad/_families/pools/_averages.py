@@ -81,7 +81,7 @@ def _norm(function: Callable[..., Tensor], rank: int, input: Tensor, **settings:
     if not isinstance(p, Tensor) and abs(p) == math.inf:
         return _primitives.select(caller, input.abs(), window, p < 0, mode=mode)  # type: ignore[return-value]
     input = _inputs.autocast_to_float32(input, "cuda")  # as for torch's `pow`
-    if mode == "zeros" and (isinstance(p, Tensor) or p < 0):  # The power of a zero may not be zero.
+    if mode == "zeros" and (isinstance(p, Tensor) or p < 0):  # `0 ** p` may not be 0.
         input, window = _borders.padded(input, window, mode)
     if isinstance(p, Tensor):
         return _norm_by_tensor(caller, input, window, p, mode)

@@ -35,7 +35,7 @@ def parse_blur(
 
 
 def _turns_back(window: Window, shape: Sequence[int]) -> bool:
-    """Whether reflection may put a window before the one that it follows, as no kernel allows."""
+    """Whether reflection may make a window start before the previous one. No kernel takes that."""
     axes = zip(window.kernel, window.stride, window.low, shape[-len(window.low) :], strict=True)
     return any(stride > kernel + 1 and size <= low + 1 for kernel, stride, low, size in axes)
 

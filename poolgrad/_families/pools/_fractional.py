@@ -53,7 +53,7 @@ def _samples(caller: str, rank: int, input: Tensor, given: Tensor | None) -> Ten
 def _pool_at(
     input: Tensor, samples: Tensor, windows: list[int], channels_last: bool, with_indices: bool
 ) -> Any:
-    # Torch places the windows of halves in float32 on a GPU, and in halves on the CPU.
+    # Torch places the windows of float16 and bfloat16 in float32, but only on a GPU.
     samples = _portable.widened(samples) if samples.is_cuda else samples
     indices = _shapes.fractional(input.detach(), samples, windows, channels_last)
     values = _ops.gather(input, indices, windows, channels_last, False)

@@ -119,8 +119,9 @@ def gather_indices(input: Tensor, indices: Tensor, rank: int | None = None) -> T
 
 
 def parse_unpool(caller: str, rank: int, kernel_size: Any, stride: Any, padding: Any) -> Window:
-    """The windows of the pool that is undone, but for its dilation."""
-    if not isinstance(padding, str):  # As pairs, since a dilated pool may have had more than half.
+    """The windows of the pool that is undone, without its dilation, which is not known."""
+    # Ints become pairs, which may exceed half the window, as a dilated pool's padding may.
+    if not isinstance(padding, str):
         entries = _arguments.per_axis(caller, "padding", padding, rank, RuntimeError)
         padding = [entry if isinstance(entry, tuple | list) else [entry] * 2 for entry in entries]
     return _geometry.parse_window(caller, rank, kernel_size, stride, padding, 1, False)

@@ -29,7 +29,7 @@ _MODES = {
     "bicubic": ("cubic", (2,)),
 }
 _NEAREST = ("nearest", "nearest-exact")
-# The native filter of each word that an axis may have.
+# The native filter of each mode that a single axis may have.
 _WORDS = {**{mode: name for mode, (name, _) in _MODES.items()}, "cubic": "cubic"}
 
 Mode: TypeAlias = str | Sequence[str]
@@ -71,7 +71,7 @@ def _one_per_axis(caller: str, name: str, value: Any, shape: Sequence[int]) -> l
 
 
 def _scale(value: Any, for_size_only: bool) -> Any:
-    """A float, but for a symbolic factor of which the kernel needs no more than the size."""
+    """The factor as a float. A symbolic one stays so if it only determines the output size."""
     if not isinstance(value, numbers.Real | torch.SymFloat | torch.SymInt | Tensor):
         raise TypeError(f"interpolate: scale_factor must be made of numbers; got {value!r}")
     if _arguments.is_symbolic(value):
@@ -221,7 +221,7 @@ def _are_labels(input: Tensor) -> bool:
 
 
 def _resize_labels(input: Tensor, mode: str, arguments: tuple[Any, ...]) -> Tensor:
-    """Picks the very cells that a float32 image would get, by resizing their coordinates."""
+    """Picks the same pixels as a float32 image would get, by resizing their coordinates."""
     _filter("interpolate", input.shape, mode, None, False)
     sizes, rank = input.shape[2:], input.dim() - 2
     exact = torch.jit.is_tracing() or not any(_arguments.surely(n > 2**24) for n in sizes)
@@ -309,7 +309,7 @@ def _interpolate_per_axis(input: Tensor, arguments: tuple[Any, ...]) -> Tensor:
     if scale_factor is not None:
         scale_factor = _one_per_axis("interpolate", "scale_factor", scale_factor, shape)
     arguments = (size, scale_factor, mode, align_corners, recompute, antialias)
-    # Halves are rounded once, so they are widened where more than one pass adds.
+    # float16 and bfloat16 must be rounded only once, so several summing passes run in float32.
     adding = {filter for filter in filters if not filter.startswith("nearest")}
     passes = len(adding) + (len(blending) == 3 and (antialias or "cubic" in blending))
     if blending:
@@ -364,7 +364,7 @@ def interpolate(
         >>> interpolate(volume, (10, 40, 40), mode=("nearest", "linear", "linear")).shape
         torch.Size([1, 1, 10, 40, 40])
     """
-    if not isinstance(input, Proxy):  # Beside one, a flag may be a proxy too.
+    if not isinstance(input, Proxy):  # If the input is a proxy, a flag may be one too.
         caller = "interpolate"
         align_corners = _arguments.optional_flag(caller, "align_corners", align_corners)
         recompute_scale_factor = _arguments.optional_flag(

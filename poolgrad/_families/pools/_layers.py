@@ -1,4 +1,4 @@
-"""What each family of modules does, whatever its rank.
+"""What each kind of module does, for any number of spatial dimensions.
 
 A module reads its attributes at every call, since users change them. TorchScript cannot compile
 our functions, so under it a module runs torch's own `forward` or the torch-op form. A `forward`
@@ -81,7 +81,7 @@ class Layer(nn.Module):
                 setattr(self, name, bool(state[name]))
 
     def _run(self, inputs: tuple[Any, ...], *args: Any, **kwargs: Any) -> Any:
-        """The result for `forward(*inputs)`. The rest follows the input in our function."""
+        """Runs `forward(*inputs)`. `args` and `kwargs` follow the input in our function's call."""
         input = inputs[0]
         if isinstance(input, fx.Proxy) and self._is_leaf_for(input):
             return self._record(*inputs)
@@ -150,14 +150,14 @@ class Sliding(Layer):
 
 
 class Bordered(Sliding):
-    """One whose padding may hold something."""
+    """A sliding module that takes a `padding_mode`."""
 
     # Such defaults serve modules that were made without the attribute, by torch or by an earlier
     # release. They have no annotation, which TorchScript would try to compile.
     padding_mode = cast(Any, None)
 
     def _mode(self) -> str | None:
-        """Code that sets every layer's `padding_mode` leaves torch's pools as they are."""
+        """A converted pool ignores `padding_mode`, like torch's. Some code sets it everywhere."""
         return self.padding_mode if self._converted_from is None else None
 
     def __prepare_scriptable__(self) -> nn.Module:
@@ -231,7 +231,7 @@ class Extreme(Bordered):
 class Sum(Bordered):
     __constants__ = ["_keeps_dtype"]
     dilation = cast(Any, 1)
-    _keeps_dtype = True  # An earlier release stored modules whose integer sums do.
+    _keeps_dtype = True  # Integer sums keep their dtype in modules that were pickled without this.
 
     def __init__(
         self,

@@ -175,7 +175,7 @@ def keep_last(indices: Tensor, size: list[int]) -> Tensor:
 
 
 def widened(input: Tensor) -> Tensor:
-    """Halves as float32, in which they are summed."""
+    """Casts float16 and bfloat16 to float32, in which they are summed."""
     half = input.dtype == torch.float16 or input.dtype == torch.bfloat16
     return input.float() if half else input
 

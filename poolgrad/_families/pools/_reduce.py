@@ -1,4 +1,4 @@
-"""XLA's windowed operations, over any axes of a tensor of any rank."""
+"""XLA's windowed operations, over any axes of a tensor."""
 
 import numbers
 from collections.abc import Callable
@@ -138,7 +138,7 @@ def _reduce_by(
     window = Window(*window[:3], low, high, window.same, False)
     fill = init if padded or _traced.follows(window) else None
     result = reduction(_traced.call(_portable.windows, input, window, fill), -1)
-    # Such as `torch.median` also give positions within the flattened windows.
+    # Functions such as `torch.median` also return positions within the flattened windows.
     return result.values if isinstance(result, tuple) and hasattr(result, "values") else result
 
 
@@ -225,7 +225,7 @@ def reduce_window(
         return _stages.through(x, stages, lambda x, w: _primitives.average(caller, x, w, False, 1))
 
     _inputs.check_dtype(caller, "input", input.dtype, floating=reduction == "mean")
-    # Halves round once, at the end.
+    # float16 and bfloat16 are rounded once, at the end.
     one_step = len(stages) == 1 and first is None and reduction != "prod"
     wide = input if one_step else _portable.widened(input)
     if reduction == "prod":

@@ -47,7 +47,7 @@ def irregular(window: Window, bases: list[int]) -> list[int]:
 
 
 def spread_size(window: Window, axis: int, size: int, base: int) -> int:
-    """Of an axis with its holes and padding."""
+    """The size of an axis with its holes and padding."""
     return (size - 1) * base + 1 + window.low[axis] + window.high[axis]
 
 

@@ -53,16 +53,16 @@ class _Median(_layers.Layer):
         self._parse()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """One stored without `spatial_dims` takes inputs of any shape."""
+        """A module that was pickled without `spatial_dims` skips the channels-last check."""
         own = {} if "_converted_from" in state else {"spatial_dims": self._rank}
         super().__setstate__(own | state)
 
     def _q(self) -> tuple[float, ...]:
-        """What our function takes before the window."""
+        """The arguments between the input and the window: `(q,)`, or none for a median."""
         return ()
 
     def _mode(self) -> str | None:
-        """Code that sets every layer's `padding_mode` does nothing to timm's."""
+        """A module converted from timm's always reflects, even if code sets `padding_mode`."""
         return self.padding_mode if self._converted_from is None else "reflect"
 
     def _arguments(self) -> tuple[Any, ...]:

@@ -41,7 +41,7 @@ partials: Any = torch.ops.poolgrad.deform_partials.default
 
 # The zeros before and after each axis of a plane, so that no sample needs a test of its bounds.
 BEFORE, AFTER = 1, 2
-# As many taps go at once as have so many samples in all, and at least one.
+# Taps are processed in groups of about this many samples, with at least one tap to a group.
 _SAMPLES = 1 << 20
 
 
@@ -53,7 +53,7 @@ def _without_autocast(like: Tensor) -> contextlib.AbstractContextManager[Any]:
 
 
 def _corners(indices: Tensor, width: int) -> Tensor:
-    """In a new last axis."""
+    """The indices of the four cells around each sample, in a new last axis."""
     below = indices + (BEFORE + width + AFTER)
     return torch.stack([indices, indices + 1, below, below + 1], -1)
 
@@ -81,7 +81,7 @@ def convolve(indices: Tensor, input: Tensor, shares: Tensor, weight: Tensor) -> 
 
 
 def _empty_partials(indices: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    """Each is like its factor. One that is not wanted has no elements."""
+    """Allocates a result like each factor. One that is not wanted has no elements."""
     grad, input, shares, weight, wanted = arguments
     _shapes.check_devices(input, indices=indices, grad=grad, shares=shares, weight=weight)
     factors, shapes = arguments[:4], [tuple(t.shape) for t in (indices, *arguments[:4])]
@@ -131,7 +131,7 @@ def _spread(picks: Tensor, shares: Tensor, samples: Tensor, rows: int) -> Tensor
 
 
 def _dots(picks: Tensor, rows: Tensor, samples: Tensor) -> Tensor:
-    """Of each bag's rows with its sample."""
+    """The dot product of each of a bag's rows with the bag's sample."""
     return torch.stack([rows.index_select(0, pick).mul_(samples).sum(1) for pick in picks.T], 1)
 
 

@@ -47,7 +47,7 @@ def _check_boxes(caller: str, name: str, boxes: Any, columns: int, input: Tensor
 
 
 def box_rows(caller: str, boxes: Boxes, input: Tensor) -> Tensor:
-    """The boxes as the ops take them. Halves could not number more than 256 images."""
+    """The boxes as `(K, 5)` in float32 or float64. bfloat16 could number only 256 images."""
     dtype = wide(input.dtype)
     if not isinstance(boxes, list | tuple):
         _check_boxes(caller, "boxes", boxes, 5, input)
@@ -66,7 +66,7 @@ def _parse(
     bins = _arguments.positives(caller, "output_size", output_size, 2, RuntimeError)
     for name, sides in (("output_size", bins), ("a map of input", input.shape[2:])):
         if _arguments.surely(sides[0] * sides[1] > _portable.LIMIT):
-            raise RuntimeError(f"{caller}: {name} may have up to 2**30 cells; got {tuple(sides)}")
+            raise RuntimeError(f"{caller}: {name} may have up to 2**30 pixels; got {tuple(sides)}")
     scale = _arguments.real(caller, "spatial_scale", spatial_scale)
     if not abs(scale) < math.inf:
         raise ValueError(f"{caller}: spatial_scale must be finite; got {scale}")
@@ -208,8 +208,8 @@ def _check_shapes(
     groups = offsets[1] // (2 * taps)
     if groups == 0 or offsets[1] % (2 * taps) or channels % groups:
         raise RuntimeError(
-            f"{caller}: offset must have 2 * {taps} channels for each of some groups that divide "
-            f"the input's {channels} channels; got shape {tuple(offsets)}"
+            f"{caller}: offset must have 2 * {taps} channels per offset group, and the number of "
+            f"groups must divide the input's {channels} channels; got shape {tuple(offsets)}"
         )
     for name, shape in [
         ("offset", (batch, offsets[1], *outputs)),

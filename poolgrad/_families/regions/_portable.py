@@ -72,7 +72,7 @@ def _blended(
 
 def _covered(low: Tensor, high: Tensor, bins: int, size: int) -> Tensor:
     """Along one axis, the cells of each bin of RoIPool, and then -1."""
-    # Halves round away from zero.
+    # Ties round away from zero.
     first, last = [x.long() + (2 * (x - x.long())).long() for x in (low, high)]
     bin_size, numbers = _divided((last - first + 1).clamp(min=1).to(low.dtype), bins)
     edges = (numbers * bin_size).floor(), ((numbers + 1) * bin_size).ceil()

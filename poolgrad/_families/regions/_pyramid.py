@@ -40,13 +40,13 @@ def _check(maps: Sequence[Tensor]) -> None:
 
 
 def _in_this_call(size: Any) -> int:
-    """The scales hold for every size, so they need not tie an exported program to this one."""
+    """A size as a plain int, with no guard: the scales hold for every size that may follow."""
     number: Any = size.node.hint if isinstance(size, torch.SymInt) else size
     return int(number)
 
 
 def _strides(sides: Sequence[Sequence[int]], frame: Sequence[int]) -> list[float]:
-    """Padding only lengthens a map, so the axis with the least of it tells best."""
+    """Each map's stride, from the axis with the least padding, since padding lengthens a map."""
     return [2.0 ** round(math.log2(max(frame[0] / h, frame[1] / w))) for h, w in sides]
 
 
@@ -69,7 +69,7 @@ def scales_of(maps: Sequence[Tensor], image_shapes: Sequence[Sequence[int]]) -> 
 
 
 def _levels(corners: Tensor, scales: Sequence[float], unit: float, unit_level: float) -> Tensor:
-    """Counted from the first map. A box of negative area has none, and gives zeros."""
+    """Each box's level, from 0 for the first map. A box of negative area has none."""
     x1, y1, x2, y2 = corners.unbind(1)
     levels = (unit_level + (((x2 - x1) * (y2 - y1)).sqrt() / unit).log2() + 1e-6).floor()
     finest, coarsest = -math.log2(scales[0]), -math.log2(scales[-1])

@@ -23,7 +23,7 @@ from poolgrad._families.resize import _ops
 __all__ = ["interpolate_argmax", "interpolate_cross_entropy", "interpolate_threshold"]
 
 _LABELS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
-# The other types of integers, each with one of the kernels' that takes its place.
+# Unsigned dtypes that the kernels lack, each with the dtype that takes its place.
 _UNSIGNED = {torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: torch.int64}
 
 
@@ -92,7 +92,7 @@ def interpolate_argmax(
 
 
 def _number(caller: str, threshold: Any) -> Any:
-    """An int or a fraction stays exact, as it may not be in a float."""
+    """The threshold as a number. An int or a fraction stays exact, as a float might round it."""
     if isinstance(threshold, Tensor) and threshold.numel() == 1 and not threshold.is_complex():
         threshold = threshold.item()
     if isinstance(threshold, numbers.Rational):
@@ -101,7 +101,7 @@ def _number(caller: str, threshold: Any) -> Any:
 
 
 def _for_floats(threshold: Any, dtype: torch.dtype) -> float:
-    """Rounded to the dtype, a large threshold would be infinite, and no infinity above it."""
+    """Keeps a large threshold from rounding to infinity, which an infinite value must exceed."""
     most = torch.finfo(dtype).max
     if threshold < -most:
         return -math.inf
@@ -109,7 +109,7 @@ def _for_floats(threshold: Any, dtype: torch.dtype) -> float:
 
 
 def _above(values: Tensor, threshold: Any) -> Tensor:
-    """Torch would wrap a threshold into the integers' range, or round both to float32."""
+    """`values > threshold`, exactly. Torch would wrap the threshold, or round both to float32."""
     if values.is_floating_point():
         return values > _for_floats(threshold, values.dtype)
     if values.is_quantized or values.is_complex():

@@ -58,7 +58,7 @@ def _beside(caller: str, name: str, value: Any, input: Tensor) -> Tensor:
 
 
 def _fit_mask(caller: str, mask: Any, input: Tensor, axes: list[int], rank: int) -> Tensor:
-    """As bools, with `rank` axes."""
+    """Checks the mask against the input, and returns it as bools with `rank` axes."""
     mask = _beside(caller, "mask", mask, input)
     while mask.dim() > rank and mask.dim() <= input.dim() and _arguments.holds(mask.shape[-1] == 1):
         mask = mask.squeeze(-1)
@@ -72,8 +72,8 @@ def _fit_mask(caller: str, mask: Any, input: Tensor, axes: list[int], rank: int)
     if not fits:
         raise ValueError(
             f"{caller}: mask must have the leading axes of input up to dim, "
-            f"{tuple(input.shape[: axes[-1] + 1])}, and may have more; those but dim may be 1. "
-            f"Got shape {tuple(mask.shape)} for input of shape {tuple(input.shape)} and "
+            f"{tuple(input.shape[: axes[-1] + 1])}, and may have more; any but dim may have "
+            f"size 1. Got shape {tuple(mask.shape)} for input of shape {tuple(input.shape)} and "
             f"dim={axes[0] if len(axes) == 1 else tuple(axes)}"
         )
     if mask.is_complex():
@@ -85,13 +85,13 @@ def _fit_mask(caller: str, mask: Any, input: Tensor, axes: list[int], rank: int)
 
 
 def _rows_last(input: Tensor, axis: int) -> Tensor:
-    """With the axes after this one as one axis of channels, before it."""
+    """Reshapes to `(..., channels, rows)`: the axes after `axis` are merged into the channels."""
     flat = input.unsqueeze(-1) if axis == input.dim() - 1 else flatten(input, axis + 1)
     return flat.transpose(axis, axis + 1)
 
 
 def _channels_as(pooled: Tensor, sizes: Sequence[int]) -> Tensor:
-    """With the axes that `_rows_last` made one in place of the last."""
+    """Splits the last axis back into the axes that `_rows_last` merged."""
     return unflatten(pooled, -1, list(sizes)) if len(sizes) else pooled.squeeze(pooled.dim() - 1)
 
 
@@ -106,7 +106,7 @@ def _axes(caller: str, dim: Any, input: Tensor) -> list[int]:
 
 
 def _merged(tensor: Tensor, axes: list[int]) -> Tensor:
-    """With those axes as one, in the place of the first."""
+    """Merges the axes into one, which takes the place of the first."""
     first, count = axes[0], len(axes)
     return flatten(
         tensor.movedim(axes, list(range(first, first + count))), first, first + count - 1
@@ -187,7 +187,7 @@ def _groups_in(index: Tensor) -> Any:
 
 
 def _groups_between(offsets: int) -> Any:
-    """Export would take one less than a size to be at least 2, but not a value from a tensor."""
+    """`offsets - 1`. Export would assume that it is at least 2, unless it comes from a tensor."""
     if torch.compiler.is_exporting() and _arguments.is_symbolic(offsets):
         return torch.full((), offsets - 1, device="cpu").item()
     return offsets - 1

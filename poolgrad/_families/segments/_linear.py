@@ -25,7 +25,8 @@ products: Callable[..., Tensor] = torch.ops.poolgrad.linear_gather.default
 grad_input: Callable[..., Tensor] = torch.ops.poolgrad.linear_gather_grad_input.default
 grad_weight: Callable[..., Tensor] = torch.ops.poolgrad.linear_gather_grad_weight.default
 
-# The elements of a tile: on the CPU it stays in the last cache, and on a GPU it outlasts a launch.
+# The elements of a tile. On the CPU it should fit the last-level cache, and on a GPU it should take
+# longer than its launch.
 _TILE = {"cpu": 2**21, "cuda": 2**24}
 # The product packs both of its operands for each tile, so neither side should be short.
 _LEAST_FEATURES = 1024

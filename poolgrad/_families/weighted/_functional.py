@@ -87,7 +87,7 @@ def weighted_pool(
 
 
 def _check_sigmas_have_sizes(caller: str, kernel_size: Any, sigma: Any) -> None:
-    """For one size. Two equal numbers mean the same either way."""
+    """Refuses several sigmas with one size, unless they are two equal numbers."""
     if not _given.has_axes(sigma) or len(sigma) < 2:
         return
     numbers = not isinstance(sigma, Tensor) and not any(isinstance(s, Tensor) for s in sigma)
@@ -103,7 +103,7 @@ def _check_sigmas_have_sizes(caller: str, kernel_size: Any, sigma: Any) -> None:
 def parse_gaussian(
     caller: str, kernel_size: Any, sigma: Any, spatial_dims: Any
 ) -> tuple[list[int], list[float | Tensor]]:
-    """The size and the width for each axis."""
+    """The kernel size and the sigma for each axis."""
     sizes = _arguments.listed(kernel_size)
     rank = _axes.parse(caller, spatial_dims)
     if rank is None:

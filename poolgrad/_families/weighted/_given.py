@@ -17,11 +17,11 @@ from poolgrad._families.pools import _primitives
 Weights: TypeAlias = Tensor | Sequence[Tensor | Sequence[float]] | Sequence[float]
 Sigma: TypeAlias = float | Tensor | Sequence[float | Tensor]
 
-_MAX_KERNEL = 2**24 - 1  # Its weights are a tensor.
+_MAX_KERNEL = 2**24 - 1  # Each tap's weight is stored.
 
 
 def in_floats(caller: str, name: str, tensor: Tensor) -> Tensor:
-    """Integers and masks in a type of floats that holds them. The kernels read bytes themselves."""
+    """Casts integers to a float dtype that holds them, but uint8 and bool to uint8."""
     if tensor.is_floating_point() or tensor.is_complex() or tensor.is_quantized:
         _inputs.check_dtype(caller, name, tensor.dtype, floating=True)
         return tensor
@@ -69,7 +69,7 @@ def _is_square(weights: Sequence[Any]) -> bool:
 
 
 def _stacked(entries: Sequence[Any], dtype: torch.dtype | None) -> Tensor:
-    """Of numbers and tensors, on the device of the first tensor."""
+    """Stacks numbers and tensors, on the device of the first tensor."""
     first = next(entry for entry in entries if isinstance(entry, Tensor))
     return torch.stack(
         [
@@ -84,7 +84,7 @@ def _stacked(entries: Sequence[Any], dtype: torch.dtype | None) -> Tensor:
 def rows_of(
     caller: str, weights: Any, dtype: torch.dtype | None = None, device: str | None = None
 ) -> list[Tensor]:
-    """A 1-D tensor for each axis. One row alone is for one axis. The rest is for numbers."""
+    """A 1-D tensor for each axis; a lone row is one axis. `dtype` and `device` are for lists."""
     nested = isinstance(weights, tuple | list) and len(weights) > 0 and has_axes(weights[0])
     expected = f"{caller}: weights must be one 1-D tensor of real numbers for each of 1 to 3 axes"
     if nested and _is_square(weights):
@@ -143,7 +143,7 @@ def odd_sizes(caller: str, kernel_size: Any, rank: int) -> list[int]:
 
 
 def sigmas(caller: str, sigma: Any, rank: int) -> list[float | Tensor]:
-    """One for each axis. A tensor stays one, and so may be learned."""
+    """A sigma for each axis. A tensor stays a tensor, so that it can be learned."""
     entries = list(sigma.unbind()) if isinstance(sigma, Tensor) and sigma.dim() == 1 else sigma
     if isinstance(entries, tuple | list) and len(entries) not in (1, rank):
         raise ValueError(
@@ -158,7 +158,7 @@ def sigmas(caller: str, sigma: Any, rank: int) -> list[float | Tensor]:
 
 
 def _gaussian(size: int, sigma: float | Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Weights that add up to 1. Any so small that products would be slow subnormals are 0."""
+    """Weights that add up to 1. Tiny ones become 0, since subnormal products are slow."""
     if device.type == "cpu" and not isinstance(sigma, Tensor) and not torch.compiler.is_compiling():
         # One op in place of six, which on a small image take as long as the blur.
         terms = [

@@ -213,7 +213,7 @@ class LNCCLoss(_Dissimilarity):
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """One stored without `spatial_dims` pads with zeros if it has no mode."""
+        """A module that was pickled without `spatial_dims` pads with zeros if it has no mode."""
         super().__setstate__(state)
         if "spatial_dims" not in state:
             self.padding_mode = self.padding_mode or "zeros"

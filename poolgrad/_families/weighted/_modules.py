@@ -37,7 +37,7 @@ class _WithWeights(nn.Module):
                 self.register_buffer(f"weight{axis}", row.clone())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """One stored without `spatial_dims` takes inputs of any shape, and pads with zeros."""
+        """A module pickled without `spatial_dims` takes any shape, and by default pads zeros."""
         if "spatial_dims" not in state:
             mode = state["padding_mode"] or "zeros"
             state = {**state, "spatial_dims": state["rank"], "padding_mode": mode}
@@ -175,7 +175,7 @@ class GaussianBlur(nn.Module):
         self.spatial_dims = spatial_dims
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """One stored without `spatial_dims` keeps its axes, and with no mode pads with zeros."""
+        """A module pickled without `spatial_dims` keeps its axes, and with no mode pads zeros."""
         super().__setstate__(state)
         if "spatial_dims" in state:
             return

@@ -27,7 +27,7 @@ SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)  # Wang, Simoncelli and
 def _images(
     caller: str, input: Tensor, target: Any, spatial_dims: Any
 ) -> tuple[Tensor, Tensor, int]:
-    """As `(N, C, ...)` in one dtype, and how many of those axes they came without."""
+    """Both images as `(N, C, ...)` in one dtype, and how many leading axes had to be added."""
     input, target = _given.alike(caller, input, "target", target)
     missing = _axes.missing_from_batch(caller, input, spatial_dims)
     return _axes.with_leading(input, missing), _axes.with_leading(target, missing), missing
@@ -39,7 +39,7 @@ def _unbatched(result: Tensor, reduction: str, missing: int) -> Tensor:
 
 
 def _range_of(dtype: torch.dtype) -> int | None:
-    """That of an image of this type, where the type tells."""
+    """The default `data_range` for a dtype, or None if it has none."""
     if dtype.is_floating_point or dtype == torch.bool:
         return 1
     return None if dtype.is_signed else torch.iinfo(dtype).max
@@ -61,7 +61,7 @@ def _data_range(caller: str, given: Any, first: torch.dtype, second: torch.dtype
 
 
 def _constant(caller: str, formula: str, value: float) -> float:
-    """Within what float32 can divide by."""
+    """Checks that float32 can safely divide by the value."""
     if not 1e-30 <= value <= 1e30:
         raise ValueError(f"{caller}: {formula} must be from 1e-30 to 1e30; got {value}")
     return value
@@ -114,7 +114,7 @@ def total(values: Tensor) -> Tensor:
 
 
 def _reduced(values: Tensor, reduction: str) -> Tensor:
-    """Of a value for each sample and channel."""
+    """Applies the reduction to `(N, C)` values."""
     if reduction == "none":
         return values
     if reduction == "sample":
@@ -228,7 +228,7 @@ def _exponents(caller: str, weights: Any) -> list[float]:
 
 
 def check_settings(caller: str, settings: dict[str, Any]) -> None:
-    """What can be told of a module's, without the images."""
+    """Checks a module's settings, as far as that is possible without the images."""
     for name, value in settings.items():
         entries = _arguments.listed(value)
         count = max(len(entries), 1) if isinstance(entries, tuple | list) else 1
@@ -273,7 +273,7 @@ def _halved(x: Tensor, up: bool) -> Tensor:
 
 
 def _power(values: Tensor, exponent: float) -> Tensor:
-    """Of the positive part, with a slope of 0 and not NaN where that is 0."""
+    """The power of the positive part. Where that is 0, the gradient is 0 and not NaN."""
     gone = values <= 0
     return values.masked_fill(gone, 1).pow(exponent).masked_fill(gone, 0)
 

@@ -169,7 +169,7 @@ def test_modules_and_functions_script_and_keep_their_kernels():
         (lambda: P.roi_align(X, BOX.bool(), 2), TypeError, "real numbers"),
         (lambda: P.roi_align(X, BOX, 0), RuntimeError, "output_size must be from 1"),
         (lambda: P.roi_pool(X, BOX, (2, 2, 2)), RuntimeError, "each of 2 axes"),
-        (lambda: P.roi_pool(X, BOX, 2**16), RuntimeError, r"up to 2\*\*30 cells"),
+        (lambda: P.roi_pool(X, BOX, 2**16), RuntimeError, r"up to 2\*\*30 pixels"),
         (lambda: P.roi_pool(X, BOX, 2, math.nan), ValueError, "spatial_scale must be finite"),
         (lambda: P.roi_pool(X, BOX, 2, (1, 1)), TypeError, "spatial_scale must be one number"),
         (lambda: P.roi_align(X, BOX, 2, 1, 4097), ValueError, "at most 4096"),
