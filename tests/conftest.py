@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from support import emulator
 
 from poolgrad import _C
-from poolgrad._core import _native
+from poolgrad._core import _native, _plans
 
 settings.register_profile(
     "seeded",
@@ -89,4 +89,6 @@ def real_device(request):
 @pytest.fixture(autouse=True)
 def _fresh_state():
     torch.manual_seed(0)
+    for cache in _plans.CACHES:  # A plan would get past what a test patches.
+        cache.clear()
     torch.set_num_threads(1)  # Test workers share the cores. A test of threads sets its own count.

@@ -4,62 +4,36 @@
 values as the arguments of a launch. A graph then owns them, as they were when it was captured.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
-from torch.autograd import Function
 
-from poolgrad._core import _devices, _inputs, _native, _shapes
-from poolgrad._core._rules import differentiate
-from poolgrad._core._torch_private import below_autograd
-
-constant: Any = torch.ops.poolgrad.constant.default
+from poolgrad._core import _devices, _inputs, _native, _vmap
+from poolgrad._core._derivatives import linear
+from poolgrad._core._op import Op
 
 
 def beside(values: Tensor, input: Tensor) -> Tensor:
     """The values, on the input's device."""
     if values.is_cpu and input.is_cuda and _inputs.has_kernels(input):
-        return _on(input.device, values.flatten()).view(values.shape)
+        return constant(torch.zeros(0, device=input.device), values.flatten()).view(values.shape)
     return values.to(input.device)
-
-
-def _on(device: torch.device, values: Tensor) -> Tensor:
-    result: Tensor = constant(torch.empty(0, device=device), values)
-    return result
 
 
 def _on_cuda(like: Tensor, values: Tensor) -> Tensor:
     """An exported program may have been moved, or may run on a GPU that is not served."""
     if values.is_cpu and _devices.has_kernels(like.device):
-        result: Tensor = _native.run_kernel("constant", like, values)
-        return result
+        return _native.run_kernel("constant", like, values)
     return values.to(like.device, copy=True)
 
 
-class Constant(Function):
-    """Its gradient goes to the host, which has to wait for that."""
-
-    @staticmethod
-    def forward(ctx: Any, like: Tensor, values: Tensor) -> Any:
-        ctx.devices = like.device, values.device
-        return below_autograd(constant, like, values)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        return None, grad.to(ctx.devices[1])
-
-    @staticmethod
-    def jvp(ctx: Any, _: Tensor | None, tangent: Tensor) -> Any:
-        return _on(ctx.devices[0], tangent)
-
-
-def _fake(like: Tensor, values: Tensor) -> Tensor:
+def _shape(like: Tensor, values: Tensor) -> Tensor:
     return like.new_empty(values.shape, dtype=values.dtype)
 
 
-# Unlike the other ops, it takes tensors on two devices.
-torch.library.register_fake(constant, _fake, lib=_shapes.library)
-torch.library.register_vmap(constant, _shapes.looped(constant), lib=_shapes.library)
-_shapes.library.impl(constant, _on_cuda, "CUDA")
-differentiate(constant, Constant)
+def _unless_moved(like: Tensor, values: Tensor) -> Tensor:
+    return values.to(like.device, copy=True) if values.is_cuda else constant.by_rule(like, values)
+
+
+constant = Op("constant", _shape, vmap=_vmap.looped, on_cuda=_on_cuda)
+constant.derive(linear("values", lambda grad, values: grad.to(values.device)))  # That waits.
+constant.choose(_unless_moved)

@@ -10,7 +10,6 @@ from concurrent.futures import Future
 
 import torch
 
-from poolgrad import _C
 from poolgrad._core import _native, _selftest
 
 _RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
@@ -46,7 +45,7 @@ def _decide(gpu: int) -> None:
     cause = _test(gpu) if _native.HAS_CUDA else _native.WHY_NO_CUDA
     news = cause not in _faults.values()
     if not cause:
-        _C.approve(gpu)
+        _native.approve(gpu)
     _faults[gpu] = cause
     if cause and news and not _native.CUDA_IS_OFF:
         warnings.warn(

@@ -73,8 +73,9 @@ def _require(condition: Tensor, rule: str, got: Callable[[], str]) -> None:
         if not (_torch_private.AVAILABLE and _torch_private._are_functorch_transforms_active()):
             torch._assert_async(condition, rule)
         return
-    with contextlib.suppress(RuntimeError):  # Under vmap, there is no one answer.
-        if not condition.is_cpu or type(condition) is not Tensor:
-            torch._assert_async(condition, rule)
-        elif not condition:
-            raise ValueError(f"{rule}; got {got()}")
+    try:
+        torch._assert_async(condition, rule)  # Unlike a branch on its value, a plan can hold this.
+    except RuntimeError:
+        with contextlib.suppress(RuntimeError):  # Under vmap, there is no one answer.
+            if not condition:
+                raise ValueError(f"{rule}; got {got()}") from None

@@ -71,6 +71,12 @@ def _load_eager_library() -> ModuleType | None:
         return None
 
 
+def approve(gpu: int) -> None:
+    """Lets calls reach a GPU that has passed its self-test without Python."""
+    if EAGER:
+        EAGER.approve(gpu)
+
+
 def lacks_gpu_memory(error: BaseException) -> bool:
     """Outside torch's allocator, that is one of CUDA's errors: loading a kernel takes memory."""
     return isinstance(error, torch.OutOfMemoryError) or "CUDA error: out of memory" in str(error)
@@ -117,4 +123,4 @@ _choose_instruction_set()
 CUDA_IS_OFF = os.environ.get("POOLGRAD_CUDA") == "0"
 WHY_NO_CUDA = _load_cuda_kernels()
 HAS_CUDA = not WHY_NO_CUDA
-EAGER = _load_eager_library()
+EAGER: Any = _load_eager_library()

@@ -1,18 +1,15 @@
 """While `explain` runs, marks calls in the profiler's trace with what it cannot see by itself."""
 
 import contextlib
-import functools
 import json
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
 from poolgrad._core import _inputs
 
-_F = TypeVar("_F", bound=Callable[..., Any])
 _PREFIX = "poolgrad note "
 NO_VALUES = "there are no values to compute"
 
@@ -63,13 +60,3 @@ def run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
             with around(name, input, NO_VALUES):  # as with no boxes. The last note counts.
                 pass
         return result
-
-
-def noted(function: _F) -> _F:
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if not is_compiling() and listeners:
-            return run(function, args, kwargs)
-        return function(*args, **kwargs)
-
-    return cast(_F, call)

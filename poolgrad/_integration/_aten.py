@@ -16,7 +16,7 @@ from torch import Tensor
 from poolgrad import functional
 from poolgrad._core import _geometry
 from poolgrad._core._arguments import surely
-from poolgrad._core._direct import plan_cached
+from poolgrad._core._plans import plan_cached
 from poolgrad._integration._scope import Route
 from poolgrad._integration._stand_in import stand_in
 

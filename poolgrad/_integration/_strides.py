@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from poolgrad._core import _arguments, _inputs
-from poolgrad._core._direct import plan_cached
+from poolgrad._core._plans import plan_cached
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 # The flags that torch only tests for truth, so that a program written for it may pass any value.

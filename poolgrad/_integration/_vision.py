@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from poolgrad import functional
-from poolgrad._core import _notes
 from poolgrad._core._arguments import surely
+from poolgrad._core._plans import plan_cached
 from poolgrad._integration import _scope, _strides
 from poolgrad._integration._aten import REFUSED
 
@@ -61,7 +61,7 @@ def roi_align(
     return _contiguous(functional.roi_align(input.contiguous(), boxes, *settings))
 
 
-@_notes.noted
+@plan_cached
 def _roi_pool(input: Tensor, boxes: Tensor, bins: list[int], scale: float) -> Any:
     """The values, and the winners' positions, which the public function does not give."""
     sizes = [input.shape[0], *input.shape[2:], *bins]

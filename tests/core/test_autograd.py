@@ -10,7 +10,9 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
 
 import poolgrad.functional as P
-from poolgrad._core import _geometry, _kernels, _shapes
+from poolgrad._core import _geometry, _kernels
+
+ops = torch.ops.poolgrad
 
 # A slow vmap fallback is only a warning.
 pytestmark = pytest.mark.filterwarnings("error:.*performance drop")
@@ -78,12 +80,12 @@ def test_max_pooling_passes_every_check(real_device, rank, padding, dilation, ce
 
     window = _geometry.parse_window("test", rank, 2, 2, padding, dilation, ceil_mode)
     settings = (_geometry.sliding("test", window, x.shape), ceil_mode)  # Either layout will do.
-    y, code = _shapes.select(x, *settings, False)
+    y, code = ops.select(x, *settings, False)
     cheap = ("test_schema", "test_autograd_registration", "test_faketensor")
-    torch.library.opcheck(_shapes.select, (x, *settings, False))
-    torch.library.opcheck(_shapes.gather, (x, code, *settings, False), test_utils=cheap)
+    torch.library.opcheck(ops.select, (x, *settings, False))
+    torch.library.opcheck(ops.gather, (x, code, *settings, False), test_utils=cheap)
     values = y.detach().requires_grad_()
-    torch.library.opcheck(_shapes.scatter, (values, code, *settings, False), test_utils=cheap)
+    torch.library.opcheck(ops.scatter, (values, code, *settings, False), test_utils=cheap)
 
 
 @pytest.mark.core
@@ -92,19 +94,19 @@ def test_max_pooling_passes_every_check(real_device, rank, padding, dilation, ce
 def test_opcheck(real_device, kernel, last):
     x = distinct((2, 3, 4, 5), real_device)
     settings = ([4, 3, kernel, 1, 1, 0, 14, 5, 2, kernel, 2, 1, 1, 14], last)
-    y, code = _shapes.select(x.detach(), *settings, False)
+    y, code = ops.select(x.detach(), *settings, False)
     y.requires_grad_()
-    indices = _shapes.locate(code, *settings, False)
+    indices = ops.locate(code, *settings, False)
     for op, arguments in [
-        (_shapes.select, (x, *settings, True)),
-        (_shapes.select_values, (x, *settings, False)),
-        (_shapes.scatter, (y, code, *settings, False)),
-        (_shapes.gather, (x, indices, *settings, False)),
-        (_shapes.locate, (code, *settings, True)),
-        (_shapes.keep_last, (indices, *settings)),
-        (_shapes.keep_last, (indices, _geometry.between([4, 5], [3, 2], kernel=1), last)),
-        (_shapes.resample, (x, *settings, "mean", [0.0, 0.0], False, False)),
-        (_shapes.resample, (y, *settings, "cubic", [0.0, 0.5], True, True)),
+        (ops.select, (x, *settings, True)),
+        (ops.select_values, (x, *settings, False)),
+        (ops.scatter, (y, code, *settings, False)),
+        (ops.gather, (x, indices, *settings, False)),
+        (ops.locate, (code, *settings, True)),
+        (ops.keep_last, (indices, *settings)),
+        (ops.keep_last, (indices, _geometry.between([4, 5], [3, 2], kernel=1), last)),
+        (ops.resample, (x, *settings, "mean", [0.0, 0.0], False, False)),
+        (ops.resample, (y, *settings, "cubic", [0.0, 0.5], True, True)),
     ]:
         torch.library.opcheck(op, arguments)
 

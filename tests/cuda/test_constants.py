@@ -51,7 +51,7 @@ def test_only_a_launch_takes_values_to_the_gpu(call):
     served = mock.patch.object(_devices, "has_kernels", return_value=True)
     with served, FakeTensorMode(), Watching() as watching:
         assert call(torch.empty(1, 2, 8, 8, device="cuda")).is_cuda
-    assert watching.crossings == {_constants.constant}
+    assert watching.crossings == {_constants.constant.overload}
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.float16, torch.float64], ids=str)

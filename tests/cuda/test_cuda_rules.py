@@ -14,7 +14,7 @@ from torch._decomp import decompositions
 from torch._subclasses import FakeTensorMode
 
 import poolgrad.functional as P
-from poolgrad._core import _devices, _shapes
+from poolgrad._core import _devices
 from poolgrad._families.pools import _fractional, _interpolate, _primitives
 from poolgrad._families.pools import _ops as _pool_ops
 from poolgrad._integration._strides import with_torch_strides
@@ -48,7 +48,7 @@ def test_fractional_windows_are_placed_in_float32(dtype):
 
 def test_a_cuda_tensor_gets_the_cuda_rules(fake_cuda):
     x = fake_cuda(1, 2, 10, 10, dtype=torch.bfloat16)
-    with mock.patch.object(_shapes, "fractional", wraps=_shapes.fractional) as fractional:
+    with mock.patch.object(_pool_ops, "fractional", wraps=_pool_ops.fractional) as fractional:
         P.fractional_max_pool2d(x, 2, (5, 4))
     assert fractional.call_args.args[1].dtype == torch.float32
     with mock.patch.object(_primitives, "resample", wraps=_primitives.resample) as resample:

@@ -20,7 +20,8 @@ from torch.utils.checkpoint import checkpoint
 import poolgrad
 import poolgrad.functional as P
 from poolgrad import _C
-from poolgrad._core import _devices, _native, _selftest, _shapes
+from poolgrad._core import _devices, _native, _selftest
+from poolgrad._families.pools import _ops
 
 CPU, FIRST, SECOND = torch.device("cpu"), torch.device("cuda", 0), torch.device("cuda", 1)
 OWN_STREAM = _devices._own_stream
@@ -53,7 +54,7 @@ def gpus(monkeypatch):
     monkeypatch.setattr(_selftest.pools, "run_kernel", run_kernel)
     monkeypatch.setattr(_native, "HAS_CUDA", True)
     monkeypatch.setattr(_native, "CUDA_IS_OFF", False)
-    monkeypatch.setattr(_C, "approve", state.approved.append)
+    monkeypatch.setattr(_native, "approve", state.approved.append)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     return state
 
@@ -191,7 +192,7 @@ def test_a_lack_of_memory_is_raised_and_decides_nothing(gpus, error, at_the_star
 )
 def test_a_launch_that_lacks_memory_is_out_of_memory(monkeypatch, cause, raised):
     launch = raising(RuntimeError(f"poolgrad: CUDA error: {cause}"))
-    monkeypatch.setattr(_shapes.select_values, "redispatch", launch)
+    monkeypatch.setattr(torch.ops.poolgrad.select_values.default, "redispatch", launch)
     with pytest.raises(RuntimeError, match=cause) as caught:
         _native.run_kernel("select_values", OnAGpu(torch.ones(1, 4)), WINDOWS, False, False)
     assert caught.type is raised
@@ -371,11 +372,11 @@ def test_an_exported_programs_ops_run_on_the_host_of_a_faulty_gpu(gpus, monkeypa
     monkeypatch.setattr(torch.Tensor, "to", lambda host, _: OnAGpu(host))
     cuda = torch.DispatchKeySet(torch.DispatchKey.CUDA)
     x = OnAGpu(torch.tensor([[1.0, 3, 4, 2]]))
-    values, code = _shapes.select.redispatch(cuda, x, WINDOWS, False, False)
-    result = _shapes.scatter.redispatch(cuda, values, code, WINDOWS, False, True)
+    values, code = torch.ops.poolgrad.select.default.redispatch(cuda, x, WINDOWS, False, False)
+    result = torch.ops.poolgrad.scatter.default.redispatch(cuda, values, code, WINDOWS, False, True)
     assert (values.host.tolist(), result.host.tolist()) == ([[3, 4]], [[0, 3, 4, 0]])
     with pytest.raises(RuntimeError, match="code must be on cuda:0; got cpu"):
-        _shapes.scatter.redispatch(cuda, values, code.host, WINDOWS, False, True)
+        torch.ops.poolgrad.scatter.default.redispatch(cuda, values, code.host, WINDOWS, False, True)
 
 
 def empty_on_gpu(gpu):
@@ -392,10 +393,11 @@ def empty_on_gpu(gpu):
 def test_only_a_gpu_that_has_passed_is_reached_without_python():
     """The plan cache takes the same tensors as these ops do."""
     passed, untested = empty_on_gpu(100), empty_on_gpu(101)
-    _C.approve(100)
-    assert _native.EAGER.select_values(untested, [], False, False) is None
+    _native.approve(100)
+    run = _ops.select_values._direct.run
+    assert run((untested, [], False, False)) is None
     with pytest.raises(RuntimeError, match="poolgrad: windows must have"):
-        _native.EAGER.select_values(passed, [], False, False)
+        run((passed, [], False, False))
 
 
 @pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch")

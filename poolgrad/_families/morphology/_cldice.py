@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from poolgrad._core import _arguments, _axes, _geometry, _inputs
-from poolgrad._core._notes import noted
+from poolgrad._core._plans import plan_cached
 from poolgrad._core._shapes import wide
 from poolgrad._families.morphology._skeleton import check_dtype, skeleton_of
 from poolgrad._families.pools import _primitives
@@ -56,7 +56,7 @@ def _totals(x: Tensor, per_sample: bool) -> Tensor:
     return _primitives.resample(x, windows, False, "sum", [1.0]).squeeze(-1)
 
 
-@noted
+@plan_cached
 def cldice(
     input: Tensor,
     target: Tensor,

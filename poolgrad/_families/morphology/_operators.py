@@ -8,7 +8,7 @@ from torch import Tensor
 from poolgrad._core import _axes, _borders, _footprints, _inputs
 from poolgrad._core._constants import beside
 from poolgrad._core._footprints import Array
-from poolgrad._core._notes import noted
+from poolgrad._core._plans import plan_cached
 from poolgrad._core._shapes import wide
 from poolgrad._families.morphology import _ops
 from poolgrad._families.morphology._elements import as_weight
@@ -104,7 +104,7 @@ def _apply(
     return input
 
 
-@noted
+@plan_cached
 def dilation(
     input: Tensor,
     footprint: Array,
@@ -145,7 +145,7 @@ def dilation(
     return _apply(dilation, (False,), input, footprint, weight, padding_mode, spatial_dims)
 
 
-@noted
+@plan_cached
 def erosion(
     input: Tensor,
     footprint: Array,
@@ -183,7 +183,7 @@ def erosion(
     return _apply(erosion, (True,), input, footprint, weight, padding_mode, spatial_dims)
 
 
-@noted
+@plan_cached
 def opening(
     input: Tensor,
     footprint: Array,
@@ -217,7 +217,7 @@ def opening(
     return _apply(opening, (True, False), input, footprint, weight, padding_mode, spatial_dims)
 
 
-@noted
+@plan_cached
 def closing(
     input: Tensor,
     footprint: Array,

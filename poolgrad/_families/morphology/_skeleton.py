@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from poolgrad._core import _arguments, _axes, _inputs
-from poolgrad._core._notes import noted
+from poolgrad._core._plans import plan_cached
 from poolgrad._core._shapes import wide
 from poolgrad._families.morphology import _skeleton_ops
 from poolgrad._families.pools import _primitives
@@ -28,7 +28,7 @@ def skeleton_of(planes: Tensor, iterations: int, name: str = "", slack: float = 
     return _skeleton_ops.portable(planes, rank, iterations)
 
 
-@noted
+@plan_cached
 def soft_skeleton(input: Tensor, iterations: int, *, spatial_dims: int | None = None) -> Tensor:
     """Thins each channel's shapes to their centre lines, differentiably, as Shit et al. do.
 

@@ -6,35 +6,21 @@ csrc/core/morphology_skeleton.h has the definition.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 
 from poolgrad._core import _geometry, _shapes
-from poolgrad._core._rules import added, differentiate, keep, primals
-from poolgrad._core._torch_private import below_autograd
+from poolgrad._core._op import Op, fuse
 from poolgrad._families.morphology import _ops
 from poolgrad._families.pools import _ops as _pool_ops
 from poolgrad._families.pools import _portable
 
-skeleton: Callable[..., Tensor] = torch.ops.poolgrad.skeleton.default
-skeleton_backward: Callable[..., Tensor] = torch.ops.poolgrad.skeleton_backward.default
 
-
-def _fake_skeleton(input: Tensor, rank: int, channels_last: bool, *_: Any) -> Tensor:
+def _shape(input: Tensor, rank: int, channels_last: bool, *_: Any) -> Tensor:
     return _shapes.empty(input, input.shape[-rank:], channels_last)
-
-
-def _fake_skeleton_backward(grad: Tensor, input: Tensor, *settings: Any) -> Tensor:
-    _shapes.check_devices(input, grad=grad)
-    return _fake_skeleton(input, *settings)
-
-
-_shapes.register(skeleton, _fake_skeleton)
-_shapes.register(skeleton_backward, _fake_skeleton_backward)
 
 
 def cross(radius: int, rank: int, device: Any) -> Tensor:
@@ -120,53 +106,7 @@ class _Derivatives:
         return self.transposed([grad * (a * db + da * b) for (a, da), (b, db) in pairs])
 
 
-class Skeleton(Function):
-    """The soft skeleton of each plane."""
+skeleton = Op("skeleton", _shape)
+skeleton_backward = Op("skeleton_backward", lambda grad, *args: _shape(*args))
 
-    @staticmethod
-    def forward(ctx: Any, input: Tensor, *settings: Any) -> Any:
-        keep(ctx, [input], settings[:3])  # The others are for the check of its values.
-        return below_autograd(skeleton, input, *settings)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None) -> Any:
-        slope = None if grad is None else skeleton_backward(grad, *ctx.saved_tensors, *ctx.settings)
-        return slope, *[None] * (len(ctx.needs_input_grad) - 1)
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:
-        with primals(ctx.saved_tensors) as (input,):
-            return _Derivatives(input, *ctx.settings).along(tangent)
-
-
-class SkeletonBackward(Function):
-    """The gradient of the skeleton times `grad`. It is linear in `grad`."""
-
-    @staticmethod
-    def forward(ctx: Any, *args: Any) -> Any:
-        keep(ctx, args[:2], args[2:])
-        return below_autograd(skeleton_backward, *args)
-
-    @staticmethod
-    def backward(ctx: Any, direction: Tensor | None) -> Any:
-        if direction is None:
-            return (None,) * 5
-        grad, input = ctx.saved_tensors
-        derivatives = _Derivatives(input, *ctx.settings)
-        by_grad = derivatives.along(direction) if ctx.needs_input_grad[0] else None
-        by_input = derivatives.hessian_times(direction, grad) if ctx.needs_input_grad[1] else None
-        return by_grad, by_input, None, None, None
-
-    @staticmethod
-    def jvp(ctx: Any, grad_tangent: Tensor | None, tangent: Tensor | None, *_: Any) -> Any:
-        parts = []
-        with primals(ctx.saved_tensors) as (grad, input):
-            if grad_tangent is not None:
-                parts.append(skeleton_backward(grad_tangent, input, *ctx.settings))
-            if tangent is not None:
-                parts.append(_Derivatives(input, *ctx.settings).hessian_times(tangent, grad))
-            return added(parts)
-
-
-differentiate(skeleton, Skeleton)
-differentiate(skeleton_backward, SkeletonBackward)
+fuse(skeleton, skeleton_backward, _Derivatives)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from poolgrad._core import _arguments, _geometry, _inputs
-from poolgrad._core._direct import plan_cached
+from poolgrad._core._plans import plan_cached
 from poolgrad._families.pools import _primitives
 
 __all__ = [

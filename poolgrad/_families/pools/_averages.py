@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poolgrad._core import _arguments, _borders, _inputs, _notes
+from poolgrad._core import _arguments, _borders, _inputs
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._constants import beside
-from poolgrad._core._direct import plan_cached
 from poolgrad._core._geometry import Window
+from poolgrad._core._plans import plan_cached
 from poolgrad._families.pools import _portable, _primitives, _traced
 
 __all__ = [
@@ -60,7 +60,7 @@ def _divisor(caller: str, settings: dict[str, Any]) -> tuple[bool, int | None]:
     return count_padding, divisor
 
 
-@_notes.noted
+@plan_cached
 def _norm(function: Callable[..., Tensor], rank: int, input: Tensor, **settings: Any) -> Tensor:
     if not _inputs.is_local(input):
         return _inputs.record_call(function, input, **settings)

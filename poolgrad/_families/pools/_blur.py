@@ -8,8 +8,8 @@ from torch import Tensor
 
 from poolgrad._core import _arguments, _borders, _geometry, _inputs
 from poolgrad._core._arguments import Ints
-from poolgrad._core._direct import plan_cached
 from poolgrad._core._geometry import Window
+from poolgrad._core._plans import plan_cached
 from poolgrad._families.pools import _portable, _primitives, _traced
 
 __all__ = ["blur_pool1d", "blur_pool2d", "blur_pool3d"]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from poolgrad._core import _arguments, _borders, _inputs
 from poolgrad._core._arguments import Ints, Padding
-from poolgrad._core._direct import plan_cached
+from poolgrad._core._plans import plan_cached
 from poolgrad._families.pools import _primitives
 
 __all__ = ["max_pool1d", "max_pool2d", "max_pool3d", "min_pool1d", "min_pool2d", "min_pool3d"]

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poolgrad._core import _arguments, _geometry, _inputs, _shapes
+from poolgrad._core import _arguments, _geometry, _inputs
 from poolgrad._core._arguments import Ints
-from poolgrad._core._direct import plan_cached, unless_plain
+from poolgrad._core._plans import plan_cached
 from poolgrad._families.pools import _ops, _portable, _primitives, _traced
 
 __all__ = ["fractional_max_pool2d", "fractional_max_pool3d"]
@@ -55,18 +55,9 @@ def _pool_at(
 ) -> Any:
     # Torch places the windows of float16 and bfloat16 in float32, but only on a GPU.
     samples = _portable.widened(samples) if samples.is_cuda else samples
-    indices = _shapes.fractional(input.detach(), samples, windows, channels_last)
+    indices = _ops.fractional(input.detach(), samples, windows, channels_last)
     values = _ops.gather(input, indices, windows, channels_last, False)
     return (values, indices) if with_indices else values
-
-
-def _pool_at_random(input: Tensor, windows: list[int], *settings: bool) -> Any:
-    rank = len(_geometry.input_sizes(windows))
-    samples = torch.rand(*input.shape[:-rank], rank, dtype=input.dtype, device=input.device)
-    return _pool_at(input, samples, windows, *settings)
-
-
-_at_random = unless_plain("fractional_at_random", _pool_at_random)
 
 
 @plan_cached
@@ -94,10 +85,8 @@ def _pool(function: Callable[..., Any], rank: int, input: Tensor, *arguments: An
     axes = zip(input.shape[-rank:], sizes, window.kernel, strict=True)
     windows = [n for axis in axes for n in (*axis, 1, 1, 0, 0)]
     settings = (windows, _primitives.is_channels_last(input, rank), return_indices)
-    cast = _inputs.autocast_to_float32(input)
-    if samples is None and cast is input:
-        return _at_random(input, *settings)
-    return _pool_at(cast, _samples(caller, rank, input, samples), *settings)
+    samples = _samples(caller, rank, input, samples)
+    return _pool_at(_inputs.autocast_to_float32(input), samples, *settings)
 
 
 def fractional_max_pool2d(

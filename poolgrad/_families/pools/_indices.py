@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poolgrad._core import _arguments, _geometry, _inputs, _notes
+from poolgrad._core import _arguments, _geometry, _inputs
 from poolgrad._core._arguments import Error, Ints, Padding
 from poolgrad._core._geometry import Window
+from poolgrad._core._plans import plan_cached
 from poolgrad._families.pools import _primitives, _traced
 
 __all__ = ["gather_indices", "max_unpool1d", "max_unpool2d", "max_unpool3d", "scatter_indices"]
@@ -50,7 +51,7 @@ def _sizes(caller: str, name: str, size: Any) -> list[int]:
     return sizes
 
 
-@_notes.noted
+@plan_cached
 def scatter_indices(values: Tensor, indices: Tensor, size: Ints) -> Tensor:
     """Adds each value at its flat index, in a tensor of zeros.
 
@@ -86,7 +87,7 @@ def scatter_indices(values: Tensor, indices: Tensor, size: Ints) -> Tensor:
     )
 
 
-@_notes.noted
+@plan_cached
 def gather_indices(input: Tensor, indices: Tensor, rank: int | None = None) -> Tensor:
     """Reads the input at flat indices, such as a max pool's. The adjoint is `scatter_indices`.
 
@@ -163,7 +164,7 @@ def _unpooled_sizes(
     return sizes
 
 
-@_notes.noted
+@plan_cached
 def _unpool(
     function: Callable[..., Tensor],
     rank: int,

@@ -12,7 +12,7 @@ from torch.fx import Proxy
 
 from poolgrad._core import _arguments, _geometry, _inputs
 from poolgrad._core._arguments import Ints
-from poolgrad._core._direct import plan_cached
+from poolgrad._core._plans import plan_cached
 from poolgrad._core._views import flatten, unflatten
 from poolgrad._families.pools import _primitives, _traced
 

@@ -1,130 +1,57 @@
-"""The derivative rules. Each calls only the ops, whose rules these are, so every order follows.
+"""The primitives: four ops that are closed under differentiation, and four that go with them.
 
-A Function is its op's Autograd kernel, and runs only where the dispatcher would run it. The usual
-routes give wrong numbers without an error: see tests/core/test_silent_failures.py. Plain tensors in
-reverse mode take a shorter way, csrc/torch/eager/linear.h, to the same results.
+`windows` has seven numbers per axis: input size, output size, kernel (0 for adaptive windows),
+stride, dilation, low and high padding. `channels_last` is the layout of the result, and the one
+that the kernels read. It is an argument because strides do not survive every transform.
+`trusted` says that a code comes from `select` or `keep_last`: it is then not checked, and flat
+indices are taken not to repeat. With windows of one tap, `keep_last` gives int32 where that fits.
+A last argument, `padding_mode`, says what the padding holds. Torch drops it where it is "".
 """
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 
-from poolgrad._core import _shapes
-from poolgrad._core._direct import register, unless_plain
-from poolgrad._core._rules import adjoint, keep
-from poolgrad._core._torch_private import as_kernel, below_autograd
-
-
-class Select(Function):
-    """Takes each window's extreme. Near the input, that is Gather with the winners' code."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, input: Tensor, windows: list[int], channels_last: bool, minimum: bool, *mode: str
-    ) -> tuple[Tensor, Tensor]:
-        values, code = below_autograd(_shapes.select, input, windows, channels_last, minimum, *mode)
-        keep(ctx, [code], (windows, channels_last, True, *mode))
-        return values, code
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None, _: None) -> Any:
-        return adjoint(ctx, scatter, grad), *[None] * 4
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
-        return gather(tangent, *ctx.saved_tensors, *ctx.settings), None
+from poolgrad._core import _geometry
+from poolgrad._core._derivatives import linear, negated, selecting
+from poolgrad._core._op import Op
+from poolgrad._core._shapes import inputs, outputs, selection
 
 
-class SelectValues(Function):
-    """Select where no backward will follow. It makes a code only if a tangent turns up."""
-
-    @staticmethod
-    def forward(ctx: Any, input: Tensor, *settings: Any) -> Any:
-        ctx.save_for_forward(input)
-        ctx.settings = settings
-        return below_autograd(_shapes.select_values, input, *settings)
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
-        code = select(ctx.saved_tensors[0].detach(), *ctx.settings)[1]
-        windows, channels_last, _, *mode = ctx.settings
-        return gather(tangent, code, windows, channels_last, True, *mode)
+def _kept(indices: Tensor, windows: list[int], channels_last: bool) -> Tensor:
+    one_tap = math.prod(_geometry.kernel_sizes(windows)) == 1
+    narrow = one_tap and math.prod(_geometry.input_sizes(windows)) < 2**31
+    return outputs(indices, windows, channels_last, torch.int32 if narrow else torch.int64)
 
 
-class Scatter(Function):
-    """Adds each value to the input position that its code names. Its adjoint is Gather."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, code: Tensor, *settings: Any) -> Any:
-        keep(ctx, [code], settings)
-        return below_autograd(_shapes.scatter, values, code, *settings)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None) -> Any:
-        return adjoint(ctx, gather, grad), *[None] * 5
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
-        return scatter(tangent, *ctx.saved_tensors, *ctx.settings)
+def _resampled(input: Tensor, windows: list[int], channels_last: bool, *bands: Any) -> Tensor:
+    transposed = bands[3]
+    return (inputs if transposed else outputs)(input, windows, channels_last)
 
 
-class Gather(Function):
-    """Reads the input position that each code names. Its adjoint is Scatter."""
+select = Op("select", selection, "values code")
+select_values = Op("select_values", lambda *args: selection(*args)[0])
+scatter = Op("scatter", lambda values, code, windows, last, *_: inputs(values, windows, last))
+gather = Op("gather", lambda input, code, windows, last, *_: outputs(input, windows, last))
+resample = Op("resample", _resampled)
+locate = Op("locate", lambda code, windows, last, *_: outputs(code, windows, last, torch.int64))
+keep_last = Op("keep_last", _kept)
+fractional = Op("fractional", lambda x, _, windows, last: outputs(x, windows, last, torch.int64))
 
-    @staticmethod
-    def forward(ctx: Any, input: Tensor, code: Tensor, *settings: Any) -> Any:
-        keep(ctx, [code], settings)
-        return below_autograd(_shapes.gather, input, code, *settings)
+# Of any op that gives a code of taps, as `select` does.
+SELECTING = selecting("input", gather, scatter, trusted=True)
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None) -> Any:
-        return adjoint(ctx, scatter, grad), *[None] * 5
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
-        return gather(tangent, *ctx.saved_tensors, *ctx.settings)
-
-
-class Resample(Function):
-    """Applies one banded matrix per axis. Its adjoint is itself, with the bands transposed."""
-
-    @staticmethod
-    def forward(ctx: Any, input: Tensor, *settings: Any) -> Any:
-        ctx.bands, ctx.transposed, ctx.mode = settings[:5], settings[5], settings[6:]
-        ctx.set_materialize_grads(False)
-        return below_autograd(_shapes.resample, input, *settings)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None) -> Any:
-        slope = None if grad is None else resample(grad, *ctx.bands, not ctx.transposed, *ctx.mode)
-        return slope, *[None] * 7
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *__: Any) -> Any:
-        return resample(tangent, *ctx.bands, ctx.transposed, *ctx.mode)
+select.derive(SELECTING)
+select_values.stands_for(select)
+scatter.derive(linear("values", gather))
+gather.derive(linear("input", scatter))
+resample.derive(linear("input", resample, transposed=negated("transposed")))
 
 
-def _record_values(input: Tensor, *settings: Any) -> Tensor:
-    if input.requires_grad and torch.is_grad_enabled():
-        return _with_code(input, *settings)[0]
-    return _without_code(input, *settings)
-
-
-def _select_and_locate(
+def select_with_indices(
     input: Tensor, windows: list[int], channels_last: bool, minimum: bool, *mode: str
 ) -> tuple[Tensor, Tensor]:
     values, code = select(input, windows, channels_last, minimum, *mode)
     return values, locate(code, windows, channels_last, True, *mode)
-
-
-_with_code, _without_code = as_kernel(Select), as_kernel(SelectValues)
-select = register("select", _with_code)
-select_values = register("select_values", _record_values)
-scatter = register("scatter", as_kernel(Scatter))
-gather = register("gather", as_kernel(Gather))
-resample = register("resample", as_kernel(Resample))
-locate = register("locate")
-keep_last = register("keep_last")
-select_with_indices = unless_plain("select_with_indices", _select_and_locate)

@@ -181,10 +181,11 @@ def gather(input: Tensor, indices: Tensor, rank: int) -> Tensor:
 
 
 def total(values: Tensor) -> Tensor:
-    """The sum of all. Unlike torch's, it is the same with any number of threads."""
+    """The sum of all. Torch's, of more than a few numbers, depends on the number of threads."""
+    native = _inputs.is_local(values) and _inputs.has_kernels(values)
+    if not native or _arguments.surely(values.numel() < 4096):
+        return values.sum()
     if _arguments.is_symbolic(values.numel()):  # In a later call there may be none.
         values = torch.cat([values.flatten(), values.new_zeros(1)])
-    elif values.numel() == 0:
-        return values.sum()
     windows = _geometry.between([values.numel()], [1])
     return resample(values.flatten(), windows, False, "sum", [1.0]).squeeze(0)

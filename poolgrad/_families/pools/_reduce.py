@@ -8,10 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from poolgrad._core import _arguments, _distributed, _geometry, _inputs, _notes
+from poolgrad._core import _arguments, _distributed, _geometry, _inputs
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._constants import beside
 from poolgrad._core._geometry import Window
+from poolgrad._core._plans import plan_cached
 from poolgrad._families.pools import _portable, _primitives, _stages, _traced
 
 __all__ = ["reduce_window", "select_and_scatter"]
@@ -160,7 +161,7 @@ def _widened_mask(input: Tensor) -> Tensor:
     return input.to(_inputs.WIDER[input.dtype]) if input.dtype in _inputs.WIDER else input
 
 
-@_notes.noted
+@plan_cached
 def reduce_window(
     input: Tensor,
     reduction: str | Callable[[Tensor, int], Tensor],
@@ -241,7 +242,7 @@ def reduce_window(
     return result.to(input.dtype)  # As in XLA, integers keep their type, and wrap.
 
 
-@_notes.noted
+@plan_cached
 def select_and_scatter(
     input: Tensor,
     source: Tensor,

@@ -12,7 +12,7 @@ from poolgrad._core import _arguments, _axes, _borders, _footprints, _geometry, 
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._constants import beside
 from poolgrad._core._geometry import Window
-from poolgrad._core._notes import noted
+from poolgrad._core._plans import plan_cached
 from poolgrad._families.pools import _primitives
 from poolgrad._families.ranks import _ops
 from poolgrad._families.ranks._portable import traceable_quantile
@@ -74,7 +74,7 @@ def parse_window(
     return window
 
 
-@noted
+@plan_cached
 def _pool(
     function: Callable[..., Any],
     rank: int,

@@ -23,21 +23,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd import Function
 
 from poolgrad._core import _shapes
-from poolgrad._core._rules import differentiate, keep, primals
-from poolgrad._core._torch_private import below_autograd
+from poolgrad._core._derivatives import Term
+from poolgrad._core._op import Op, library
 from poolgrad._core._views import flatten, unflatten
 from poolgrad._families.pools import _primitives
-
-_library = torch.library.Library("poolgrad", "FRAGMENT")
-_library.define(
-    "deform_partials(Tensor indices, Tensor grad, Tensor input, Tensor shares, Tensor weight, "
-    "bool[] wanted) -> (Tensor, Tensor, Tensor, Tensor)",
-    tags=torch.Tag.pt2_compliant_tag,
-)
-partials: Any = torch.ops.poolgrad.deform_partials.default
 
 # The zeros before and after each axis of a plane, so that no sample needs a test of its bounds.
 BEFORE, AFTER = 1, 2
@@ -192,9 +183,9 @@ def _kernel(indices: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
 
 
 def _hessian_times(
-    tensors: Sequence[Tensor], directions: Sequence[Tensor | None], wanted: Sequence[bool]
-) -> list[Any]:
-    """The Hessian is symmetric, so this is the rule of both modes."""
+    directions: Sequence[Tensor | None], tensors: Sequence[Tensor], wanted: Sequence[bool]
+) -> tuple[Any, ...]:
+    """The Hessian is symmetric, so this serves both modes."""
     indices, *factors = tensors
     totals: list[Any] = [None] * 4
     for at, direction in enumerate(directions):
@@ -203,34 +194,30 @@ def _hessian_times(
             parts = partials(indices, *factors[:at], direction, *factors[at + 1 :], others)
             for i in [i for i in range(4) if others[i]]:
                 totals[i] = parts[i] if totals[i] is None else totals[i] + parts[i]
-    return totals
+    return tuple(totals)
 
 
-class DeformPartials(Function):
-    @staticmethod
-    def forward(ctx: Any, *args: Any) -> Any:
-        keep(ctx, args[:5], args[5])
-        results = below_autograd(partials, *args)
-        ctx.mark_non_differentiable(
-            *[t for t, flag in zip(results, args[5], strict=True) if not flag]
-        )
-        return results
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> Any:
-        return None, *_hessian_times(ctx.saved_tensors, grads, ctx.needs_input_grad[1:5]), None
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
-        with primals(ctx.saved_tensors) as tensors:
-            totals = _hessian_times(tensors, tangents[1:5], ctx.settings)
-            each = zip(totals, tensors[1:], ctx.settings, strict=True)
-            return tuple(
-                torch.zeros_like(t) if flag and total is None else total for total, t, flag in each
-            )
+def _backward(a: Any, b: Any, c: Any, d: Any, *arguments: Any) -> tuple[Any, ...]:
+    """Of four seeds, the tensors, `wanted`, and which factors need a gradient."""
+    seeds = [seed if flag else None for seed, flag in zip((a, b, c, d), arguments[5], strict=True)]
+    return _hessian_times(seeds, arguments[:5], arguments[6:])
 
 
-_library.impl(partials, _kernel, "CompositeExplicitAutograd")
-torch.library.register_fake(partials, _empty_partials, lib=_library)
-torch.library.register_vmap(partials, _shapes.batched(partials), lib=_library)
-differentiate(partials, DeformPartials)
+def _forward(a: Any, b: Any, c: Any, d: Any, *arguments: Any) -> tuple[Any, ...]:
+    return _hessian_times((a, b, c, d), arguments[:5], arguments[5])
+
+
+library.define(
+    "deform_partials(Tensor indices, Tensor grad, Tensor input, Tensor shares, Tensor weight, "
+    "bool[] wanted) -> (Tensor, Tensor, Tensor, Tensor)",
+    tags=torch.Tag.pt2_compliant_tag,
+)
+library.impl("deform_partials", _kernel, "CompositeExplicitAutograd")
+_FACTORS, _PARTIALS = "grad input shares weight", "by_grad by_input by_shares by_weight"
+partials = Op("deform_partials", _empty_partials, _PARTIALS)
+
+_NEEDS = [f"needs_{factor}" for factor in _FACTORS.split()]
+partials.derive(
+    Term(_FACTORS, _PARTIALS, _backward, given={"arguments": [*partials.arguments, *_NEEDS]}),
+    Term(_PARTIALS, _FACTORS, _forward, given={"arguments": partials.arguments}),
+)

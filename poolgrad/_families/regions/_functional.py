@@ -10,7 +10,7 @@ from torch import Tensor
 
 from poolgrad._core import _arguments, _inputs
 from poolgrad._core._arguments import Ints
-from poolgrad._core._notes import noted
+from poolgrad._core._plans import plan_cached
 from poolgrad._core._shapes import wide
 from poolgrad._core._views import flatten, unflatten
 from poolgrad._families.pools import _primitives
@@ -83,7 +83,7 @@ def _in_format_of(input: Tensor, result: Tensor) -> Tensor:
     return result.movedim(1, -1).contiguous().movedim(-1, 1)  # vmap takes no memory format.
 
 
-@noted
+@plan_cached
 def roi_align(
     input: Tensor,
     boxes: Boxes,
@@ -131,7 +131,7 @@ def roi_align(
     return _in_format_of(input, _portable.align(input, rows, bins, *settings))
 
 
-@noted
+@plan_cached
 def roi_pool(input: Tensor, boxes: Boxes, output_size: Ints, spatial_scale: float = 1.0) -> Tensor:
     """Cuts each box into bins of whole pixels, and takes each bin's maximum, as in Fast R-CNN.
 
@@ -255,7 +255,7 @@ def _samples(
     return h * pitch + w, flatten(by_row.unsqueeze(4) * by_column.unsqueeze(3), 3, 4)
 
 
-@noted
+@plan_cached
 def deform_conv2d(
     input: Tensor,
     offset: Tensor,

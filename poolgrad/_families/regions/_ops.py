@@ -1,4 +1,4 @@
-"""The ops that pool boxes into bins, and their derivative rules.
+"""The ops that pool boxes into bins.
 
 `sizes` is the count of images, a map's height and width, and a box's bins down and across. `boxes`
 is `(K, 5)`, in float32, or float64 for float64, and gets no derivative. `align` and
@@ -11,17 +11,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 
-from poolgrad._core import _shapes
-from poolgrad._core._rules import adjoint, differentiate, keep
-from poolgrad._core._torch_private import below_autograd
-
-align: Callable[..., Tensor] = torch.ops.poolgrad.roi_align.default
-align_transposed: Callable[..., Tensor] = torch.ops.poolgrad.roi_align_transposed.default
-pool: Callable[..., tuple[Tensor, Tensor]] = torch.ops.poolgrad.roi_pool.default
-gather: Callable[..., Tensor] = torch.ops.poolgrad.roi_gather.default
-scatter: Callable[..., Tensor] = torch.ops.poolgrad.roi_scatter.default
+from poolgrad._core._derivatives import linear, selecting
+from poolgrad._core._op import Op
 
 
 def _empty(like: Tensor, items: int, sides: Sequence[int], channels_last: bool) -> Tensor:
@@ -29,27 +21,17 @@ def _empty(like: Tensor, items: int, sides: Sequence[int], channels_last: bool) 
     return torch.empty_permuted(shape, order, dtype=like.dtype, device=like.device)
 
 
-def _fake_bins(input: Tensor, boxes: Tensor, sizes: list[int], last: bool, *_: Any) -> Tensor:
-    _shapes.check_devices(input, boxes=boxes)
+def _bins(input: Tensor, boxes: Tensor, sizes: list[int], last: bool, *_: Any) -> Tensor:
     return _empty(input, boxes.shape[0], sizes[3:], last)
 
 
-def _fake_maps(values: Tensor, boxes: Tensor, sizes: list[int], last: bool, *_: Any) -> Tensor:
-    _shapes.check_devices(values, boxes=boxes)
+def _maps(values: Tensor, boxes: Tensor, sizes: list[int], last: bool, *_: Any) -> Tensor:
     return _empty(values, sizes[0], sizes[1:3], last)
 
 
-def _fake_pool(*args: Any) -> tuple[Tensor, Tensor]:
-    values = _fake_bins(*args)
+def _pool_shapes(*args: Any) -> tuple[Tensor, Tensor]:
+    values = _bins(*args)
     return values, torch.empty_like(values, dtype=torch.int32)
-
-
-def _with_code(fake: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def rule(source: Tensor, boxes: Tensor, code: Tensor, *settings: Any) -> Tensor:
-        _shapes.check_devices(source, code=code)
-        return fake(source, boxes, *settings)
-
-    return rule
 
 
 def _batched(op: Callable[..., Any]) -> Callable[..., Any]:
@@ -80,56 +62,14 @@ def _batched(op: Callable[..., Any]) -> Callable[..., Any]:
     return rule
 
 
-_shapes.register(align, _fake_bins, _batched(align))
-_shapes.register(align_transposed, _fake_maps, _batched(align_transposed))
-_shapes.register(pool, _fake_pool, _batched(pool))
-_shapes.register(gather, _with_code(_fake_bins), _batched(gather))
-_shapes.register(scatter, _with_code(_fake_maps), _batched(scatter))
+align = Op("roi_align", _bins, vmap=_batched)
+align_transposed = Op("roi_align_transposed", _maps, vmap=_batched)
+pool = Op("roi_pool", _pool_shapes, "values code", vmap=_batched)
+gather = Op("roi_gather", lambda x, boxes, code, *rest: _bins(x, boxes, *rest), vmap=_batched)
+scatter = Op("roi_scatter", lambda x, boxes, code, *rest: _maps(x, boxes, *rest), vmap=_batched)
 
-
-def _linear(
-    name: str, op: Callable[..., Tensor], transposed: Callable[..., Tensor]
-) -> type[Function]:
-    """The rules of an op that is linear in its first argument."""
-
-    class Linear(Function):
-        @staticmethod
-        def forward(ctx: Any, source: Tensor, *others: Any) -> Any:
-            count = sum(isinstance(other, Tensor) for other in others)
-            keep(ctx, others[:count], others[count:])
-            return below_autograd(op, source, *others)
-
-        @staticmethod
-        def backward(ctx: Any, grad: Tensor | None) -> Any:
-            return adjoint(ctx, transposed, grad), *[None] * 6
-
-        @staticmethod
-        def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:
-            return op(tangent, *ctx.saved_tensors, *ctx.settings)
-
-    return type(name, (Linear,), {})
-
-
-class RoiPool(Function):
-    """Takes each bin's maximum. Near the input, that is `gather` with the winners' code."""
-
-    @staticmethod
-    def forward(ctx: Any, input: Tensor, boxes: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
-        values, code = below_autograd(pool, input, boxes, *settings)
-        keep(ctx, [boxes, code], settings)
-        return values, code
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None, _: None) -> Any:
-        return adjoint(ctx, scatter, grad), *[None] * 4
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:
-        return gather(tangent, *ctx.saved_tensors, *ctx.settings), None
-
-
-differentiate(pool, RoiPool)
-differentiate(align, _linear("RoiAlign", align, align_transposed))
-differentiate(align_transposed, _linear("RoiAlignTransposed", align_transposed, align))
-differentiate(gather, _linear("RoiGather", gather, scatter))
-differentiate(scatter, _linear("RoiScatter", scatter, gather))
+align.derive(linear("input", align_transposed))
+align_transposed.derive(linear("values", align))
+pool.derive(selecting("input", gather, scatter))
+gather.derive(linear("input", scatter))
+scatter.derive(linear("values", gather))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from poolgrad._core import _inputs
 from poolgrad._core._arguments import surely
-from poolgrad._core._rules import added
+from poolgrad._core._derivatives import added
 from poolgrad._families.regions._functional import Boxes, box_rows, check_maps, roi_align
 
 _CALLER = "MultiScaleRoIAlign"

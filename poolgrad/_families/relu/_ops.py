@@ -5,25 +5,15 @@ gradient passes. `pack_in_place` overwrites its input, and gives the bits. `unpa
 elements whose bit is 0. Only the Functions of `_model/_relu.py` differentiate them.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
-from poolgrad._core import _devices, _native, _shapes
-
-pack: Callable[..., tuple[Tensor, Tensor]] = torch.ops.poolgrad.relu_pack.default
-pack_in_place: Callable[..., Tensor] = torch.ops.poolgrad.relu_pack_in_place.default
-unpack: Callable[..., Tensor] = torch.ops.poolgrad.relu_unpack.default
+from poolgrad._core import _devices, _native, _vmap
+from poolgrad._core._op import Op, library
 
 
-def _fake_bits(input: Tensor) -> Tensor:
+def _bits_shape(input: Tensor) -> Tensor:
     return input.new_empty((input.numel() + 7) // 8, dtype=torch.uint8)
-
-
-def _fake_unpack(input: Tensor, bits: Tensor) -> Tensor:
-    _shapes.check_devices(input, bits=bits)
-    return input.new_empty(input.shape)
 
 
 def _in_place_on_cuda(input: Tensor) -> Tensor:
@@ -35,7 +25,8 @@ def _in_place_on_cuda(input: Tensor) -> Tensor:
     return bits
 
 
-_shapes.register(pack, lambda x: (x.new_empty(x.shape), _fake_bits(x)), _shapes.looped(pack))
-_shapes.register(unpack, _fake_unpack, _shapes.looped(unpack))
-torch.library.register_fake("poolgrad::relu_pack_in_place", _fake_bits, lib=_shapes.library)
-_shapes.library.impl("relu_pack_in_place", _in_place_on_cuda, "CUDA")
+pack = Op("relu_pack", lambda x: (x.new_empty(x.shape), _bits_shape(x)), vmap=_vmap.looped)
+unpack = Op("relu_unpack", lambda x, bits: x.new_empty(x.shape), vmap=_vmap.looped)
+pack_in_place = torch.ops.poolgrad.relu_pack_in_place.default
+torch.library.register_fake(pack_in_place, _bits_shape, lib=library)
+library.impl(pack_in_place, _in_place_on_cuda, "CUDA")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from poolgrad._core import _arguments, _inputs, _shapes
 from poolgrad._core._arguments import Ints
-from poolgrad._core._notes import noted
+from poolgrad._core._plans import plan_cached
 from poolgrad._families.pools import _primitives
 from poolgrad._families.pools._interpolate import (
     Mode,
@@ -45,7 +45,7 @@ def _scores(caller: str, input: Tensor, *arguments: Any) -> tuple[Tensor, tuple[
     return scores, plan_per_axis(caller, scores, scores.shape[2:], "nearest", None)
 
 
-@noted
+@plan_cached
 def interpolate_argmax(
     input: Tensor,
     size: Ints,
@@ -124,7 +124,7 @@ def _above(values: Tensor, threshold: Any) -> Tensor:
     return (values ^ least if shift else values) > math.floor(threshold) - shift
 
 
-@noted
+@plan_cached
 def interpolate_threshold(
     input: Tensor,
     size: Ints,
@@ -197,7 +197,7 @@ def _beside(input: Any, tensor: Any) -> Any:
     return type(input).from_local(tensor, input.device_mesh, run_check=False)
 
 
-@noted
+@plan_cached
 def interpolate_cross_entropy(
     input: Tensor,
     target: Tensor,

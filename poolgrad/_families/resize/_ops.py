@@ -6,57 +6,34 @@ derivatives are made of `resample`, and do hold the resized scores.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 
-from poolgrad._core import _geometry, _shapes
-from poolgrad._core._rules import added, differentiate, keep, primals
-from poolgrad._core._shapes import wide
-from poolgrad._core._torch_private import below_autograd
+from poolgrad._core import _geometry
+from poolgrad._core._derivatives import refusing
+from poolgrad._core._op import Op, fuse
+from poolgrad._core._shapes import inputs, outputs, wide
 from poolgrad._families.pools import _ops as _pool_ops
 
-argmax: Callable[..., Tensor] = torch.ops.poolgrad.resize_argmax.default
-threshold: Callable[..., Tensor] = torch.ops.poolgrad.resize_threshold.default
-loss: Callable[..., tuple[Tensor, Tensor]] = torch.ops.poolgrad.resize_loss.default
-loss_backward: Callable[..., Tensor] = torch.ops.poolgrad.resize_loss_backward.default
 
-
-def _empty_cells(input: Tensor, windows: list[int], dtype: torch.dtype) -> Tensor:
+def _pixels(input: Tensor, windows: list[int], dtype: torch.dtype) -> Tensor:
     sizes = _geometry.output_sizes(windows)
     return input.new_empty([*input.shape[: -len(sizes) - 1], *sizes], dtype=dtype)
 
 
-def _fake_argmax(input: Tensor, windows: list[int], *settings: Any) -> Tensor:
-    return _empty_cells(input, windows, settings[-1])
-
-
-def _fake_threshold(input: Tensor, windows: list[int], channels_last: bool, *_: Any) -> Tensor:
-    return _shapes.empty(input, _geometry.output_sizes(windows), channels_last, torch.bool)
-
-
-def _fake_loss(
+def _loss_shapes(
     input: Tensor, target: Tensor, weight: Tensor, windows: list[int], *_: Any
 ) -> tuple[Tensor, Tensor]:
-    _shapes.check_devices(input, target=target, weight=weight)
-    losses = _empty_cells(input, windows, wide(input.dtype))
+    losses = _pixels(input, windows, wide(input.dtype))
     return losses, torch.empty_like(losses)
 
 
-def _fake_loss_backward(
-    grad: Tensor, input: Tensor, target: Tensor, weight: Tensor, windows: list[int], *settings: Any
+def _gradient_shape(
+    grad: Tensor, input: Tensor, target: Tensor, weight: Tensor, *rest: Any
 ) -> Tensor:
-    _shapes.check_devices(input, grad=grad, target=target, weight=weight)
-    return _shapes.empty(input, _geometry.input_sizes(windows), settings[0])
-
-
-_shapes.register(argmax, _fake_argmax)
-_shapes.register(threshold, _fake_threshold)
-_shapes.register(loss, _fake_loss, _shapes.batched(loss, 2))
-_shapes.register(loss_backward, _fake_loss_backward, _shapes.batched(loss_backward, 3))
+    return inputs(input, *rest[:2])
 
 
 def _passes(
@@ -119,72 +96,17 @@ class _Derivatives:
         return y.to(self.dtype)
 
 
-def _refuse_weight(differentiated: bool) -> None:
-    if differentiated:
-        raise RuntimeError(
-            "interpolate_cross_entropy: as in torch, there is no derivative by weight; "
-            "pass weight.detach()"
-        )
+_BAD_TARGET: dict[str, type[Exception]] = {"target is out of bounds": IndexError}
+_BY_WEIGHT = (
+    "interpolate_cross_entropy: as in torch, there is no derivative by weight; pass weight.detach()"
+)
 
+argmax = Op("resize_argmax", lambda input, windows, *rest: _pixels(input, windows, rest[-1]))
+threshold = Op(
+    "resize_threshold", lambda x, windows, last, *_: outputs(x, windows, last, torch.bool)
+)
+# Each pixel's loss, and the weight that it has in a mean.
+loss = Op("resize_loss", _loss_shapes, "losses weights", shared="weight", errors=_BAD_TARGET)
+loss_backward = Op("resize_loss_backward", _gradient_shape, shared="weight")
 
-class Loss(Function):
-    """Each cell's loss, and the weight that it has in a mean."""
-
-    @staticmethod
-    def forward(ctx: Any, *args: Any) -> tuple[Tensor, Tensor]:
-        keep(ctx, args[:3], args[3:])
-        try:
-            losses, cell_weights = below_autograd(loss, *args)
-        except RuntimeError as error:  # The stable ABI has no other type, but torch raises this.
-            if str(error).startswith("poolgrad: target is out of bounds"):
-                raise IndexError(str(error)) from None
-            raise
-        ctx.mark_non_differentiable(cell_weights)
-        return losses, cell_weights
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None, _: None) -> Any:
-        _refuse_weight(ctx.needs_input_grad[2])
-        slope = None if grad is None else loss_backward(grad, *ctx.saved_tensors, *ctx.settings)
-        return slope, *[None] * 8
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, _: None, weight_tangent: Tensor | None, *__: Any) -> Any:
-        _refuse_weight(weight_tangent is not None)
-        with primals(ctx.saved_tensors) as arguments:
-            return _Derivatives(*arguments, *ctx.settings).along(tangent), None
-
-
-class LossBackward(Function):
-    """The gradient of the losses times `grad`. It is linear in `grad`."""
-
-    @staticmethod
-    def forward(ctx: Any, *args: Any) -> Any:
-        keep(ctx, args[:4], args[4:])
-        return below_autograd(loss_backward, *args)
-
-    @staticmethod
-    def backward(ctx: Any, direction: Tensor | None) -> Any:
-        _refuse_weight(ctx.needs_input_grad[3])
-        if direction is None:
-            return (None,) * 10
-        grad, *arguments = ctx.saved_tensors
-        derivatives = _Derivatives(*arguments, *ctx.settings)
-        by_grad = derivatives.along(direction) if ctx.needs_input_grad[0] else None
-        by_input = derivatives.hessian_times(direction, grad) if ctx.needs_input_grad[1] else None
-        return by_grad, by_input, *[None] * 8
-
-    @staticmethod
-    def jvp(ctx: Any, grad_tangent: Tensor | None, tangent: Tensor | None, *others: Any) -> Any:
-        _refuse_weight(others[1] is not None)
-        parts = []
-        with primals(ctx.saved_tensors) as (grad, *arguments):
-            if grad_tangent is not None:
-                parts.append(loss_backward(grad_tangent, *arguments, *ctx.settings))
-            if tangent is not None:
-                parts.append(_Derivatives(*arguments, *ctx.settings).hessian_times(tangent, grad))
-            return added(parts)
-
-
-differentiate(loss, Loss)
-differentiate(loss_backward, LossBackward)
+fuse(loss, loss_backward, _Derivatives, *refusing("weight", "result", _BY_WEIGHT))

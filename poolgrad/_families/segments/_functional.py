@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import Proxy
 
-from poolgrad._core import _arguments, _inputs
+from poolgrad._core import _arguments, _constants, _inputs
 from poolgrad._core._arguments import Ints
-from poolgrad._core._notes import noted
+from poolgrad._core._plans import plan_cached
 from poolgrad._core._views import flatten, unflatten
 from poolgrad._families.segments import _linear, _ops
 
@@ -50,7 +50,7 @@ def _beside(caller: str, name: str, value: Any, input: Tensor) -> Tensor:
             value = torch.as_tensor(value)
         except (TypeError, ValueError, RuntimeError) as error:
             raise TypeError(f"{caller}: {name} must be an array of numbers ({error})") from None
-        return value.to(input.device)
+        return _constants.beside(value, input)
     _inputs.check_local(caller, name, value)
     if value.device != input.device:
         raise RuntimeError(f"{caller}: {name} must be on {input.device}; got {value.device}")
@@ -113,7 +113,7 @@ def _merged(tensor: Tensor, axes: list[int]) -> Tensor:
     )
 
 
-@noted
+@plan_cached
 def masked_pool(input: Tensor, mask: Tensor, reduction: str, dim: Ints = 1) -> Tensor:
     """Reduces an axis over the elements that a mask keeps, such as the real tokens of a sentence.
 
@@ -210,7 +210,7 @@ def _pool_jagged(input: Any, reduction: str, dim: Any) -> Tensor:
     return pooled if lengths is None else pooled[1::2].contiguous()
 
 
-@noted
+@plan_cached
 def segment_pool(
     input: Tensor,
     reduction: str,
@@ -304,7 +304,7 @@ def _parameter(caller: str, name: str, value: Any, input: Tensor, *shape: int | 
     return tensor
 
 
-@noted
+@plan_cached
 def linear_max_pool(
     input: Tensor,
     weight: Tensor,

@@ -1,4 +1,4 @@
-"""The maximum over the rows of a linear layer's output, a tile at a time, and its derivative rules.
+"""The maximum over the rows of a linear layer's output, a tile at a time, and its derivatives.
 
 `input` is [..., rows, width], `weight` [features, width], and `winners` [..., features]. Once the
 winners are known, the sum of `grad * dot(input[winners], weight)` is linear in each of its three
@@ -9,21 +9,15 @@ import bisect
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 
-from poolgrad._core import _native, _shapes
-from poolgrad._core._rules import added, differentiate, keep, primals
-from poolgrad._core._torch_private import below_autograd
-
-linear_max: Callable[..., tuple[Tensor, Tensor]] = torch.ops.poolgrad.linear_max.default
-products: Callable[..., Tensor] = torch.ops.poolgrad.linear_gather.default
-grad_input: Callable[..., Tensor] = torch.ops.poolgrad.linear_gather_grad_input.default
-grad_weight: Callable[..., Tensor] = torch.ops.poolgrad.linear_gather_grad_weight.default
+from poolgrad._core import _native, _shapes, _vmap
+from poolgrad._core._derivatives import Term, linear, selecting, size
+from poolgrad._core._op import Op, library
 
 # The elements of a tile. On the CPU it should fit the last-level cache, and on a GPU it should take
 # longer than its launch.
@@ -162,118 +156,41 @@ def _in_tiles(
     return values, winners
 
 
-def _fake_linear_max(input: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+def _max_shapes(input: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
     _check(input, weight, *others)
     values = input.new_empty([*input.shape[:-2], weight.shape[0]])
     return values, torch.empty_like(values, dtype=torch.int64)
 
 
-def _fake_products(input: Tensor, weight: Tensor, winners: Tensor) -> Tensor:
-    _shapes.check_devices(input, weight=weight, winners=winners)
-    return input.new_empty(winners.shape)
-
-
-def _fake_grad_input(grad: Tensor, weight: Tensor, winners: Tensor, rows: int) -> Tensor:
-    _shapes.check_devices(grad, weight=weight, winners=winners)
+def _input_shape(grad: Tensor, weight: Tensor, winners: Tensor, rows: int) -> Tensor:
     return grad.new_empty([*grad.shape[:-1], rows, weight.shape[1]])
 
 
-def _fake_grad_weight(grad: Tensor, input: Tensor, winners: Tensor) -> Tensor:
-    _shapes.check_devices(grad, input=input, winners=winners)
+def _weight_shape(grad: Tensor, input: Tensor, winners: Tensor) -> Tensor:
     return grad.new_empty([grad.shape[-1], input.shape[-1]])
 
 
-_shapes.library.impl(linear_max, _in_tiles, "CPU")
-_shapes.register(linear_max, _fake_linear_max, _shapes.batched(linear_max, 1, 2))
-_shapes.register(products, _fake_products, _shapes.batched(products, 1))
-_shapes.register(grad_input, _fake_grad_input, _shapes.batched(grad_input, 1))
-_shapes.register(grad_weight, _fake_grad_weight, _shapes.looped(grad_weight))
-
-_GRAD, _INPUT, _WEIGHT = range(3)
+def _by_bias(grad: Tensor, winners: Tensor) -> Tensor:
+    """A bias is the weight of an input of ones."""
+    ones = grad.new_ones([*grad.shape[:-1], 1, 1])
+    return grad_weight(grad, ones, winners.clamp(max=0)).squeeze(1)
 
 
-def _derivative(by: int, given: dict[int, Tensor], winners: Tensor, rows: int) -> Tensor:
-    """Of the trilinear sum by one of its arguments, at the other two."""
-    if by == _GRAD:
-        return products(given[_INPUT], given[_WEIGHT], winners)
-    if by == _INPUT:
-        return grad_input(given[_GRAD], given[_WEIGHT], winners, rows)
-    return grad_weight(given[_GRAD], given[_INPUT], winners)
+library.impl("linear_max", _in_tiles, "CPU")
+linear_max = Op("linear_max", _max_shapes, "values winners", shared="weight bias")
+products = Op("linear_gather", lambda x, _, winners: x.new_empty(winners.shape), shared="weight")
+grad_input = Op("linear_gather_grad_input", _input_shape, shared="weight")
+grad_weight = Op("linear_gather_grad_weight", _weight_shape, vmap=_vmap.looped)
 
-
-def _keep_pair(
-    ctx: Any, by: int, first: Tensor, second: Tensor, winners: Tensor, rows: int
-) -> None:
-    keep(ctx, [first, second, winners], (by, [i for i in range(3) if i != by], rows))
-
-
-def _pair_slopes(ctx: Any, saved: Sequence[Tensor], grad: Tensor) -> list[Tensor | None]:
-    (*pair, winners), (by, others, rows) = saved, ctx.settings
-    given = {**dict(zip(others, pair, strict=True)), by: grad}
-    wanted = zip(others, ctx.needs_input_grad, strict=False)
-    return [_derivative(i, given, winners, rows) if needed else None for i, needed in wanted]
-
-
-def _pair_tangents(ctx: Any, saved: Sequence[Tensor], *tangents: Tensor | None) -> list[Tensor]:
-    (*pair, winners), (by, others, rows) = saved, ctx.settings
-    given = dict(zip(others, pair, strict=True))
-    moved = [(i, t) for i, t in zip(others, tangents, strict=True) if t is not None]
-    return [_derivative(by, {**given, i: tangent}, winners, rows) for i, tangent in moved]
-
-
-def _rules(op: Callable[..., Tensor], by: int) -> type[Function]:
-    class LinearGather(Function):
-        """One derivative of the trilinear sum. It is linear in each of its first two arguments."""
-
-        @staticmethod
-        def forward(ctx: Any, first: Tensor, second: Tensor, winners: Tensor, *rows: int) -> Any:
-            result = below_autograd(op, first, second, winners, *rows)
-            _keep_pair(ctx, by, first, second, winners, (first, result, second)[by].shape[-2])
-            return result
-
-        @staticmethod
-        def backward(ctx: Any, grad: Tensor | None) -> Any:
-            if grad is None:
-                return (None,) * 4
-            return *_pair_slopes(ctx, ctx.saved_tensors, grad), None, None
-
-        @staticmethod
-        def jvp(ctx: Any, *tangents: Any) -> Any:
-            with primals(ctx.saved_tensors) as saved:
-                return added(_pair_tangents(ctx, saved, *tangents[:2]))
-
-    return LinearGather
-
-
-class LinearMax(Function):
-    """Near its arguments, it is the winners' products, plus the bias where there is a winner."""
-
-    @staticmethod
-    def forward(ctx: Any, input: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-        values, winners = below_autograd(linear_max, input, weight, *others)
-        _keep_pair(ctx, _GRAD, input, weight, winners, input.shape[-2])
-        return values, winners
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None, _: None) -> Any:
-        if grad is None:
-            return (None,) * 4
-        saved, by_bias = ctx.saved_tensors, None
-        if ctx.needs_input_grad[2]:  # A bias is the weight of an input of ones.
-            ones = grad.new_ones([*grad.shape[:-1], 1, 1])
-            by_bias = grad_weight(grad, ones, saved[2].clamp(max=0)).squeeze(1)
-        return *_pair_slopes(ctx, saved, grad), by_bias, None
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Any:
-        with primals(ctx.saved_tensors) as saved:
-            parts = _pair_tangents(ctx, saved, *tangents[:2])
-            if tangents[2] is not None:
-                parts.append(torch.where(saved[2] >= 0, tangents[2], 0))
-            return added(parts), None
-
-
-differentiate(linear_max, LinearMax)
-differentiate(products, _rules(products, _GRAD))
-differentiate(grad_input, _rules(grad_input, _INPUT))
-differentiate(grad_weight, _rules(grad_weight, _WEIGHT))
+_ROWS = size("input", -2)
+linear_max.derive(
+    selecting("input", products, grad_input, rows=_ROWS),
+    Term("weight", "result", grad_weight),
+    Term("result", "weight", products, at="weight"),
+    selecting("bias", lambda tangent, winners: torch.where(winners >= 0, tangent, 0), _by_bias),
+)
+products.derive(linear("input", grad_input, rows=_ROWS), linear("weight", grad_weight))
+grad_input.derive(linear("grad", products), linear("weight", grad_weight, at="input"))
+grad_weight.derive(
+    linear("grad", products, at="weight"), linear("input", grad_input, at="weight", rows=_ROWS)
+)

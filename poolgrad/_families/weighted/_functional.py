@@ -9,8 +9,9 @@ from torch import Tensor
 from poolgrad._core import _arguments, _axes, _borders, _geometry, _inputs
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._constants import beside
+from poolgrad._core._derivatives import is_differentiated
 from poolgrad._core._geometry import Window
-from poolgrad._core._notes import noted
+from poolgrad._core._plans import plan_cached
 from poolgrad._core._shapes import wide
 from poolgrad._families.weighted import _given, _moments_ops, _ops, _portable
 from poolgrad._families.weighted._given import Sigma, Weights
@@ -34,7 +35,7 @@ def _window(
     )
 
 
-@noted
+@plan_cached
 def weighted_pool(
     input: Tensor,
     weights: Weights,
@@ -128,7 +129,7 @@ def _blurred(caller: str, x: Tensor, rows: Sequence[Tensor], window: Window, mod
     return (means if x.is_floating_point() else means.round()).to(x.dtype)
 
 
-@noted
+@plan_cached
 def gaussian_blur(
     input: Tensor,
     kernel_size: Ints,
@@ -207,7 +208,7 @@ def _normalised(caller: str, row: Tensor) -> Tensor:
     return shares
 
 
-@noted
+@plan_cached
 def local_moments(
     input: Tensor,
     other: Tensor | None = None,
@@ -262,7 +263,7 @@ def local_moments(
     window = _window(caller, rows, 1, padding, 1)
     mode = _given.mode_of_statistics(caller, window, padding_mode)
     settings = _given.settings(caller, input, window, mode)
-    if not _inputs.has_kernels(input) or any(_ops.is_differentiated(row) for row in rows):
+    if not _inputs.has_kernels(input) or any(is_differentiated(row) for row in rows):
         return _portable.moments(inputs, rows, window, mode)
     op = _moments_ops.variance if other is None else _moments_ops.covariance
     return op(*inputs, torch.cat(rows), *settings)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from poolgrad._core import _axes, _inputs
 from poolgrad._core._arguments import Ints, Padding
+from poolgrad._families.pools._primitives import total
 from poolgrad._families.weighted import _given
 from poolgrad._families.weighted._given import Sigma
 from poolgrad._families.weighted._similarities import (
@@ -15,7 +16,6 @@ from poolgrad._families.weighted._similarities import (
     lncc,
     ms_ssim,
     ssim,
-    total,
 )
 
 __all__ = ["LNCCLoss", "MSSSIMLoss", "SSIMLoss"]

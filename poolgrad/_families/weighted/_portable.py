@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from poolgrad._core import _borders, _geometry
+from poolgrad._core._derivatives import added
 from poolgrad._core._geometry import Window
-from poolgrad._core._rules import added
 from poolgrad._core._shapes import wide
 
 # Of one input, its mean and variance. Of two, both means, both variances and the covariance.

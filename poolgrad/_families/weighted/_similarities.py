@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from poolgrad._core import _arguments, _axes, _borders, _geometry, _inputs
 from poolgrad._core._arguments import Ints, Padding
+from poolgrad._core._derivatives import is_differentiated
 from poolgrad._core._geometry import Window
-from poolgrad._core._notes import noted
+from poolgrad._core._plans import plan_cached
 from poolgrad._core._shapes import wide
 from poolgrad._families.pools import _primitives
-from poolgrad._families.weighted import _given, _ops, _portable, _similarity_ops
+from poolgrad._families.pools._primitives import total
+from poolgrad._families.weighted import _given, _portable, _similarity_ops
 from poolgrad._families.weighted._given import Sigma
 
 __all__ = ["lncc", "ms_ssim", "ssim"]
@@ -77,13 +78,12 @@ class _Comparison(NamedTuple):
     constants: list[float]
 
     def of(self, input: Tensor, target: Tensor, measure: str, mean: bool) -> Tensor:
-        """The value of each window, or their mean for each sample and channel."""
+        """The value of each window, or their mean for each sample and channel, with axes of one."""
         settings = _given.settings(self.caller, input, self.window, self.mode)
-        learned = any(_ops.is_differentiated(row) for row in self.rows)
+        learned = any(is_differentiated(row) for row in self.rows)
         if _inputs.has_kernels(input) and not learned:
             arguments = (torch.cat(self.rows), *settings, measure, self.constants, mean)
-            values = _similarity_ops.similarity(input, target, *arguments)
-            return values.flatten(1) if mean else values
+            return _similarity_ops.similarity(input, target, *arguments)
 
         def moments(*inputs: Tensor) -> tuple[Tensor, ...]:
             return _portable.moments(inputs, self.rows, self.window, self.mode)
@@ -93,7 +93,7 @@ class _Comparison(NamedTuple):
             ones = self.rows[0].new_ones(input.shape[2:])
             constants = [constants[0] / _portable.pool(ones, self.rows, self.window, "")]
         values = _portable.similarity_of(moments, input, target, measure, constants)
-        return values.flatten(2).mean(2) if mean else values
+        return values.mean(list(range(2, values.dim())), keepdim=True) if mean else values
 
     def reduced(self, input: Tensor, target: Tensor, measure: str, reduction: str) -> Tensor:
         values = self.of(input, target, measure, reduction != "none")
@@ -103,22 +103,12 @@ class _Comparison(NamedTuple):
         return total(values) * math.prod([_geometry.output_size(self.window, *s) for s in sizes])
 
 
-def total(values: Tensor) -> Tensor:
-    """Torch adds a few numbers on one thread, and more in an order that depends on the threads."""
-    native = _inputs.is_local(values) and _inputs.has_kernels(values)
-    if not native or _arguments.surely(values.numel() < 4096):
-        return values.sum()
-    if not _arguments.surely(values.numel() > 0) or torch.compiler.is_exporting():
-        values = F.pad(values.flatten(), [0, 1])  # The program may be given none.
-    return _primitives.total(values)
-
-
 def _reduced(values: Tensor, reduction: str) -> Tensor:
     """Applies the reduction to `(N, C)` values."""
     if reduction == "none":
         return values
     if reduction == "sample":
-        return values.mean(1)
+        return values.flatten(1).mean(1)
     return total(values) / values.numel() if reduction == "mean" else total(values)
 
 
@@ -155,7 +145,7 @@ def _structure(
     return _Comparison(caller, rows, window, mode, constants)
 
 
-@noted
+@plan_cached
 def ssim(
     input: Tensor,
     target: Tensor,
@@ -278,7 +268,7 @@ def _power(values: Tensor, exponent: float) -> Tensor:
     return values.masked_fill(gone, 1).pow(exponent).masked_fill(gone, 0)
 
 
-@noted
+@plan_cached
 def ms_ssim(
     input: Tensor,
     target: Tensor,
@@ -354,12 +344,12 @@ def ms_ssim(
     for i, (scale, exponent) in enumerate(zip(scales, exponents, strict=True)):
         if i > 0:
             x, y = _halved(x, usual), _halved(y, usual)
-        values = scale.of(x, y, "ssim" if i + 1 == len(scales) else "contrast", True)
+        values = scale.of(x, y, "ssim" if i + 1 == len(scales) else "contrast", True).flatten(1)
         terms.append(_power(values if usual else values.mean(1, keepdim=True), exponent))
     return _unbatched(_reduced(math.prod(terms[1:], start=terms[0]), reduction), reduction, missing)
 
 
-@noted
+@plan_cached
 def lncc(
     input: Tensor,
     target: Tensor,

@@ -1,32 +1,48 @@
-"""The derivative rules of SSIM and LNCC.
+"""The ops of SSIM and LNCC.
 
 A similarity is fused for its value and its plain gradient, and is made of the local moments for all
 other derivatives.
 """
 
+import itertools
 import math
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 
 from poolgrad._core import _geometry, _torch_private
-from poolgrad._core._rules import differentiate, keep
-from poolgrad._core._torch_private import below_autograd
+from poolgrad._core._derivatives import Named, Term, has_tangent, is_differentiated, refusing
+from poolgrad._core._op import Op
+from poolgrad._core._shapes import empty, wide
 from poolgrad._families.pools import _primitives
-from poolgrad._families.weighted._moments_ops import refuse_weights
-from poolgrad._families.weighted._ops import (
-    covariance,
-    gradients,
-    has_tangent,
-    is_differentiated,
-    pool,
-    similarity,
-    variance,
-)
+from poolgrad._families.weighted._moments_ops import BY_WEIGHTS, covariance, variance
+from poolgrad._families.weighted._ops import pool
 from poolgrad._families.weighted._portable import similarity_of
+
+
+def _shape(input: Tensor, target: Tensor, weights: Tensor, *settings: Any) -> Tensor:
+    windows, last, *_, mean = settings
+    sizes = _geometry.output_sizes(windows)
+    return empty(input, [1] * len(sizes) if mean else sizes, last, wide(input.dtype))
+
+
+def _gradients_shapes(*args: Any) -> tuple[Tensor, ...]:
+    input, target, weights, _grad, windows, last, *_, by_input, by_target = args
+    means, sizes = (
+        _shape(input, target, weights, windows, last, True),
+        _geometry.input_sizes(windows),
+    )
+    shapes = [sizes if wanted else [0] * len(sizes) for wanted in (by_input, by_target)]
+    return means, *[empty(input, shape, last, means.dtype) for shape in shapes]
+
+
+similarity = Op("local_similarity", _shape, shared="weights")
+# A mean's gradient is known but for a factor, so it is taken along with it.
+_RESULTS = "means input_gradient target_gradient"
+gradients = Op("local_similarity_gradients", _gradients_shapes, _RESULTS, shared="weights")
 
 
 def _composed(input: Tensor, target: Tensor, weights: Tensor, *settings: Any) -> Tensor:
@@ -55,79 +71,99 @@ def _is_transformed(*tensors: Tensor) -> bool:
     return _torch_private._are_functorch_transforms_active() or any(map(has_tangent, tensors))
 
 
-def _similarity_backward(ctx: Any, grad: Tensor | None) -> list[Tensor | None]:
-    """By the input and the target. Autograd rounds them to their dtype."""
-    refuse_weights(ctx.needs_input_grad[2])
-    wanted = ctx.needs_input_grad[:2]
-    if grad is None:
-        return [None, None]
-    input, target, weights, *saved = ctx.saved_tensors
+def _pull_back(
+    function: Callable[..., Any], grads: Any, images: Sequence[Tensor], needs: Sequence[bool]
+) -> tuple[Tensor | None, ...]:
+    """The gradients by the images that need one. Autograd rounds them to their dtype."""
     recorded = torch.is_grad_enabled()
-    if recorded or _is_transformed(grad):
-        with torch.enable_grad():
-            inputs = [t.view_as(t) for t in (input, target)]  # One may be made of the other.
-            values = _composed(*inputs, weights, *ctx.settings)
-        roots = [t for t, w in zip(inputs, wanted, strict=True) if w]
-        found = iter(torch.autograd.grad(values, roots, grad, create_graph=recorded))
-        return [next(found) if w else None for w in wanted]
-    if saved:
-        return [grad * own if w else None for own, w in zip(saved, wanted, strict=True)]
-    both = gradients(input, target, weights, grad, *ctx.settings[:-1], *wanted)[1:]
-    return [own if w else None for own, w in zip(both, wanted, strict=True)]
+    with torch.enable_grad():
+        images = [image.view_as(image) for image in images]  # One may be made of the other.
+        values = function(*images)
+    roots = list(itertools.compress(images, needs))
+    found = iter(torch.autograd.grad(values, roots, grads, create_graph=recorded))
+    return tuple(next(found) if need else None for need in needs)
 
 
-class Similarities(Function):
-    """Of each window. It saves only its arguments."""
-
-    @staticmethod
-    def forward(ctx: Any, *args: Any) -> Any:
-        keep(ctx, args[:3], args[3:])
-        return below_autograd(similarity, *args)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None) -> Any:
-        return *_similarity_backward(ctx, grad), *[None] * 7
-
-
-class MeanSimilarity(Function):
-    """Of each plane. Its gradient is known but for a factor, so it is taken along with it."""
-
-    @staticmethod
-    def forward(ctx: Any, *args: Any) -> Any:
-        means, *both = below_autograd(gradients, *args[:3], None, *args[3:])
-        keep(ctx, (*args[:3], *both), (*args[3:-2], True))
-        ctx.mark_non_differentiable(*both)
-        return means, *both
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None, *_: None) -> Any:
-        return *_similarity_backward(ctx, grad), *[None] * 8
-
-
-def _record_similarity(*args: Any) -> Tensor:
-    if _is_transformed(*args[:3]):
-        return _composed(*args)
-    needs = [is_differentiated(tensor) for tensor in args[:3]]
-    if not any(needs):
-        return below_autograd(similarity, *args)
-    return (
-        MeanSimilarity.apply(*args[:-1], *needs[:2])[0] if args[-1] else Similarities.apply(*args)
+def _by_images(
+    grad: Tensor,
+    input: Tensor,
+    target: Tensor,
+    weights: Tensor,
+    needs_input: bool,
+    needs_target: bool,
+    *settings: Any,
+) -> tuple[Tensor | None, ...]:
+    """Of each window's similarity."""
+    needs = (needs_input, needs_target)
+    if not (torch.is_grad_enabled() or _is_transformed(grad)):
+        return gradients(input, target, weights, grad, *settings[:-1], *needs)[1:]
+    return _pull_back(
+        lambda *both: _composed(*both, weights, *settings), grad, (input, target), needs
     )
 
 
-def _record_gradients(*args: Any) -> tuple[Tensor, ...]:
+def _hessian_times(
+    u: Tensor | None,
+    v: Tensor | None,
+    input: Tensor,
+    target: Tensor,
+    weights: Tensor,
+    needs_input: bool,
+    needs_target: bool,
+    *settings: Any,
+) -> tuple[Tensor | None, ...]:
+    """Of the planes' means, in a direction for each image."""
+
+    def first_gradients(*images: Tensor) -> Sequence[Tensor]:
+        images = tuple(t if t.requires_grad else t.detach().requires_grad_() for t in images)
+        roots = [image for image, seed in zip(images, (u, v), strict=True) if seed is not None]
+        total = _composed(*images, weights, *settings[:-2], True).sum()
+        return torch.autograd.grad(total, roots, create_graph=True)
+
+    seeds = [seed for seed in (u, v) if seed is not None]
+    return _pull_back(first_gradients, seeds, (input, target), (needs_input, needs_target))
+
+
+def _refuse_tangents(tangent: Tensor | None) -> None:
+    raise RuntimeError(
+        "poolgrad: in a compiled graph, a similarity takes tangents only from torch.func.jvp; got "
+        "a dual tensor of torch.autograd.forward_ad"
+    )
+
+
+def _choose_similarity(*args: Any) -> Tensor:
+    if _is_transformed(*args[:3]):
+        return _composed(*args)
+    needs = [is_differentiated(tensor) for tensor in args[:3]]
+    if args[-1] and any(needs):
+        return gradients.by_rule(*args[:3], None, *args[3:-1], *needs[:2])[0]
+    return similarity.by_rule(*args)
+
+
+def _choose_gradients(*args: Any) -> tuple[Tensor, ...]:
     """A graph that was traced with autograd on holds this op, and may be differentiated again."""
-    tensors, grad, settings, asked = args[:3], args[3], args[4:-2], args[-2:]
+    tensors, grad, asked = args[:3], args[3], args[-2:]
     needs = [is_differentiated(tensor) for tensor in tensors]
-    if not any(needs) and (grad is None or not is_differentiated(grad)):
-        return below_autograd(gradients, *args)
-    if grad is not None or _is_transformed(*tensors) or any(map(operator.gt, needs, asked)):
+    lacks = grad is not None or _is_transformed(*tensors) or any(map(operator.gt, needs, asked))
+    if lacks and (any(needs) or is_differentiated(grad)):
         raise RuntimeError(
             "poolgrad: this graph holds a similarity's first gradients, and has no others; trace "
             "it under torch.no_grad(), or together with the derivatives that are wanted"
         )
-    return MeanSimilarity.apply(*tensors, *settings, *asked)
+    return gradients.by_rule(*args)
 
 
-differentiate(similarity, _record_similarity)
-differentiate(gradients, _record_gradients)
+similarity.derive(
+    Term("input target", "result", _by_images),
+    Term("result", "input target", _refuse_tangents),
+    refusing("weights", "result", BY_WEIGHTS),
+)
+similarity.choose(_choose_similarity)
+gradients.derive(
+    Term("input", "means", torch.ops.aten.mul.Tensor, given={"other": Named("input_gradient")}),
+    Term("target", "means", torch.ops.aten.mul.Tensor, given={"other": Named("target_gradient")}),
+    Term("input target", "input_gradient target_gradient", _hessian_times),
+    Term(_RESULTS, "input target", _refuse_tangents),
+    refusing("weights", _RESULTS, BY_WEIGHTS),
+)
+gradients.choose(_choose_gradients)

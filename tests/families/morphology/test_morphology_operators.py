@@ -202,7 +202,7 @@ def test_opcheck(real_device):
         (_morphology_ops.morph_values, (x, footprint, None, windows, False, True, "reflect")),
         (_morphology_ops.tap_sums, (x, code, windows, True, "")),
     ]:
-        torch.library.opcheck(op, arguments)
+        torch.library.opcheck(op.overload, arguments)
 
 
 def test_a_byte_is_saved_for_each_element():

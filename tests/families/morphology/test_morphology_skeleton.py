@@ -146,8 +146,8 @@ def test_only_the_input_is_saved():
 @pytest.mark.extended
 def test_opcheck(real_device):
     x = distinct((2, 2, 4, 5), real_device)
-    torch.library.opcheck(_skeleton_ops.skeleton, (x, 2, True, 1))
-    torch.library.opcheck(_skeleton_ops.skeleton_backward, (x.detach(), x, 1, False, 0))
+    torch.library.opcheck(_skeleton_ops.skeleton.overload, (x, 2, True, 1))
+    torch.library.opcheck(_skeleton_ops.skeleton_backward.overload, (x.detach(), x, 1, False, 0))
 
 
 def test_modules_pickle_and_trace():

@@ -268,7 +268,7 @@ def test_opcheck(real_device):
     ]:
         # Every operation is compiled elsewhere.
         cheap = ("test_schema", "test_autograd_registration", "test_faketensor")
-        torch.library.opcheck(op, arguments, test_utils=cheap)
+        torch.library.opcheck(op.overload, arguments, test_utils=cheap)
 
 
 class Head(torch.nn.Module):

@@ -88,4 +88,6 @@ def test_the_schemas_and_the_fakes_are_true():
         _relu_ops.unpack: (x[:20:2], BITS),
     }
     for op, arguments in calls.items():
-        torch.library.opcheck(op, arguments, test_utils=["test_schema", "test_faketensor"])
+        torch.library.opcheck(
+            getattr(op, "overload", op), arguments, test_utils=["test_schema", "test_faketensor"]
+        )
