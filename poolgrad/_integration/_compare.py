@@ -201,7 +201,6 @@ def _without_hooks(module: nn.Module) -> nn.Module:
 
 def compare(
     model: _Forward,
-    /,
     *inputs: Any,
     reorder_relu: bool = False,
     loss: _Loss | None = None,

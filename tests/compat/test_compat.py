@@ -87,7 +87,8 @@ def test_released_calls_are_still_accepted(folder):
         assert kept == released, name
         by_position = [parameter for parameter in released if parameter[1] != "KEYWORD_ONLY"]
         assert today[name][: len(by_position)] == by_position, name
-        assert all(new[2] is not None for new in today[name] if new not in released), name
+        added = [new for new in today[name] if new not in released and new[1] != "VAR_KEYWORD"]
+        assert all(new[2] is not None for new in added), name
 
 
 @pytest.mark.parametrize(
