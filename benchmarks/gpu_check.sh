@@ -31,8 +31,7 @@ sanitizer=(compute-sanitizer --error-exitcode 1)
 # A job whose peer is not installed fails alone; the check below times every family without peers.
 jobs=(--suite jobs) models=(resnet18 vgg16 segformer)
 # There is time to compile torch's code for some of the jobs. `run.py --suite jobs` does all.
-compiled_jobs=(loss-ade argmax-2d threshold up-x4 relu masked-mean segment-sum splade)
-compiled_jobs+=(gaussian-5 ssim-1080p median-3 dilation-7 roi-align-7)
+compiled_jobs=(--suite jobs --shortlist)
 cuda=1 deadline=565
 if [ $device = cpu ]; then
   package=$root build+=(--help) cuda=0 timing=0

@@ -17,7 +17,7 @@ import run_jobs
 import torch
 import workloads
 from contenders import MODES, PEERS, Case, contenders, without
-from jobs import GPU_JOBS, JOBS, Job
+from jobs import GPU_JOBS, JOBS, SHORTLIST, Job
 from rich.console import Console
 from rich.progress import Progress
 
@@ -37,6 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", help="workloads to run, from any suite; wildcards work")
     add("--suite", nargs="+", choices=[*SUITES, "sweep", "jobs"], default=["max", "family"])
+    add("--shortlist", action="store_true", help="of the jobs, only a few of each family")
     add("--layout", nargs="+", choices=LAYOUTS, help="by default both, or a job's own")
     dtypes = ["float32", "bfloat16", "float16", "float64", "uint8", "int16", "int32", "int64"]
     add("--dtype", nargs="+", choices=dtypes, help="by default float32; integers: forward only")
@@ -65,6 +66,8 @@ def parse_arguments() -> argparse.Namespace:
 def choose_jobs(args: argparse.Namespace) -> list[Job]:
     """Jobs have a table of their own, and are run if nothing else is asked for."""
     jobs = GPU_JOBS if args.device == "cuda" else JOBS
+    if args.shortlist:
+        jobs = [job for job in jobs if job.name in SHORTLIST]
     if not args.names:
         if "jobs" in args.suite and len(args.suite) > 1:
             raise SystemExit(f"--suite jobs runs alone; got {' '.join(args.suite)}")

@@ -81,6 +81,7 @@ _GPU_DILATIONS = [
 ]
 
 # Among this many values of float32, a few do tie.
+SHORTLIST = ["dilation-7"]
 GPU_JOBS = [
     *(for_gpu(job, rivals={"CuPy": _cupy}, tolerance=5e-3) for job in _GPU_DILATIONS),
     for_gpu(_skeleton("skeleton-3d", (2, 1, 128, 128, 128), 10), tolerance=5e-3),

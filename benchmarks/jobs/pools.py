@@ -43,6 +43,7 @@ _STEM = (256, 64, 112, 112)
 
 JOBS = [_rectify("relu", (32, 64, 112, 112)), _rectify("relu-odd", (7, 61, 113, 109))]
 
+SHORTLIST = ["up-x4", "relu"]
 GPU_JOBS = [
     for_gpu(_rectify("relu", _STEM)),
     for_gpu(_rectify("relu-half-last", _STEM), HALF_LAST),

@@ -84,6 +84,7 @@ JOBS = [
     _median("median-5-odd", (3, 5, 419, 533), 5, 8),
 ]
 
+SHORTLIST = ["median-3"]
 GPU_JOBS = [
     _gpu_median("median-3", (8, 3, 1024, 1024), 3),
     _gpu_median("median-5", (8, 3, 1024, 1024), 5),

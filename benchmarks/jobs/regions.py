@@ -80,6 +80,7 @@ JOBS = [
 
 _FEATURES = (2, 256, 200, 304)
 
+SHORTLIST = ["roi-align-7"]
 GPU_JOBS = [
     for_gpu(_boxes("roi-align-7", _FEATURES, 1024, 7, sampling_ratio=2)),
     for_gpu(_boxes("roi-align-14", _FEATURES, 256, 14, sampling_ratio=2)),

@@ -61,6 +61,7 @@ JOBS = [
 
 _ADE = (16, 150, 128, 128), (512, 512), "bilinear"
 
+SHORTLIST = ["loss-ade", "argmax-2d", "threshold"]
 GPU_JOBS = [
     for_gpu(_argmax("argmax-3d", (1, 118, 96, 96, 96), (224, 224, 224), "trilinear"), faster=3),
     for_gpu(_argmax("argmax-2d", *_ADE), faster=3),

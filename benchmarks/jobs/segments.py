@@ -129,6 +129,7 @@ JOBS = [
     _splade("splade-head-odd", (7, 301, 313), 28997),
 ]
 
+SHORTLIST = ["masked-mean", "segment-sum", "splade"]
 GPU_JOBS = [
     for_gpu(_masked("masked-max", (256, 512, 1024), "max", _fill_and_max), HALF),
     for_gpu(_masked("masked-mean", (256, 512, 1024), "mean", _weigh_and_divide), HALF),

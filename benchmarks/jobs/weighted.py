@@ -146,6 +146,7 @@ JOBS = [
     _lncc("lncc-odd", (1, 2, 67, 83, 77), 7),
 ]
 
+SHORTLIST = ["gaussian-5", "ssim-1080p"]
 GPU_JOBS = [
     _gpu_gaussian("gaussian-23", (256, 3, 224, 224), 23),
     _gpu_gaussian("gaussian-5", (8, 3, 1024, 1024), 5),

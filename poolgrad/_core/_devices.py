@@ -10,7 +10,7 @@ from concurrent.futures import Future
 
 import torch
 
-from poolgrad._core import _native, _selftest
+from poolgrad._core import _native
 
 _RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 
@@ -61,6 +61,8 @@ def _test(gpu: int) -> str:
 
     def run() -> None:
         try:
+            from poolgrad._core import _selftest  # Only now, since it imports every sample.
+
             with _own_stream(gpu) as device:
                 found = next(_selftest.faults(device), "")
         except Exception as error:

@@ -18,6 +18,8 @@ _DTYPES = (*_FLOATS, torch.uint8, torch.int8, torch.int16, torch.int32, torch.in
 # Dtypes that have no kernels, each with a kernel dtype that holds all its values.
 WIDER = {torch.bool: torch.uint8, torch.uint16: torch.int32, torch.uint32: torch.int64}
 
+kernels_are_off = False  # while a sample is compared with its form in torch's ops
+
 
 def is_dense(value: Any) -> bool:
     """Whether it is a tensor, and neither sparse nor nested."""
@@ -83,6 +85,8 @@ def why_no_kernels(input: Tensor) -> str:
     """Why the native ops do not take this tensor, or ""."""
     if input.is_quantized or input.layout is not torch.strided:
         return "the tensor is quantized" if input.is_quantized else "the tensor is not strided"
+    if kernels_are_off:
+        return "the kernels are switched off"
     if not _torch_private.AVAILABLE:
         return "poolgrad does not support this version of torch"
     if torch.jit.is_tracing() or (torch.compiler.is_compiling() and exporting_to_onnx()):

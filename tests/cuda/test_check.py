@@ -1,5 +1,6 @@
 """`python -m poolgrad --check`."""
 
+import dataclasses
 import math
 import re
 
@@ -9,24 +10,24 @@ import torch
 from poolgrad import _check
 from poolgrad._core import _devices
 
-ROWS = 6  # of a family: two layouts and three dtypes
+ROWS = 6  # of a sample: two layouts and three dtypes
 
 
 @pytest.fixture(autouse=True)
 def _two_channels(monkeypatch):
-    small = [family._replace(sample=(2, *family.sample[1:])) for family in _check._FAMILIES]
-    monkeypatch.setattr(_check, "_FAMILIES", small)
+    small = [(s, timed._replace(shape=(2, *timed.shape[1:]))) for s, timed in _check._SAMPLES]
+    monkeypatch.setattr(_check, "_SAMPLES", small)
     monkeypatch.setattr(_check, "_ELEMENTS", {"cpu": 1, "cuda": 1})
 
 
 @pytest.mark.core
-def test_every_family_agrees(capsys):
+def test_every_sample_agrees(capsys):
     _check.check(0)
-    assert capsys.readouterr().out.count("| ok ") == ROWS * len(_check._FAMILIES)
+    assert capsys.readouterr().out.count("| ok ") == ROWS * len(_check._SAMPLES)
 
 
 def test_the_table_has_both_times_and_their_ratio(monkeypatch, capsys):
-    del _check._FAMILIES[1:]
+    del _check._SAMPLES[1:]
     times = {"torch": 0.003, "poolgrad": 0.002}
     monkeypatch.setattr(_check, "take_turns", lambda steps, *_: {n: times[n] for n in steps})
     _check.check(1)
@@ -48,9 +49,10 @@ def cannot_launch(y):
         (cannot_launch, "FAILED: no kernel image |"),
     ],
 )
-def test_a_bad_family_is_named_and_fails_the_check(capsys, spoil, verdict):
-    bad, good = _check._FAMILIES[:2]
-    _check._FAMILIES[:] = [bad._replace(ours=lambda x: spoil(bad.ours(x))), good]
+def test_a_bad_sample_is_named_and_fails_the_check(capsys, spoil, verdict):
+    (bad, size), (good, _) = [row for row in _check._SAMPLES if "max pool" in row[0].name][:2]
+    spoiled = dataclasses.replace(bad, function=lambda x: spoil(bad.function(x)))
+    _check._SAMPLES[:] = [(spoiled, size), (good, size)]
     with pytest.raises(SystemExit, match="DISAGREES"):
         _check.check(0)
     lines = capsys.readouterr().out.splitlines()
@@ -59,7 +61,7 @@ def test_a_bad_family_is_named_and_fails_the_check(capsys, spoil, verdict):
 
 
 def test_a_gpu_that_is_not_served_is_reported_and_fails_the_check(monkeypatch, capsys):
-    del _check._FAMILIES[1:]
+    del _check._SAMPLES[1:]
     monkeypatch.setattr(_devices, "_faults", {0: "the driver is too old"})
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)

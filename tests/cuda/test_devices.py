@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 import torch
 from support import emulator
-from support.operations import OPERATIONS
+from support.operations import SAMPLES
 from torch._subclasses import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -22,6 +22,7 @@ import poolgrad.functional as P
 from poolgrad import _C
 from poolgrad._core import _devices, _native, _selftest
 from poolgrad._families.pools import _ops
+from poolgrad._families.pools import _samples as pool_samples
 
 CPU, FIRST, SECOND = torch.device("cpu"), torch.device("cuda", 0), torch.device("cuda", 1)
 OWN_STREAM = _devices._own_stream
@@ -51,7 +52,7 @@ def gpus(monkeypatch):
     monkeypatch.setattr(_devices, "_faults", {})
     monkeypatch.setattr(_devices, "_own_stream", own_stream)
     monkeypatch.setattr(_selftest.Case, "results", results_on)
-    monkeypatch.setattr(_selftest.pools, "run_kernel", run_kernel)
+    monkeypatch.setattr(pool_samples, "run_kernel", run_kernel)
     monkeypatch.setattr(_native, "HAS_CUDA", True)
     monkeypatch.setattr(_native, "CUDA_IS_OFF", False)
     monkeypatch.setattr(_native, "approve", state.approved.append)
@@ -139,7 +140,7 @@ def test_a_faulty_gpu_gets_one_warning_and_torchs_ops(gpus, recwarn, fault, caus
     assert (gpus.tested, gpus.approved) == ([0], [])
 
 
-@pytest.mark.parametrize("operation", OPERATIONS.values(), ids=OPERATIONS)
+@pytest.mark.parametrize("operation", SAMPLES.values(), ids=SAMPLES)
 def test_no_operation_reaches_the_kernels_of_a_faulty_gpu(monkeypatch, operation):
     x = torch.randn(operation.shape, requires_grad=True)
     expected = operation.call(x)

@@ -5,12 +5,10 @@ import os
 import pytest
 import torch
 from support import python
-from support.operations import OPERATIONS, distinct
-from support.operations.operation import Operation
+from support.operations import OPERATIONS, SAMPLES, distinct
 
 import poolgrad.functional as P
 from poolgrad._core import _devices, _native, _selftest
-from poolgrad._families.relu import _function
 
 pytestmark = pytest.mark.skipif(
     not (_native.HAS_CUDA and torch.cuda.is_available()), reason="needs the CUDA kernels and a GPU"
@@ -63,7 +61,7 @@ def test_the_first_use_disturbs_nothing(first_use):
     assert result.stdout == "[[3.0, 4.0]] {0: ''} True\n", result.stderr
 
 
-CAPTURED = OPERATIONS | {"relu": Operation((2, 3, 5, 7), lambda x: _function.relu(x * 1, True))}
+CAPTURED = OPERATIONS | {"relu": SAMPLES["ReLU in place"]}
 
 
 @pytest.mark.parametrize("operation", CAPTURED.values(), ids=CAPTURED)

@@ -62,6 +62,7 @@ def test_a_gpu_has_its_own_jobs_and_each_its_own_row(monkeypatch):
 
     assert rows("loss-ade*") == [(10, ("first", "float32")), (10, ("last", "bfloat16"))]
     assert rows("argmax-2d --dtype float16") == [(3, ("first", "float16"))]
+    assert len(rows("--suite jobs --shortlist")) == len(jobs.SHORTLIST)
     assert len(rows("--suite jobs")) == len({job.name for job in jobs.GPU_JOBS}) >= 52
 
 
@@ -73,11 +74,9 @@ def test_a_rival_that_is_not_installed_is_left_out():
     assert set(row.rival_milliseconds) == {"poolgrad", "present"}
 
 
-def test_the_gpu_check_names_jobs_that_exist_and_one_of_each_family():
-    script = (ROOT / "benchmarks/gpu_check.sh").read_text()
-    named = set(" ".join(re.findall(r"^compiled_jobs\+?=\((.*)\)", script, re.MULTILINE)).split())
-    assert named <= {job.name for job in jobs.GPU_JOBS}
-    assert all(named & {job.name for job in family.GPU_JOBS} for family in jobs._FAMILIES)
+@pytest.mark.parametrize("family", jobs._FAMILIES, ids=lambda family: family.__name__)
+def test_a_family_shortlists_some_of_its_own_jobs(family):
+    assert set() < set(family.SHORTLIST) <= {job.name for job in family.GPU_JOBS}
 
 
 @pytest.mark.extended

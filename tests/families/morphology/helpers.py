@@ -5,6 +5,19 @@ import math
 
 import torch
 
+KERNELS = [
+    "constant.any",
+    "constant.reference",
+    "morph.chords",
+    "morph.reference",
+    "morph_tap_sums.bins",
+    "morph_tap_sums.reference",
+    "skeleton.levels",
+    "skeleton.reference",
+    "skeleton_backward.levels",
+    "skeleton_backward.reference",
+]
+
 
 def _sources(size, shift, mode):
     """The input that each position plus a shift reads, or -1."""

@@ -7,8 +7,8 @@ import random
 import pytest
 import torch
 from families.morphology import helpers as reference
+from families.morphology.helpers import KERNELS
 from support import FLOATS, INTEGERS, assert_near, assert_same_bits, awkward, channels_last
-from support.operations.morphology import KERNELS
 
 from poolgrad import morphology
 from poolgrad._core import _kernels

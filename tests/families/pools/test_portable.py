@@ -6,8 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_near, assert_same_bits, awkward, ours, pools, python, seeds
-from support.operations import OPERATIONS, distinct
+from support import assert_same_bits, awkward, ours, pools, python, seeds
 from torch.overrides import TorchFunctionMode
 
 import poolgrad.functional as P
@@ -66,18 +65,6 @@ def test_ceil_mode_may_leave_only_a_window_of_padding():
     x, window = torch.ones(1, 1, 1), (1, 3, ((2, 0),))
     assert [y.item() for y in both(lambda: P.avg_pool1d(x, *window, True))] == [0, 0]
     assert [y.item() for y in both(lambda: P.max_pool1d(x, *window, 1, True))] == [-torch.inf] * 2
-
-
-@pytest.mark.parametrize("operation", OPERATIONS.values(), ids=OPERATIONS)
-def test_every_operation_is_the_same(operation):
-    x = distinct(operation.shape)
-
-    def call():
-        y = operation.call(x)
-        return y, *torch.autograd.grad(y.pow(3).sum(), x)
-
-    for portable, native in zip(*both(call), strict=True):
-        assert_near(portable, native)
 
 
 @pytest.mark.filterwarnings("ignore:.*quantize")

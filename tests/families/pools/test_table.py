@@ -6,12 +6,13 @@ import contextlib
 import math
 import os
 import random
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 import torch
 from conftest import EMULATED, GPU, kernels_named
 from support import assert_same_bits, awkward, channels_last
-from support.operations import KERNELS
 
 from poolgrad import _C
 from poolgrad._core import _kernels
@@ -331,7 +332,8 @@ def test_each_kernel_gives_the_references_results(family, backend):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_every_kernel_has_a_family_that_must_reach_it(backend):
     named = " ".join(names for _, _, names in FAMILIES.values())
-    named += " " + " ".join([*KERNELS, "fractional.any"])  # Their own tests reach these.
+    for helpers in Path(__file__).parents[1].glob("*/helpers.py"):  # Their own tests reach these.
+        named += " " + " ".join(import_module(f"families.{helpers.parent.name}.helpers").KERNELS)
     assert not [label for label in labels_of(backend) if not is_named(label, named)]
 
 

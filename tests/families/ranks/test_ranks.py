@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from families.ranks.helpers import KERNELS
 from support import FLOATS, INTEGERS, assert_same_bits, awkward, channels_last, is_channels_last
-from support.operations.ranks import KERNELS
 
 import poolgrad.functional as P
 from poolgrad._core import _kernels

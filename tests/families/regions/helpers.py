@@ -2,6 +2,13 @@
 
 import torch
 
+KERNELS = [
+    *[f"roi_{op}.{kind}" for op in ("align", "pool") for kind in ("planes", "bins")],
+    *[f"roi_{op}.{kind}" for op in ("align_transposed", "scatter") for kind in ("strips", "cells")],
+    *[f"roi_{op}.reference" for op in ("align", "align_transposed", "pool", "scatter", "gather")],
+    "roi_gather.bins",
+]
+
 
 def random_boxes(count, shape, dtype=torch.float32, scale=1.0):
     """Large and small, on and off the map, on whole and half cells, and a few turned over."""

@@ -10,7 +10,7 @@ from functools import partial
 
 import pytest
 import torch
-from families.regions.helpers import random_boxes, step
+from families.regions.helpers import KERNELS, random_boxes, step
 from support import (
     FLOATS,
     INTEGERS,
@@ -20,7 +20,6 @@ from support import (
     channels_last,
     is_served,
 )
-from support.operations.regions import KERNELS
 
 import poolgrad.functional as P
 from poolgrad._core import _kernels

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from families.relu.helpers import KERNELS
 from support import FLOATS, assert_same_bits, awkward
-from support.operations import KERNELS
 
 from poolgrad._core import _kernels
 from poolgrad._families.relu import _ops as _relu_ops

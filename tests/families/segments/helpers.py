@@ -4,11 +4,23 @@ import math
 
 import torch
 from support import assert_near
-from support.operations.segments import KERNELS
 
 from poolgrad._core import _kernels
 
 REDUCTIONS = ["max", "min", "sum", "mean"]
+
+_KINDS = {
+    "segment_mask": "reference any",
+    "segment_select": "stream direct channels reference packs warps any",
+    "segment_sum": "direct channels reference packs warps any",
+    "segment_spread": "reference packs any",
+    "segment_scatter": "reference any",
+    "segment_gather": "reference any",
+    "linear_gather": "rows reference any",
+    "linear_gather_grad_input": "rows reference any",
+    "linear_gather_grad_weight": "rows reference any",
+}
+KERNELS = [f"{op}.{kind}" for op, kinds in _KINDS.items() for kind in kinds.split()]
 
 
 def names_on(device, prefix):

@@ -8,6 +8,22 @@ import torch.nn.functional as F
 
 NUMPYS = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
+KERNELS = [
+    *[
+        f"{op}.{kind}"
+        for op in ("weighted_pool", "local_moments", "local_gradient")
+        for kind in ("tiles", "any", "reference")
+    ],
+    "weighted_pool.direct",
+    "local_moments.shifted",
+    "local_gradient.shifted",
+    "weighted_lags.direct",
+    "weighted_lags.any",
+    "weighted_lags.reference",
+    "weighted_scales.any",
+    "weighted_scales.reference",
+]
+
 
 def padded(x, padding, mode):
     """By a (low, high) pair for each axis. NumPy reflects and wraps as often as is needed."""

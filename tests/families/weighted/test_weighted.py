@@ -7,8 +7,8 @@ import random
 import pytest
 import torch
 from families.weighted import helpers as exact
+from families.weighted.helpers import KERNELS
 from support import FLOATS, TOLERANCE, assert_near, assert_same_bits, channels_last, reaching
-from support.operations.weighted import KERNELS
 
 import poolgrad.functional as P
 from poolgrad import _C, losses

@@ -1,33 +1,23 @@
-"""`python -m poolgrad --check`: compares every family with torch, and times both, on one device."""
+"""`python -m poolgrad --check`: compares the samples with torch, and times both, on one device."""
 
 import itertools
 import math
 import platform
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from poolgrad._check.family import Family, Function
-from poolgrad._core import _devices, _native
-from poolgrad._families.morphology import _check as morphology
-from poolgrad._families.pools import _check as pools
-from poolgrad._families.ranks import _check as ranks
-from poolgrad._families.regions import _check as regions
-from poolgrad._families.resize import _check as resize
-from poolgrad._families.segments import _check as segments
-from poolgrad._families.weighted import _check as weighted
+from poolgrad._core import _devices, _native, _samples
+from poolgrad._core._samples import Function, Sample, Timed
 from poolgrad._integration._measure import Step, clock_for, take_turns
 
 # Of the largest value. Each of our results is rounded once.
 _TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 8e-3, torch.float16: 1e-3}
 # The size of an input or, if that is larger, of its result.
 _ELEMENTS = {"cpu": 2**20, "cuda": 2**24}
-_FAMILIES = [
-    family
-    for module in (pools, resize, ranks, morphology, weighted, segments, regions)
-    for family in module.FAMILIES
-]
+_SAMPLES = [(sample, sample.timed) for sample in _samples.collect() if sample.timed]
 
 
 def _like(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -35,7 +25,7 @@ def _like(x: Tensor, dtype: torch.dtype) -> Tensor:
     return (torch.randint_like(x, -128, 128, dtype=torch.int16) / 32).to(dtype)
 
 
-def _derivatives(function: Function, x: Tensor, grad: Tensor, *rest: Tensor) -> list[Tensor]:
+def _derivatives(function: Function, x: Tensor, grad: Tensor, *rest: Any) -> list[Tensor]:
     """The forward, the backward and the double backward. Labels have only the first."""
     x, grad = x.detach().requires_grad_(), grad.detach().requires_grad_()
     y = function(x, *rest)
@@ -45,7 +35,7 @@ def _derivatives(function: Function, x: Tensor, grad: Tensor, *rest: Tensor) -> 
     return [y.detach(), dx.detach(), *torch.autograd.grad(dx, grad, x.detach().flip(1))]
 
 
-def _step(function: Function, x: Tensor, grad: Tensor, *rest: Tensor) -> Step:
+def _step(function: Function, x: Tensor, grad: Tensor, *rest: Any) -> Step:
     x = x.detach().requires_grad_()
 
     def step() -> object:
@@ -56,40 +46,49 @@ def _step(function: Function, x: Tensor, grad: Tensor, *rest: Tensor) -> Step:
 
 
 def _measure(
-    family: Family, device: torch.device, dtype: torch.dtype, last: bool, seconds: float
+    sample: Sample,
+    timed: Timed,
+    device: torch.device,
+    dtype: torch.dtype,
+    last: bool,
+    seconds: float,
 ) -> tuple[float, dict[str, float]]:
     """The largest error, as a share of the largest value, and the time of a step."""
-    batch = max(1, _ELEMENTS[device.type] // (family.growth * math.prod(family.sample)))
-    x = torch.empty(batch, *family.sample, device=device)
+    batch = max(1, _ELEMENTS[device.type] // (timed.growth * math.prod(timed.shape)))
+    x = torch.empty(batch, *timed.shape, device=device)
     x = _like(x.movedim(1, -1).contiguous().movedim(-1, 1) if last else x, dtype)
-    rest = family.rest(x)
-    grad = _like(family.ours(x, *rest), dtype)
-    wide = family.wide
-    answers = _derivatives(family.torchs, x.to(wide).contiguous(), grad.to(wide), *rest)
-    results = _derivatives(family.ours, x, grad, *rest)
+    rest, peer = sample.operands(x), sample.torchs or sample.fallback
+    grad = _like(sample.function(x, *rest), dtype)
+    wide = [
+        t.to(timed.wide) if isinstance(t, Tensor) and t.dtype == dtype else t
+        for t in (x.contiguous(), grad, *rest)
+    ]
+    answers = _derivatives(peer, *wide)
+    results = _derivatives(sample.function, x, grad, *rest)
     errors = [(r - a).abs().max() / a.abs().max() for r, a in zip(results, answers, strict=True)]
-    steps = {"torch": family.torchs, "poolgrad": family.ours}
-    timed = {name: _step(function, x, grad, *rest) for name, function in steps.items()}
-    times = take_turns(timed, seconds, clock_for(device)) if seconds else {}
+    functions = {"torch": peer, "poolgrad": sample.function}
+    steps = {name: _step(function, x, grad, *rest) for name, function in functions.items()}
+    times = take_turns(steps, seconds, clock_for(device)) if seconds else {}
     return float(torch.stack(errors).max()), times
 
 
 def _row(*cells: str) -> None:
-    widths = (-15, -6, -8, 8, 11, 8, 7, -5)
+    widths = (-27, -6, -8, 8, 11, 8, 7, -5)
     padded = [c.ljust(-w) if w < 0 else c.rjust(w) for c, w in zip(cells, widths, strict=True)]
     print(f"| {' | '.join(padded)} |", flush=True)
 
 
 def _compare_on(device: torch.device, seconds: float) -> bool:
     """Prints a table in Markdown, a row at a time."""
-    _row("family", "layout", "dtype", "torch ms", "poolgrad ms", "speed-up", "error", "")
+    _row("operation", "layout", "dtype", "torch ms", "poolgrad ms", "speed-up", "error", "")
     _row(*["---"] * 3, *["--:"] * 4, "---")
-    rows = list(itertools.product(_FAMILIES, (False, True), _TOLERANCE))
+    rows = list(itertools.product(_SAMPLES, (False, True), _TOLERANCE))
     agreed = True
-    for family, last, dtype in rows:
-        name = (family.name, "last" if last else "first", str(dtype).removeprefix("torch."))
+    for (sample, timed), last, dtype in rows:
+        label = sample.name if sample.torchs else f"{sample.name} *"
+        name = (label, "last" if last else "first", str(dtype).removeprefix("torch."))
         try:
-            error, times = _measure(family, device, dtype, last, seconds / len(rows))
+            error, times = _measure(sample, timed, device, dtype, last, seconds / len(rows))
         except RuntimeError as failure:
             _row(*name, *[""] * 4, "FAILED: " + str(failure).partition("\n")[0])
             agreed = False
@@ -119,7 +118,8 @@ def check(seconds: float) -> None:
     elif _native.WHY_NO_CUDA:
         print(f"A GPU would get torch's ops, because {_native.WHY_NO_CUDA}\n")
     print(f"On {name}. Times are of a forward and backward, launches included.")
-    print("Errors are from torch's forward, backward and double backward.\n")
+    print("Errors are from torch's forward, backward and double backward.")
+    print("In rows with a *, torch's side is poolgrad's own fallback in torch's ops.\n")
     torch.manual_seed(0)
     if not _compare_on(device, seconds):
         raise SystemExit("\npoolgrad DISAGREES with torch.")

@@ -1,29 +1,25 @@
-"""One case of the self-test, and what its families share."""
+"""The test of a GPU on its first use: the samples' native calls, against the CPU kernels.
+
+The cases call the kernels themselves, and need no autograd, no kernel of torch's on the device, and
+none of the caller's random numbers.
+"""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from poolgrad._core import _geometry
+from poolgrad._core import _samples
+from poolgrad._core._native import lacks_gpu_memory
+from poolgrad._core._samples import LEADING, Calls, Results
 
-LEADING = (2, 8)  # The tuned channels-last kernels take eight channels at a time.
-TUNED = (torch.float32, torch.bfloat16, torch.float16)
 CPU = torch.device("cpu")
-
-# Whole numbers from [low, high), with these spatial sizes, or without them, in a given `shape`.
-# They add up exactly in any order.
-Draw = Callable[..., Tensor]
-Results = dict[str, Tensor]
-Calls = Callable[[Draw, list[int], bool], Results]
-# A name, the calls, their windows, and the dtypes to try in both layouts.
-Family = tuple[str, Calls, list[int], Sequence[torch.dtype]]
 
 
 class Case(NamedTuple):
-    family: str
+    name: str
     calls: Calls
     windows: list[int]
     dtype: torch.dtype
@@ -31,7 +27,7 @@ class Case(NamedTuple):
 
     def __str__(self) -> str:
         layout = "channels-last" if self.channels_last else "channels-first"
-        return f"{self.family} ({str(self.dtype).removeprefix('torch.')}, {layout})"
+        return f"{self.name} ({str(self.dtype).removeprefix('torch.')}, {layout})"
 
     def results(self, device: torch.device) -> Results:
         """What the device's kernels give, on the CPU."""
@@ -60,10 +56,24 @@ class Case(NamedTuple):
         return ""
 
 
-def sliding(sizes: list[int], kernel: int, stride: int, pad: int, dilation: int = 1) -> list[int]:
-    window = _geometry.parse_window("self-test", len(sizes), kernel, stride, pad, dilation, False)
-    return _geometry.sliding("self-test", window, sizes)
+CASES = [
+    Case(name, calls, windows, dtype, channels_last)
+    for sample in _samples.collect()
+    for name, calls, windows, dtypes in sample.first_use
+    for dtype in dtypes
+    for channels_last in (False, True)
+]
 
 
-def resized(side: int, output: int, rank: int = 2) -> list[int]:
-    return _geometry.between([side] * rank, [output] * rank)
+def faults(device: torch.device) -> Iterator[str]:
+    """What goes wrong on a device, case by case. A lack of memory is raised."""
+    for case in CASES:
+        try:
+            results = case.results(device)
+        except RuntimeError as error:
+            if lacks_gpu_memory(error):
+                raise
+            yield f"the {case} failed ({str(error).strip()})"
+        else:
+            if mistake := case.mistake(results, case.results(CPU)):
+                yield mistake

@@ -1,9 +1,10 @@
-"""The ReLU that saves bits."""
+"""Samples of the ReLU that saves bits."""
 
 import torch
 
 from poolgrad._core._native import run_kernel
-from poolgrad._core._selftest.case import TUNED, Draw, Family, Results
+from poolgrad._core._samples import FLOATS, IMAGE, Draw, FirstUse, Results, Timed, quick
+from poolgrad._families.relu._function import relu
 
 
 def _relu(draw: Draw, _: list[int], in_place: bool) -> Results:
@@ -16,4 +17,14 @@ def _relu(draw: Draw, _: list[int], in_place: bool) -> Results:
     return {"forward": x, "bits": bits, "backward": run_kernel("relu_unpack", grad, bits)}
 
 
-FAMILIES: list[Family] = [("ReLU", _relu, [], (*TUNED, torch.float64))]
+SAMPLES = [
+    quick(
+        "ReLU with bits",
+        IMAGE,
+        lambda x: relu(x, False),
+        torchs=torch.relu,
+        timed=Timed((64, 56, 56)),
+        first_use=[FirstUse("ReLU", _relu, [], FLOATS)],
+    ),
+    quick("ReLU in place", (2, 3, 5, 7), lambda x: relu(x * 1, True)),
+]

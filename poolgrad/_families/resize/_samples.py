@@ -1,0 +1,93 @@
+"""Samples of the fused ops on resized scores."""
+
+import functools
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import poolgrad.functional as P
+from poolgrad._core import _geometry
+from poolgrad._core._native import run_kernel
+from poolgrad._core._samples import (
+    FLOATS,
+    IMAGE,
+    LEADING,
+    Calls,
+    Draw,
+    FirstUse,
+    Results,
+    Sample,
+    Timed,
+    integers,
+    quick,
+    resized,
+)
+
+
+def _resize(filters: str, smoothing: float, draw: Draw, windows: list[int], last: bool) -> Results:
+    """For ratios of two and four, whose scores are exact, so that no label rests on rounding."""
+    x, classes = draw(_geometry.input_sizes(windows), -4, 4), LEADING[1]
+    cells = (LEADING[0], *_geometry.output_sizes(windows))
+    wide = torch.float64 if x.dtype == torch.float64 else torch.float32
+    target = draw((), -1, classes, shape=cells, dtype=torch.int64)
+    weight, grad = [draw((), 1, 4, shape=shape, dtype=wide) for shape in ((classes,), cells)]
+    resizing = (windows, last, filters, False)
+    loss = (x, target, weight, *resizing, -1, smoothing)
+    losses, cell_weights = run_kernel("resize_loss", *loss)
+    return {
+        "argmax": run_kernel("resize_argmax", x, *resizing, torch.uint8),
+        "threshold": run_kernel("resize_threshold", x, *resizing, 0.25),
+        "loss": losses,
+        "weights": cell_weights,
+        "gradient": run_kernel("resize_loss_backward", grad, *loss),
+    }
+
+
+def _scores(filters: str, smoothing: float = 0.125) -> Calls:
+    return functools.partial(_resize, filters, smoothing)
+
+
+def _fourfold(x: Tensor) -> list[int]:
+    return [4 * size for size in x.shape[2:]]
+
+
+def _enlarged(x: Tensor) -> Tensor:
+    return F.interpolate(x, _fourfold(x), mode="bilinear")
+
+
+def _weighted_loss(x: Tensor) -> Tensor:
+    target = (torch.arange(x.shape[0] * 42, device=x.device) % 5 % 3).view(-1, 6, 7)
+    weight = torch.arange(1, x.shape[1] + 1, dtype=x.dtype, device=x.device)
+    return P.interpolate_cross_entropy(x, target, "bilinear", None, weight, 2, 0.1, "none")
+
+
+_timed = functools.partial(quick, timed=Timed((21, 48, 48), 16))
+
+SAMPLES = [
+    _timed(
+        "resize argmax",
+        IMAGE,
+        lambda x: P.interpolate_argmax(x, _fourfold(x), "bilinear"),
+        torchs=lambda x: _enlarged(x).argmax(1),
+    ),
+    _timed(
+        "resize masks",
+        IMAGE,
+        lambda x: P.interpolate_threshold(x, _fourfold(x), 0.5, "bilinear"),
+        torchs=lambda x: _enlarged(x) > 0.5,
+    ),
+    _timed(
+        "resize loss",
+        IMAGE,
+        lambda x, target: P.interpolate_cross_entropy(x, target, "bilinear", reduction="none"),
+        lambda x: (integers(0, x.shape[1], (x.shape[0], *_fourfold(x)), x),),
+        torchs=lambda x, target: F.cross_entropy(_enlarged(x), target, reduction="none"),
+        first_use=[
+            FirstUse("bilinear class scores", _scores("linear,linear", 0.0), resized(3, 12)),
+            FirstUse("trilinear class scores", _scores("linear,linear,linear"), resized(2, 4, 3)),
+            FirstUse("mixed class scores", _scores("nearest,linear"), resized(3, 6), FLOATS),
+        ],
+    ),
+    Sample("cross_entropy", IMAGE, _weighted_loss, sharded=True),
+]

@@ -1,0 +1,5 @@
+"""The kernels that the tests of this family must reach."""
+
+KERNELS = [
+    f"quantile.{name}" for name in ("fixed", "network", "sliding", "reduction", "any", "reference")
+]
