@@ -218,7 +218,9 @@ def measure(program: Program, args: argparse.Namespace) -> dict[str, tuple[float
         for way, step in steps.items():
             with WAYS[way]():
                 if turn:
-                    times[way].append(clock(step))
+                    # A short step would pay for the allocator and caches that the last way left.
+                    first = clock(step)
+                    times[way].append(first if first > 0.2 else clock(step))
                 else:
                     peaks[way] = tensor_peak(lambda: results.append(step()), args.device)  # noqa: B023
     for result in results[1:]:  # A few classes and bytes may go the other way by rounding.
