@@ -60,6 +60,8 @@ def stand_in(
 ) -> None:
     """Until the stack closes, each decomposition is `wrap(name, route, decomposition)`."""
     for attribute, (route, name) in _ROUTES.items():
-        torchs = getattr(decompositions, attribute)
+        torchs = getattr(decompositions, attribute, None)
+        if torchs is None:  # This torch calls the op.
+            continue
         setattr(decompositions, attribute, functools.wraps(torchs)(wrap(name, route, torchs)))
         stack.callback(setattr, decompositions, attribute, torchs)

@@ -30,6 +30,7 @@ def own_copy(value: Any) -> Any:
 
 def graph_of(roots: Iterable[Tensor]) -> list[Any]:
     """The nodes that a backward from these would run. Those of leaves have a `variable`."""
+    roots = list(roots)  # In torch 2.11, a Function's node works only while its result lives.
     nodes: list[Any] = list(dict.fromkeys(r.grad_fn for r in roots if r.grad_fn is not None))
     seen = {None, *nodes}
     for node in nodes:

@@ -55,7 +55,12 @@ def test_the_results_are_the_decompositions(gpu, rank, call, channels, last):
         torch.testing.assert_close(ours, theirs, rtol=1e-5, atol=1e-5 * theirs.abs().max().item())
     if gpu.type == "cuda" or channels >= 16 or not last:  # Torch asks for the real device here.
         assert got[0].stride() == expected[0].stride()
-    assert got[0].is_contiguous() or channels >= 16
+    calls_the_op = rank == 3 and not hasattr(decompositions, "max_pool3d_with_indices")  # in 2.11
+    assert (
+        got[0].is_contiguous()
+        or channels >= 16
+        or (calls_the_op and got[0].stride() == expected[0].stride())
+    )
 
 
 def test_autocast_keeps_the_dtype_as_in_torch(gpu, monkeypatch):
