@@ -40,7 +40,7 @@ def test_the_installed_code_is_known(place):
     patch = _patch.PATCHES[place]
     need(place.partition(".")[0])
     function = patch.find(importlib.import_module(patch.module))
-    assert _source.identify(function, patch.helpers).fingerprint == patch.fingerprint
+    assert _source.identify(function, patch.helpers).fingerprint in patch.fingerprints
 
 
 @pytest.fixture(params=["transforms", "transforms.v2"])

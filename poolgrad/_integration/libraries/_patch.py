@@ -47,14 +47,14 @@ def recording(listener: Callable[..., None]) -> Iterator[None]:
 
 
 class Patch:
-    """For the function at `module:name`, while its source has this fingerprint."""
+    """For the function at `module:name`, while its source has one of these fingerprints."""
 
     part = _scope.LIBRARIES
     helpers = True  # whether the functions that it calls must be known too
     subclass = ""  # the name of a class of tensors that its route deals with
 
-    def __init__(self, place: str, fingerprint: str) -> None:
-        self.place, self.fingerprint = place, fingerprint
+    def __init__(self, place: str, fingerprints: str) -> None:
+        self.place, self.fingerprints = place, fingerprints.split()
         self.module, _, self.name = place.partition(":")
         self.label = f"{self.module.partition('.')[0]}.{self.name}"
         self._codes: dict[CodeType, CodeType] = {}
@@ -77,7 +77,7 @@ class Patch:
             self._identity = _source.identify(function, self.helpers)
         except (OSError, SyntaxError, TokenError):  # There is no source, as in a frozen program.
             return False
-        return self._identity.fingerprint == self.fingerprint
+        return self._identity.fingerprint in self.fingerprints
 
     def apply(self, stack: contextlib.ExitStack, module: ModuleType) -> None:
         self.function = function = self.find(module)

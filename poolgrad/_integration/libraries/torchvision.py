@@ -50,7 +50,7 @@ class _WhereTheOpIsAvoided(Replacement):
         return is_on_gpu and torch.are_deterministic_algorithms_enabled()
 
 
-@_WhereTheOpIsAvoided("torchvision.ops.roi_align:roi_align", "0c463ac408")
+@_WhereTheOpIsAvoided("torchvision.ops.roi_align:roi_align", "3494910172 0c463ac408")
 def _roi_align(input: Tensor, boxes: Any, output_size: Any, scale: float, *settings: Any) -> Any:
     from torchvision.ops._utils import check_roi_boxes_shape, convert_boxes_to_roi_format
 
