@@ -50,9 +50,9 @@ def size(tensor: str, axis: int) -> Extra:
 class Term(NamedTuple):
     """Names are separated by spaces, and "result" is the first result's.
 
-    The seeds fill the callee's first parameters, or the one named `at`. Then it takes what is
-    `given`; for `needs_x`, whether x gets a gradient; and for `*settings`, all but the tensors.
-    For `*arguments`, their names are given.
+    The seeds fill the callee's first parameters, or the one named `at`. Another takes what is
+    `given` for it; or if it is called `needs_x`, whether x gets a gradient. A starred one takes the
+    op's arguments that are not tensors, or else those whose names are given as "arguments".
     """
 
     targets: str
@@ -153,10 +153,11 @@ class Rule:
         targets, seeds = [[*map(self._place, names.split())] for names in term[:2]]
         seeded = dict(zip([term.at] if term.at else parameters, seeds, strict=False))
         names = [name for name in parameters if not name.startswith("*")]
-        if "*settings" in parameters:
-            names += [a.name for a in self.op._schema.arguments if "Tensor" not in str(a.type)]
+        if len(names) < len(parameters):
+            settings = [a.name for a in self.op._schema.arguments if "Tensor" not in str(a.type)]
+            names += term.given.get("arguments", settings)
         operands = []
-        for name in [*names, *term.given.get("arguments", [])]:
+        for name in names:
             if name in seeded:
                 operands.append(~seeded.pop(name))
             elif name in term.given:

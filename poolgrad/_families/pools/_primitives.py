@@ -14,6 +14,8 @@ from poolgrad._core import _arguments, _borders, _geometry, _inputs, _integers
 from poolgrad._core._geometry import Window
 from poolgrad._families.pools import _ops, _portable, _traced
 
+FEW = 4096  # Torch adds up fewer numbers than this on one thread.
+
 
 def is_channels_last(input: Tensor, rank: int) -> bool:
     return _geometry.is_channels_last(input.shape, _inputs.strides(input), rank)
@@ -183,7 +185,7 @@ def gather(input: Tensor, indices: Tensor, rank: int) -> Tensor:
 def total(values: Tensor) -> Tensor:
     """The sum of all. Torch's, of more than a few numbers, depends on the number of threads."""
     native = _inputs.is_local(values) and _inputs.has_kernels(values)
-    if not native or _arguments.surely(values.numel() < 4096):
+    if not native or _arguments.surely(values.numel() < FEW):
         return values.sum()
     if _arguments.is_symbolic(values.numel()):  # In a later call there may be none.
         values = torch.cat([values.flatten(), values.new_zeros(1)])

@@ -184,7 +184,7 @@ def gaussian_blur(
         _inputs.check_dtype(caller, "input", input.dtype)
     x, window = _given.in_floats(caller, "input", input), _given.centred(sizes)
     mode = _borders.parse(caller, padding_mode)
-    rows = _given.gaussians(sizes, widths, wide(x.dtype), x.device)
+    rows = _given.gaussians(sizes, widths, wide(x.dtype), x)
     if input.is_floating_point():
         return _blurred(caller, x, rows, window, mode)
     blurred = _blurred(caller, x, [row.detach() for row in rows], window, mode)

@@ -157,17 +157,17 @@ def sigmas(caller: str, sigma: Any, rank: int) -> list[float | Tensor]:
     return widths
 
 
-def _gaussian(size: int, sigma: float | Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:
+def _gaussian(size: int, sigma: float | Tensor, dtype: torch.dtype, input: Tensor) -> Tensor:
     """Weights that add up to 1. Tiny ones become 0, since subnormal products are slow."""
-    if device.type == "cpu" and not isinstance(sigma, Tensor) and not torch.compiler.is_compiling():
-        # One op in place of six, which on a small image take as long as the blur.
+    if not isinstance(sigma, Tensor) and not torch.compiler.is_compiling():
+        # One op in place of six, which take as long as the blur on a small image or on a GPU.
         terms = [
             math.exp(-0.5 * (i / max(sigma, 1e-3)) ** 2) for i in range(-(size // 2), size // 2 + 1)
         ]
         total = math.fsum(terms)
         weights = [term / total if term > 1e-20 * total else 0.0 for term in terms]
-        return torch.tensor(weights, dtype=dtype, device=device)
-    steps = torch.arange(-(size // 2), size // 2 + 1, dtype=dtype, device=device)
+        return beside(torch.tensor(weights, dtype=dtype, device="cpu"), input)
+    steps = torch.arange(-(size // 2), size // 2 + 1, dtype=dtype, device=input.device)
     if isinstance(sigma, Tensor):
         sigma = beside(sigma.to(dtype), steps)
         sigma = sigma.where(sigma > 0, math.nan)  # where it could not be checked
@@ -177,14 +177,14 @@ def _gaussian(size: int, sigma: float | Tensor, dtype: torch.dtype, device: torc
 
 
 def gaussians(
-    sizes: Sequence[int], widths: Sequence[float | Tensor], dtype: torch.dtype, device: torch.device
+    sizes: Sequence[int], widths: Sequence[float | Tensor], dtype: torch.dtype, input: Tensor
 ) -> list[Tensor]:
     """A row for each axis, made once for axes that are alike."""
     rows: list[Tensor] = []
     for i, (size, sigma) in enumerate(zip(sizes, widths, strict=True)):
         plain = not isinstance(sigma, Tensor) and not isinstance(widths[i - 1], Tensor)
         again = i > 0 and plain and size == sizes[i - 1] and sigma == widths[i - 1]
-        rows.append(rows[-1] if again else _gaussian(size, sigma, dtype, device))
+        rows.append(rows[-1] if again else _gaussian(size, sigma, dtype, input))
     return rows
 
 

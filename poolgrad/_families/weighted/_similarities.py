@@ -14,7 +14,7 @@ from poolgrad._core._geometry import Window
 from poolgrad._core._plans import plan_cached
 from poolgrad._core._shapes import wide
 from poolgrad._families.pools import _primitives
-from poolgrad._families.pools._primitives import total
+from poolgrad._families.pools._primitives import FEW, total
 from poolgrad._families.weighted import _given, _portable, _similarity_ops
 from poolgrad._families.weighted._given import Sigma
 
@@ -109,7 +109,10 @@ def _reduced(values: Tensor, reduction: str) -> Tensor:
         return values
     if reduction == "sample":
         return values.flatten(1).mean(1)
-    return total(values) / values.numel() if reduction == "mean" else total(values)
+    if reduction == "sum":
+        return total(values)
+    few = _arguments.surely(values.numel() < FEW)
+    return values.mean() if few else total(values) / values.numel()
 
 
 def _structure(
@@ -141,7 +144,7 @@ def _structure(
     if sigma is None:
         rows = _given.boxes(sizes, dtype, input.device)
     else:
-        rows = _given.gaussians(sizes, _given.sigmas(caller, sigma, rank), dtype, input.device)
+        rows = _given.gaussians(sizes, _given.sigmas(caller, sigma, rank), dtype, input)
     return _Comparison(caller, rows, window, mode, constants)
 
 

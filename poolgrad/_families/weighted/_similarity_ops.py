@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from poolgrad._core import _geometry, _torch_private
 from poolgrad._core._derivatives import Named, Term, has_tangent, is_differentiated, refusing
@@ -124,11 +125,18 @@ def _hessian_times(
     return _pull_back(first_gradients, seeds, (input, target), (needs_input, needs_target))
 
 
-def _refuse_tangents(tangent: Tensor | None) -> None:
-    raise RuntimeError(
-        "poolgrad: in a compiled graph, a similarity takes tangents only from torch.func.jvp; got "
-        "a dual tensor of torch.autograd.forward_ad"
-    )
+def _along(
+    u: Tensor | None,
+    v: Tensor | None,
+    input: Tensor,
+    target: Tensor,
+    weights: Tensor,
+    *settings: Any,
+) -> Tensor | None:
+    """For the tangents that `_is_transformed` cannot see."""
+    pairs = ((input, u), (target, v))
+    duals = [x if t is None else forward_ad.make_dual(x, t, level=0) for x, t in pairs]
+    return forward_ad.unpack_dual(_composed(*duals, weights, *settings), level=0).tangent
 
 
 def _choose_similarity(*args: Any) -> Tensor:
@@ -153,17 +161,22 @@ def _choose_gradients(*args: Any) -> tuple[Tensor, ...]:
     return gradients.by_rule(*args)
 
 
+_IMAGES, _GRADIENTS = "input target", "input_gradient target_gradient"
+_OF_MEANS = {"arguments": [*similarity.arguments[3:-1], "mean"], "mean": True}
+_ASKED = {"needs_input": Named("by_input"), "needs_target": Named("by_target")}
+
 similarity.derive(
-    Term("input target", "result", _by_images),
-    Term("result", "input target", _refuse_tangents),
+    Term(_IMAGES, "result", _by_images),
+    Term("result", _IMAGES, _along),
     refusing("weights", "result", BY_WEIGHTS),
 )
 similarity.choose(_choose_similarity)
 gradients.derive(
     Term("input", "means", torch.ops.aten.mul.Tensor, given={"other": Named("input_gradient")}),
     Term("target", "means", torch.ops.aten.mul.Tensor, given={"other": Named("target_gradient")}),
-    Term("input target", "input_gradient target_gradient", _hessian_times),
-    Term(_RESULTS, "input target", _refuse_tangents),
+    Term("means", _IMAGES, _along, given=_OF_MEANS),
+    Term(_IMAGES, _GRADIENTS, _hessian_times),
+    Term(_GRADIENTS, _IMAGES, _hessian_times, given=_ASKED),
     refusing("weights", _RESULTS, BY_WEIGHTS),
 )
 gradients.choose(_choose_gradients)
