@@ -37,6 +37,7 @@ class PaddedCall {
       serve_piece_(call_.with(padded_), buffers_);
       return serve_own("unpad", g_, whole_, nullptr, buffers_.result);
     }
+    if (call_.op == Op::kScatter && scatters_in_one()) return;
     // The size depends on neither the batch nor the threads, and so no order of sums does.
     const Index piece_bytes = cuda_ ? 16 << 20 : 2 << 20;
     if (const Index slices = piece_bytes / cell_bytes_ / whole_.cells(); slices > 0) {
@@ -46,6 +47,18 @@ class PaddedCall {
   }
 
  private:
+  // A device may have a kernel that folds the padding as it goes.
+  bool scatters_in_one() const {
+    Call call = call_;
+    call.op = Op::kOther, call.name = "padded_scatter", call.own_settings = &whole_.border;
+    for (const Table::Entry& e : table_for(cuda_).entries[static_cast<int>(Op::kOther)]) {
+      if (!e.is_for(call) || !e.preferred(call, e.lanes) || !e.kernel.supports(call)) continue;
+      serve(cuda_, call, buffers_);
+      return true;
+    }
+    return false;
+  }
+
   void in_slices(Index slices) {
     scratch_ = allocate(slices * whole_.cells());
     for (Index first = 0; first < g_.outer; first += slices) {

@@ -9,6 +9,22 @@ namespace {
 // With fewer readers to an input, asking each is cheaper than finding the winners.
 bool has_many_readers(const Call& call, int) { return call.geometry.overlap() >= 49; }
 
+// A row must fill a quarter of a block, and a plane have enough of them to pay for its tables. Past
+// some width, finding the winners is cheaper, but that kernel takes no depth. Folding has an order
+// of its own, so the batch has no say.
+bool has_columns_for_threads(const Call& call, int) {
+  const Geometry& g = call.geometry;
+  return g.w.input * g.inner >= 16 && g.d.input * g.h.input >= 4 &&
+         (g.w.kernel <= 24 || g.d.kernel > 1);
+}
+
+// On a plane that is small beside its windows, most of a column's readers would lie outside.
+bool has_columns_and_overlap(const Call& call, int) {
+  const Geometry& g = call.geometry;
+  const bool is_small = has_many_readers(call, 0) && g.d.kernel == 1 && g.h.input < 3 * g.h.kernel;
+  return has_columns_for_threads(call, 0) && g.overlap() >= 9 && !is_small;
+}
+
 // All of a window is read, so it must be small, and leave no gaps.
 bool has_small_windows(const Call& call, int) {
   const Geometry& g = call.geometry;
@@ -46,6 +62,7 @@ const Rows kRows({
 
     {"scatter.broadcast"},
     {"scatter.fixed"},
+    {"scatter.columns", has_columns_and_overlap},
     {"scatter.winners", has_many_readers},
     {"scatter.any"},
     {"scatter.unpool", has_planes_for_blocks},
@@ -69,6 +86,7 @@ const Rows kRows({
 
     {"fractional.any"},
 
+    {"padded_scatter.columns", has_columns_for_threads},
     {"pad.any"},
     {"fold.any"},
     {"unpad.any"},

@@ -125,10 +125,11 @@ def _max(name: str, sizes: list[int], *window: int, **fields: Any) -> Sample:
     return _case(name, _extremes, sliding(sizes, *window), **call, **fields)
 
 
-def _padded_max(name: str, mode: str, sizes: list[int], **fields: Any) -> Sample:
-    fields["function"] = lambda x: P.max_pool2d(x, 3, 1, 1, padding_mode=mode)
-    fields["torchs"] = lambda x: F.max_pool2d(F.pad(x, [1] * 4, mode), 3, 1)
-    return _case(name, functools.partial(_padded, mode), sliding(sizes, 3, 1, 1), **fields)
+def _padded_max(name: str, mode: str, sizes: list[int], side: int = 3, **fields: Any) -> Sample:
+    pad = side // 2
+    fields["function"] = lambda x: P.max_pool2d(x, side, 1, pad, padding_mode=mode)
+    fields["torchs"] = lambda x: F.max_pool2d(F.pad(x, [pad] * 4, mode), side, 1)
+    return _case(name, functools.partial(_padded, mode), sliding(sizes, side, 1, pad), **fields)
 
 
 def _average(name: str, filter: str, sizes: list[int], *window: int, **fields: Any) -> Sample:
@@ -202,6 +203,8 @@ SAMPLES = [
     _max("3x3x3 max pool", [4, 6, 16], 3, 2, 1),
     _max("dilated max pool", [9, 11], 3, 2, 1, 2, dtypes=FLOATS, timed=Timed((64, 56, 56))),
     _padded_max("reflected max pool", "reflect", [6, 7], timed=Timed((64, 56, 56))),
+    _padded_max("wrapped max pool", "circular", [4, 16]),
+    _padded_max("17x17 max pool", "replicate", [4, 16], 17, dtypes=TUNED[:1]),
     _scaled("global max pool of 7x7", "max", 7, 1),
     _scaled("global max pool of 28x28", "max", 28, 1, timed=Timed((256, 28, 28))),
     _average("2x2 average", "mean_padded", [8, 16], 2, 2, timed=Timed((128, 56, 56))),

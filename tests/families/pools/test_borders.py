@@ -1,11 +1,13 @@
 """`padding_mode`, against padding and an unpadded pool."""
 
 import io
+import math
 import random
 
 import pytest
 import torch
 import torch.nn.functional as F
+from conftest import EMULATED, GPU
 from families.weighted import helpers as weighted
 from hypothesis import given
 from hypothesis import strategies as st
@@ -139,6 +141,42 @@ def test_pieces_of_padding_that_repeats_often_join_up(real_device, mode):
 def test_the_cuda_kernels_add_a_piece_of_padding_to_its_inputs(device):
     shape, pool, last = LARGE[2]
     check(device, pool, awkward(shape, torch.float32, 1), "reflect", last)
+
+
+@pytest.mark.kernels
+@pytest.mark.forced
+@pytest.mark.parametrize("device", [*EMULATED[:2], *GPU], indirect=True)
+@pytest.mark.parametrize("mode", MODES)
+def test_a_gpu_folds_the_padding_as_it_scatters(device, request, mode):
+    """In ascending output order, but where a circular border wraps."""
+    for seed in range(12):
+        rng = random.Random(f"{request.node.name} {seed}")
+        sizes = rng.choice([(70, 67), (5, 16), (19, 21), (10, 11, 17)])
+        windows = []
+        for size in sizes:
+            kernel = rng.choice([1, 2, 3, 4] + [7, 17] * (len(sizes) == 2 and size > 17))
+            low = rng.choice([kernel // 2, rng.randrange(kernel)])
+            high = rng.randrange(kernel - low * (mode == "circular"))
+            windows += [size, size + low + high - kernel + 1, kernel, 1, 1, low, high]
+        taps, last = math.prod(windows[2::7]), rng.random() < 0.5
+        shape = (
+            rng.randint(1, 2),
+            rng.choice([1, 3, 10]) if sizes[-1] == 16 else 1,
+            *windows[1::7],
+        )
+        code = torch.randint(-1, taps + 1, shape).to(torch.uint8 if taps < 256 else torch.int32)
+        grad = torch.randn(shape).to(rng.choice([torch.float32, torch.bfloat16, torch.float16]))
+        grad = whole_numbers(grad) if mode == "circular" else grad
+        settings = (windows, last, True, mode)
+        with _kernels.recording() as labels:
+            dx = torch.ops.poolgrad.scatter(grad.to(device), code.to(device), *settings)
+        if sum(windows[5::7] + windows[6::7]):
+            assert labels == ["padded_scatter.columns/cuda"]
+        indices = torch.ops.poolgrad.locate(code.to(device), *settings).cpu().flatten(2)
+        cells = math.prod(sizes)
+        sums = torch.zeros(*shape[:2], cells + 1)
+        sums.scatter_add_(2, indices.where(indices >= 0, cells), grad.float().flatten(2))
+        assert_same_bits(dx.flatten(2), sums[..., :cells].to(grad.dtype))
 
 
 @pytest.mark.kernels

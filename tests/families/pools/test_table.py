@@ -285,7 +285,7 @@ FAMILIES = {
         "resample.indirect_planes resample.plane_stencil locate.any",
     ),
     "size kept": (size_kept, everything, "select.flattened scatter.flattened gather.flattened"),
-    "large": (large_windows, Case.check_extremes, "select.running scatter.winners"),
+    "large": (large_windows, Case.check_extremes, "select.running scatter.winners scatter.columns"),
     "global": (
         whole_planes,
         everything,
