@@ -222,10 +222,12 @@ struct InlineVector {
 };
 
 // The medians of kRows squares, one below another, as straight-line code for scalars or vectors.
-template <int kSide, int kRows>
+// With a depth, they are boxes.
+template <int kSide, int kRows, int kDepth = 1>
 class SquareMedians {
  public:
-  static constexpr int kTaps = kSide * kSide, kCells = (kRows + kSide - 1) * kSide;
+  static constexpr int kTaps = kDepth * kSide * kSide,
+                       kCells = kDepth * (kRows + kSide - 1) * kSide;
 
   // cell(i) is the value of a cell, of which there are kSide in a row.
   template <typename V, typename Cell>
@@ -239,11 +241,11 @@ class SquareMedians {
     template <typename T>
     using Short = InlineVector<T, kCells>;
     template <typename T>
-    using Long = InlineVector<T, 4 * kSide * kCells>;
+    using Long = InlineVector<T, 4 * kDepth * kSide * kCells>;
   };
 
   static constexpr SelectionNetwork<Storage> kNetwork{WindowBlock{
-      {1, kSide, kSide}, {1, 1, 1}, {1, kRows, 1}, nullptr, kTaps, kTaps / 2, kTaps / 2}};
+      {kDepth, kSide, kSide}, {1, 1, 1}, {1, kRows, 1}, nullptr, kTaps, kTaps / 2, kTaps / 2}};
 
   static constexpr auto kReaders = kNetwork.readers();
 

@@ -49,6 +49,9 @@ _pool, _RGB = functools.partial(Sample, sharded=True), (3, 48, 48)
 SAMPLES = [
     _case("3x3 median", 0.5, [6, 7], (3, 1, 1), _WIDTHS[:3], timed=Timed(_RGB, 9)),
     _case("5x5 median", 0.5, [6, 7], (5, 1, 2), _WIDTHS[:3], "reflect"),
+    _case("7x7 median", 0.5, [8, 9], (7, 1, 3), _WIDTHS[2:3]),
+    _case("3x3x3 median", 0.5, [3, 5, 4], (3, 1, 1), _WIDTHS[2:3]),
+    _case("1-D quantile", 0.25, [70], (15, 1, 7), _WIDTHS[2:]),
     _case("7x7 quantile", 0.25, [8, 9], (7, 1, 3), _WIDTHS, timed=Timed(_RGB, 49)),
     _case("strided quantile", 0.75, [6, 7], (3, 2, 1), _WIDTHS, "zeros", timed=Timed(_RGB, 2)),
     _case("global median", 0.5, [15, 15], (15, 1, 0), _WIDTHS),

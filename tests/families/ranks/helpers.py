@@ -1,5 +1,6 @@
 """The kernels that the tests of this family must reach."""
 
 KERNELS = [
-    f"quantile.{name}" for name in ("fixed", "network", "sliding", "reduction", "any", "reference")
+    f"quantile.{name}"
+    for name in ("fixed", "network", "masks", "sliding", "reduction", "any", "reference")
 ]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from conftest import EMULATED, GPU
 from families.ranks.helpers import KERNELS
 from support import FLOATS, INTEGERS, assert_same_bits, awkward, channels_last, is_channels_last
 
@@ -21,6 +22,7 @@ DTYPES = [*FLOATS, *INTEGERS, torch.uint16, torch.uint32, torch.bool]
 MODES = [None, "zeros", "reflect", "replicate", "circular"]
 NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 ZERO, UNCOUNTED = -1, -2
+FIXED, SORTING = ["quantile.fixed"], {"quantile.sliding", "quantile.masks"}
 
 
 def naive(x, q, windows, mode, footprint):
@@ -160,9 +162,23 @@ def test_square_medians(device, request, side):
         pads = [[rng.choice([side // 2, rng.randrange(side)]) for _ in "lh"] for _ in sizes]
         x = values_for((2, rng.choice([1, 3, 9]), *sizes), DTYPES[seed % 12], seed // 4 + seed)
         windows, last = sliding(sizes, side, pads=pads), rng.random() < 0.4
-        reached |= check(device, x, 0.5, windows, mode, None, last, ["quantile.fixed"])
+        reached |= check(device, x, 0.5, windows, mode, None, last, FIXED)
     has_one = "quantile.fixed" in _kernels.names(device.type == "cuda")
     assert bool(reached) == (has_one and "emulator-wide" not in request.node.name)
+
+
+@pytest.mark.parametrize("device", [*EMULATED[:2], *GPU], indirect=True)
+@pytest.mark.parametrize("kernel", [(3, 3), (5, 5), (7, 7), (3, 3, 3)], ids=str)
+def test_the_median_tiles_of_a_gpu_meet(device, request, kernel):
+    dtypes = [dtype for dtype in DTYPES if dtype.itemsize <= 4]
+    for seed in range(12):
+        rng = random.Random(f"{request.node.name} {seed}")
+        plane = rng.choice([(37, 70), (9, 11)] if len(kernel) == 2 else [(7, 10, 35), (3, 4, 5)])
+        leading = (1, 1) if plane[-1] > 11 else (2, rng.choice([3, 9, 19]))
+        pads = [[rng.choice([k // 2, rng.randrange(k)]) for _ in "lh"] for k in kernel]
+        x = values_for((*leading, *plane), rng.choice([torch.float32] * 6 + dtypes), seed)
+        windows, last = sliding(plane, kernel, pads=pads), rng.random() < 0.5
+        assert check(device, x, 0.5, windows, rng.choice([None, *MODES]), None, last, FIXED)
 
 
 @pytest.mark.parametrize(("side", "height"), [(3, 6), (5, 5)])
@@ -200,8 +216,21 @@ def test_tiles_meet(instruction_set, shape, kernel, dtype, last):
 )
 def test_sorted_tiles_meet_on_every_device(device, request, sizes, kernel):
     x, windows = values_for((1, *sizes), torch.float16, 11), sliding(sizes, kernel)
-    reached = check(device, x, 0.5, windows, "reflect", only=["quantile.sliding"])
-    assert reached or "emulator-wide" in request.node.name
+    reached = check(device, x, 0.5, windows, "reflect", only=SORTING)
+    offered = SORTING & set(_kernels.names(device.type == "cuda"))
+    assert reached == (set() if "emulator-wide" in request.node.name else offered)
+
+
+@pytest.mark.parametrize("device", [*EMULATED[:2], *GPU], indirect=True)
+@pytest.mark.parametrize(
+    ("kernel", "stride", "dtype"),
+    [(45, 3, torch.float32), (32, 2, torch.float64), (9, 1, torch.int32)],
+    ids=str,
+)
+def test_the_largest_sorted_tiles_of_a_gpu(device, kernel, stride, dtype):
+    """In int32, taps tie with the key of the cells that do not count."""
+    x = values_for((1, 40, 47), dtype, 10)
+    assert check(device, x, 0.9, sliding((40, 47), kernel, stride), only=SORTING) == SORTING
 
 
 @pytest.mark.parametrize("other", [1.0, -0.0, math.nan])
