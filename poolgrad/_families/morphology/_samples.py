@@ -82,6 +82,8 @@ SAMPLES = [
         first_use=[
             FirstUse("constant", _constant, sliding([1000], 1, 1), TUNED[:1]),
             FirstUse("footprint", _morph, sliding([4, 6], 7, 1, 3), (*FLOATS, torch.uint8)),
+            FirstUse("wide footprint", _morph, sliding([2, 20], 19, 1, 9), TUNED[:1]),
+            FirstUse("footprint on single rows", _morph, sliding([2, 1, 3], 7, 1, 3), TUNED[:1]),
         ],
     ),
     quick(
@@ -100,6 +102,7 @@ SAMPLES = [
         lambda x: morphology.soft_skeleton(torch.sigmoid(2 * x), 2),
         first_use=[
             FirstUse("soft skeleton", _skeleton, sliding([3, 3, 4], 3, 1, 1), WIDE),
+            FirstUse("soft skeleton of planes", _skeleton, sliding([8, 17], 3, 1, 1), TUNED[:1]),
         ],
     ),
     quick("2-D soft skeleton", IMAGE, lambda x: morphology.soft_skeleton(x / 8, 2), timed=_TIMED),

@@ -10,12 +10,15 @@ KERNELS = [
     "constant.reference",
     "morph.chords",
     "morph.reference",
+    "morph.tiles",
     "morph_tap_sums.bins",
     "morph_tap_sums.reference",
     "skeleton.levels",
     "skeleton.reference",
+    "skeleton.tiles",
     "skeleton_backward.levels",
     "skeleton_backward.reference",
+    "skeleton_backward.tiles",
 ]
 
 

@@ -6,6 +6,7 @@ import random
 
 import pytest
 import torch
+from conftest import EMULATED, GPU
 from families.morphology import helpers as reference
 from families.morphology.helpers import KERNELS
 from support import FLOATS, INTEGERS, assert_near, assert_same_bits, awkward, channels_last
@@ -31,6 +32,11 @@ def kernels(device, *prefixes):
     assert found
     assert set(found) <= set(KERNELS)
     return found
+
+
+def reachable(request, names):
+    """Tiles have offsets of 32 bits."""
+    return {n for n in names if "emulator-wide" not in request.node.name or "tiles" not in n}
 
 
 def check(device, x, footprint, weight=None, mode=None, minimum=False, last=False):
@@ -69,7 +75,7 @@ def draw_footprint(rng, size):
     return footprint
 
 
-def test_drawn_footprints(device, rng):
+def test_drawn_footprints(device, request, rng):
     reached = set()
     for seed in range(max(EXAMPLES // 2, 50)):
         rank, mode = rng.randint(1, 3), rng.choice(MODES)
@@ -85,7 +91,7 @@ def test_drawn_footprints(device, rng):
             weight = awkward(footprint.shape, wide, rng.choice([0, 1, 1, 3, 5, 7, 9]))
         arguments = (footprint, weight, mode, rng.random() < 0.5, rng.random() < 0.5)
         reached |= check(device, awkward(shape, dtype, seed), *arguments)
-    assert reached >= set(kernels(device, "morph", "morph_tap_sums"))
+    assert reached >= reachable(request, kernels(device, "morph", "morph_tap_sums"))
 
 
 @pytest.mark.parametrize(
@@ -101,6 +107,23 @@ def test_drawn_footprints(device, rng):
 def test_several_tiles(instruction_set, shape, footprint, mode, last):
     torch.set_num_threads(3)
     check(instruction_set, awkward(shape, torch.float32, 10), footprint, None, mode, last, last)
+
+
+@pytest.mark.parametrize("device", [*EMULATED[:2], *GPU], indirect=True)
+@pytest.mark.parametrize(
+    ("shape", "footprint", "mode", "last"),
+    [
+        ((1, 1, 70, 75), morphology.disk(3), None, False),
+        ((1, 1, 35, 37), morphology.disk(10), "reflect", False),
+        ((1, 11, 19, 13), morphology.disk(2), "circular", True),
+        ((1, 1, 9, 11, 34), morphology.ball(1), "zeros", False),
+    ],
+    ids=["one table", "two tables", "channels", "volume"],
+)
+def test_the_tiles_of_a_gpu_meet(device, shape, footprint, mode, last):
+    for seed, dtype in [(0, torch.float32), (11, torch.bfloat16)]:
+        x = awkward(shape, dtype, seed)
+        assert "morph.tiles" in check(device, x, footprint, None, mode, bool(seed), last)
 
 
 @pytest.mark.parametrize(
@@ -179,7 +202,7 @@ def check_skeleton(device, x, iterations, last=False):
     return reached
 
 
-def test_drawn_skeletons(device, rng):
+def test_drawn_skeletons(device, request, rng):
     reached = set()
     for seed in range(max(EXAMPLES // 5, 20)):
         sizes = [rng.randint(1, most) for most in rng.choice([[70], [12, 21], [6, 7, 11]])]
@@ -194,7 +217,7 @@ def test_drawn_skeletons(device, rng):
         ]
         iterations = rng.choice([0, 1, 2, 3, 5])
         reached |= check_skeleton(device, x[seed % 5], iterations, rng.random() < 0.5)
-    assert reached >= set(kernels(device, "skeleton", "skeleton_backward"))
+    assert reached >= reachable(request, kernels(device, "skeleton", "skeleton_backward"))
 
 
 @pytest.mark.parametrize(
@@ -216,6 +239,20 @@ def test_skeletons_on_several_threads(instruction_set, shape, iterations):
         gradients.append(ops.skeleton_backward(grad, x, len(shape) - 2, True, iterations))
     assert_same_bits(*gradients)
     assert_near(gradients[0], expected)
+
+
+@pytest.mark.parametrize("device", [*EMULATED[:2], *GPU], indirect=True)
+@pytest.mark.parametrize(
+    ("shape", "iterations", "last"),
+    [((1, 1, 117, 66), 6, False), ((1, 2, 30, 70), 14, True), ((1, 1, 19, 4, 5), 2, False)],
+    ids=["tiles", "three launches", "runs of slices"],
+)
+def test_the_skeletons_parts_on_a_gpu_meet(device, shape, iterations, last):
+    """On ramps a value travels as far as it can, and noise gives every level ridges."""
+    ramps = [(torch.arange(n) % 29 - 14).abs() / 14 for n in shape[-2:]]
+    x = (ramps[0][:, None] + ramps[1] + 0.3 * torch.rand(shape)) / 2.3
+    reached = check_skeleton(device, x, iterations, last)
+    assert ("skeleton_backward.tiles" in reached) == (len(shape) == 4)
 
 
 def test_a_nan_in_a_late_plane_is_not_lost(instruction_set):

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 from families.morphology import helpers as reference
-from support import assert_near, assert_same_bits, channels_last, saved_bytes
+from support import assert_near, assert_same_bits, channels_last, reaching, saved_bytes
 from support.operations import distinct
 
 from poolgrad._core import _inputs
@@ -88,10 +88,13 @@ def test_the_loss_takes_only_probabilities(kernels):
 
 @pytest.mark.emulator
 @pytest.mark.parametrize("device", ["emulator-forward"], indirect=True)
-def test_the_cuda_kernel_asserts_that_as_it_reads(device):
-    assert cldice(X, MASK).isfinite()
-    with pytest.raises(Exception, match=r"input and target must hold probabilities.*255"):
-        cldice(X, 255 * MASK)
+@pytest.mark.parametrize("kernel", ["skeleton.levels", "skeleton.tiles"])
+def test_the_cuda_kernels_assert_that_as_they_read(device, kernel):
+    with reaching(kernel):
+        assert cldice(X, MASK).isfinite()
+        for row in range(X.size(-2)):
+            with pytest.raises(Exception, match=r"input and target must hold probabilities.*255"):
+                cldice(X, MASK.float().index_fill(-2, torch.tensor(row), 255))
 
 
 @pytest.mark.extended

@@ -1,47 +1,10 @@
-// `morph`, with a thread for each output. The footprint stays on the device, so a first launch
-// turns each of its rows into lookups. A lookup is one tap, or a run of 4, 16, 64 or 256 whose
-// winner a table gives as a byte; a launch for each length makes its table from the one before. A
-// chord then takes at most four lookups however long it is, and a disk costs its width.
+// `morph` for any type and size, with a thread for each output. The tables lie in global memory,
+// and give a run's winner as a byte. A launch makes each.
 //
 // A warp's lanes make the same lookup at neighbouring elements, in both layouts.
-#include "core/morphology.h"
-#include "cuda/runtime/launch.h"
+#include "cuda/kernels/morphology/lookups.h"
 
 namespace poolgrad::cuda {
-
-constexpr int kRunRadix = 4, kMostRunTables = 4;
-
-POOLGRAD_SHARED int run_length(int level) { return 1 << 2 * level; }
-
-struct alignas(8) RunLookup {
-  int32_t tap, level;  // along W; level 0 is the input itself
-};
-
-// For each row of the footprint, `counts` has its lookups, and `lookups` has room for one per tap.
-struct ListLookups {
-  Geometry g;
-  Morphology m;
-  const uint8_t* footprint;
-  int levels;
-  int32_t* counts;
-  RunLookup* lookups;
-
-  POOLGRAD_DEVICE void operator()(Item<Index> item) const {
-    const uint8_t* const on = footprint + m.entry(item.at);
-    const Index row = item.at.d * g.h.kernel + item.at.h;
-    int32_t count = 0;
-    for (Index begin = 0, end = 0; begin < g.w.kernel; begin = ++end) {
-      while (end < g.w.kernel && on[end]) ++end;
-      int level = 0;
-      while (level < levels && run_length(level + 1) <= end - begin) ++level;
-      // The last two runs may overlap: meeting a tap twice changes no winner.
-      for (Index w = begin; w < end; w += run_length(level)) {
-        lookups[row * g.w.kernel + count++] = {int32_t(lesser(w, end - run_length(level))), level};
-      }
-    }
-    counts[row] = count;
-  }
-};
 
 // The rows of the input with their padding along W, and the tables, which lie like those.
 template <typename T, typename I>
@@ -142,29 +105,14 @@ struct JoinChords {
 
 namespace {
 
-// A run must be well short of the footprint, or too few chords would use its table.
-int levels_for(const Geometry& g, const Morphology& m) {
-  int levels = 0;
-  while (!m.weighted && levels < kMostRunTables && run_length(levels + 1) * 3 / 2 <= g.w.kernel) {
-    ++levels;
-  }
-  return levels;
-}
-
 template <typename I, typename T>
 void morph_as(const Call& call, const Buffers& b, const T* x, T* y) {
   const Geometry& g = call.geometry;
   const Morphology& m = call.settings<Morphology>();
   const StructuringElement& footprint = b.more<StructuringElement>();
   const Machine machine(call.services);
-  const int levels = levels_for(g, m);
-  const ListLookups list{g,
-                         m,
-                         footprint.on,
-                         levels,
-                         allocate<int32_t>(call, g.d.kernel * g.h.kernel),
-                         allocate<RunLookup>(call, g.taps())};
-  launch(machine, 1, Grid<Index>({g.d.kernel, g.h.kernel, 1}, 1), list);
+  const int levels = levels_for(call, 4);
+  const ListLookups list = list_lookups(machine, call, b, levels);
 
   const Index width = g.w.input + g.w.reach();
   const Index table_size = levels ? g.outer * g.d.input * g.h.input * width * g.inner : 0;
