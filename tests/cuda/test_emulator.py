@@ -70,7 +70,7 @@ def test_the_self_test_reaches_every_family(device):
         case.results(device)
     launched = " ".join(launch.kernel for launch in emulator.launches())
     general = ["SelectAny", "ScatterAny", "ResampleAny", "Follow", "ScatterSorted", "PlaneMeans"]
-    general += ["ScatterColumns", "CountInMasks", "SlideOverRanks", "JoinChords<float"]
+    general += ["ScatterColumns", "CountInMasks", "JoinChords<float"]
     general += [f"TileMedians<{shape}>" for shape in ("3,1", "5,1", "7,1", "3,3")]
     general += ["FlatMorphTile", "WeightedMorphTile", "TileAdjoints", "SkeletonAdjoint"]
     assert not [name for name in [*emulator.TUNED, *RESIZES, *general] if name not in launched]

@@ -33,6 +33,14 @@ def _quantile(q: float, mode: str, draw: Draw, windows: list[int], last: bool) -
     return {"forward": values, "code": code}
 
 
+def _with_footprint(draw: Draw, windows: list[int], last: bool) -> Results:
+    sizes = _geometry.input_sizes(windows)
+    x = draw(sizes, shape=(1, *sizes, 2))
+    footprint = torch.tensor(_CROSS, dtype=torch.bool, device="cpu").to(x.device)
+    values, code = run_kernel("quantile", x, footprint, windows, last, 0.5, "")
+    return {"forward": values, "code": code}
+
+
 def _case(
     name: str, q: float, sizes: list[int], window: Any, dtypes: Any, mode: str = "", **fields: Any
 ) -> Sample:
@@ -51,7 +59,6 @@ SAMPLES = [
     _case("5x5 median", 0.5, [6, 7], (5, 1, 2), _WIDTHS[:3], "reflect"),
     _case("7x7 median", 0.5, [8, 9], (7, 1, 3), _WIDTHS[2:3]),
     _case("3x3x3 median", 0.5, [3, 5, 4], (3, 1, 1), _WIDTHS[2:3]),
-    _case("1-D quantile", 0.25, [70], (15, 1, 7), _WIDTHS[2:]),
     _case("7x7 quantile", 0.25, [8, 9], (7, 1, 3), _WIDTHS, timed=Timed(_RGB, 49)),
     _case("strided quantile", 0.75, [6, 7], (3, 2, 1), _WIDTHS, "zeros", timed=Timed(_RGB, 2)),
     _case("global median", 0.5, [15, 15], (15, 1, 0), _WIDTHS),
@@ -69,6 +76,9 @@ SAMPLES = [
         "quantile_pool2d",
         IMAGE,
         lambda x: P.quantile_pool2d(x, 0.3, 3, 1, 1, padding_mode="zeros", footprint=_CROSS),
+        first_use=[
+            FirstUse("median of a cross", _with_footprint, sliding([8, 9], 3, 1, 1), _WIDTHS[2:3])
+        ],
     ),
     _pool("quantile_pool3d", VOLUME, lambda x: P.quantile_pool3d(x, 0.75, 2, 1, "same")),
 ]

@@ -230,7 +230,15 @@ def test_sorted_tiles_meet_on_every_device(device, request, sizes, kernel):
 def test_the_largest_sorted_tiles_of_a_gpu(device, kernel, stride, dtype):
     """In int32, taps tie with the key of the cells that do not count."""
     x = values_for((1, 40, 47), dtype, 10)
-    assert check(device, x, 0.9, sliding((40, 47), kernel, stride), only=SORTING) == SORTING
+    windows = sliding((40, 47), kernel, stride)
+    for footprint in (None, torch.rand(kernel, kernel) < 0.7):
+        assert check(device, x, 0.9, windows, None, footprint, only=SORTING)
+
+
+@pytest.mark.parametrize("device", [*EMULATED[:2], *GPU], indirect=True)
+def test_a_long_window_leaves_a_gpu_room_for_few_masks(device):
+    x = values_for((1, 2400), torch.float32, 0)
+    assert check(device, x, 0.3, sliding((2400,), 2048, pads=[(0, 9)]), only=SORTING)
 
 
 @pytest.mark.parametrize("other", [1.0, -0.0, math.nan])

@@ -1,6 +1,7 @@
-// `quantile` for boxes of any size, on a sorted tile. Along each axis, each window has a mask with
-// a bit for every rank, set if that cell lies within the window's extent. A window's taps, in order
-// of rank, are then the bits that its three masks share, and it need only count them.
+// `quantile` for windows that overlap, on a sorted tile. Along each axis, each window has a mask
+// with a bit for every rank, set if that cell lies within the window's extent. A window's taps, in
+// order of rank, are then the bits that its three masks share, and it need only count them. With a
+// footprint, it goes through them one by one.
 
 #include "cuda/kernels/ranks/sorted_tiles.h"
 #include "cuda/runtime/bits.h"
@@ -11,8 +12,13 @@ namespace poolgrad::cuda {
 // Masks are an odd number of packs apart, so that neighbouring ones meet in no bank.
 inline Index mask_pitch(const SortedShape& tile) { return ceil_div(tile.sorted, 128) * 4 | 4; }
 
-inline Index mask_bytes(const SortedShape& tile) {
-  return 4 * mask_pitch(tile) * (tile.d.windows + tile.h.windows + tile.w.windows);
+inline Index mask_words(const SortedShape& tile) {
+  return mask_pitch(tile) * (tile.d.windows + tile.h.windows + tile.w.windows);
+}
+
+// After the masks, a footprint takes its count of taps, and a byte for each cell.
+inline Index mask_bytes(const SortedShape& tile, const Quantile& rule) {
+  return 4 * mask_words(tile) + (rule.footprint.marks ? 4 + tile.cells : 0);
 }
 
 template <typename Key>
@@ -38,12 +44,17 @@ struct CountInMasks : SortedTiles<Key> {
       return all;
     }
 
+    // From a rank on, passes `below` of those for which is_tap(rank) holds, and gives the next.
     // There must be one.
-    POOLGRAD_DEVICE int32_t first_from(int32_t rank) const {
+    template <typename IsTap>
+    POOLGRAD_DEVICE int32_t walk(int32_t rank, int32_t below, const IsTap& is_tap) const {
       int32_t i = rank >> 5;
-      uint32_t bits = word(i) & ~0u << (rank & 31);
-      while (!bits) bits = word(++i);
-      return 32 * i + lowest_bit(bits);
+      POOLGRAD_NO_UNROLL
+      for (uint32_t bits = word(i) & ~0u << (rank & 31);; bits &= bits - 1) {
+        if (!bits) bits = word(++i);
+        rank = 32 * i + (bits ? lowest_bit(bits) : 0);
+        if (bits && is_tap(rank) && --below < 0) return rank;
+      }
     }
 
     // The rank of the one that has `below` others before it.
@@ -76,10 +87,27 @@ struct CountInMasks : SortedTiles<Key> {
     }
   };
 
-  Cells<int32_t> windows, shifts;
-  int32_t pitch;
+  // A footprint, by the cells of the tile's first window.
+  struct Marks {
+    int32_t* count;
+    uint8_t* cells;
+  };
 
-  Index own_bytes() const { return mask_bytes(tile); }
+  Cells<int32_t> windows, shifts;
+  int32_t pitch, words;
+
+  // It has a barrier before the count, but none after.
+  POOLGRAD_DEVICE void mark(int32_t thread, const Marks& marks) const {
+    if (thread == 0) *marks.count = 0;
+    barrier();
+    POOLGRAD_NO_UNROLL
+    for (int32_t code = thread; code < p.g.taps(); code += kSortThreads) {
+      const PointOf<int32_t> tap = p.g.tap_of(code);
+      const bool is_on = p.rule.footprint.has(tap.d, tap.h, tap.w);
+      marks.cells[tile.cell_of(tap)] = is_on;
+      if (is_on) atomic_increment(marks.count);
+    }
+  }
 
   // A thread makes one word of every mask. A cell flips its bit in the first window that has it,
   // and in the first that has it no more; each mask then takes in the flips of those before it.
@@ -117,27 +145,43 @@ struct CountInMasks : SortedTiles<Key> {
     accumulate(d, depth), accumulate(h, height), accumulate(w, width);
   }
 
-  POOLGRAD_DEVICE int32_t count_taps(PointOf<int32_t> window) const {
+  POOLGRAD_DEVICE int32_t count_taps(PointOf<int32_t> window, const Marks& marks) const {
     const auto along = [&](AxisOf<int32_t> axis, int32_t o) {
       axis.adaptive = false;
-      return counted_taps(p.rule.border, axis, o).size();
+      return counted_taps(p.rule.border, axis, o);
     };
-    return along(p.g.d, window.d) * along(p.g.h, window.h) * along(p.g.w, window.w);
+    const auto ds = along(p.g.d, window.d), hs = along(p.g.h, window.h),
+               ws = along(p.g.w, window.w);
+    int32_t count = ds.size() * hs.size() * ws.size();
+    if (!p.rule.footprint.marks) return count;
+    if (count == p.g.taps()) return *marks.count;
+    count = 0;
+    for (int32_t d = ds.begin; d < ds.end; ++d) {
+      for (int32_t h = hs.begin; h < hs.end; ++h) {
+        const uint8_t* const row = marks.cells + tile.cell_of({d, h, 0});
+        POOLGRAD_NO_UNROLL
+        for (int32_t w = ws.begin; w < ws.end; ++w) count += row[w];
+      }
+    }
+    return count;
   }
 
-  POOLGRAD_DEVICE void select(const Sorted& s, const Members& members, const Item<int32_t>& window,
-                              int32_t origin) const {
-    const int32_t count = count_taps(window.at);
+  POOLGRAD_DEVICE void select(const Sorted& s, const Members& members, const Marks& marks,
+                              const Item<int32_t>& window, int32_t origin) const {
+    const bool is_box = !p.rule.footprint.marks;
+    const auto is_tap = [&](int32_t rank) { return is_box || marks.cells[s.cells[rank] - origin]; };
+    const int32_t count = count_taps(window.at, marks);
     int32_t winner = -1;
     if (count > 0) {
-      int32_t rank = p.order.is_nan(s.keys[0]) ? members.first_from(0) : -1;
+      int32_t rank = p.order.is_nan(s.keys[0]) ? members.walk(0, 0, is_tap) : -1;
       if (rank < 0 || !p.order.is_nan(s.keys[rank])) {
-        rank = members.nth(static_cast<int32_t>(p.rule.rank_among(count)));
+        const int32_t below = static_cast<int32_t>(p.rule.rank_among(count));
+        rank = is_box ? members.nth(below) : members.walk(0, below, is_tap);
       }
       const Key key = s.keys[rank];
       const bool loses_bits = p.order.floating() && (key == 0 || key == Order<Key>::kNan);
       if (p.code || loses_bits) {
-        if (rank > 0 && s.keys[rank - 1] == key) rank = members.first_from(first_tie(s, rank));
+        if (rank > 0 && s.keys[rank - 1] == key) rank = members.walk(first_tie(s, rank), 0, is_tap);
         int32_t cell = s.cells[rank] - origin;
         winner = p.g.code_of(cells.pop(cell));
       }
@@ -159,6 +203,9 @@ struct CountInMasks : SortedTiles<Key> {
     const Item<int32_t> start = this->first_window(thread.block);
     const Sorted s = this->sort(thread.id, start);
     uint32_t* const masks = reinterpret_cast<uint32_t*>(s.end(tile.sorted));
+    int32_t* const count = reinterpret_cast<int32_t*>(masks + words);
+    const Marks marks{count, reinterpret_cast<uint8_t*>(count + 1)};
+    if (p.rule.footprint.marks) mark(thread.id, marks);
     POOLGRAD_NO_UNROLL
     for (int32_t word = thread.id; word < ((tile.sorted + 127) >> 7) * 4; word += kSortThreads) {
       make_masks(s, word, masks);
@@ -174,33 +221,34 @@ struct CountInMasks : SortedTiles<Key> {
       if (at.d >= held.d || at.h >= held.h || at.w >= held.w) continue;
       const Members members{masks + at.d * pitch, masks + (depth + at.h) * pitch,
                             masks + (depth + height + at.w) * pitch};
-      select(s, members, this->window(start, at), this->first_cell(at));
+      select(s, members, marks, this->window(start, at), this->first_cell(at));
     }
   }
 };
 
 namespace {
 
-bool supports(const Call& call) {
-  return fits_a_sorted_tile(call) && !call.settings<Quantile>().footprint.marks;
-}
-
 bool run(const Call& call, const Buffers& b) {
   return with_key(call, [&](auto key) {
     using Key = decltype(key);
-    const SortedShape tile(call, [](const SortedShape& shape) {
-      return SortedCells<Key>::bytes(shape.sorted) + mask_bytes(shape) <= kMaxSharedBytes;
+    const SortedShape tile(call, [&](const SortedShape& shape) {
+      return SortedCells<Key>::bytes(shape.sorted) + mask_bytes(shape, call.settings<Quantile>()) <=
+             kMaxSharedBytes;
     });
-    launch_sorted(
-        call, CountInMasks<Key>{{call, b, tile},
-                                Cells<int32_t>({tile.d.windows, tile.h.windows, tile.w.windows}),
-                                Cells<int32_t>({tile.d.shift, tile.h.shift, tile.w.shift}),
-                                int32_t(mask_pitch(tile))});
+    const CountInMasks<Key> block{{call, b, tile},
+                                  Cells<int32_t>({tile.d.windows, tile.h.windows, tile.w.windows}),
+                                  Cells<int32_t>({tile.d.shift, tile.h.shift, tile.w.shift}),
+                                  int32_t(mask_pitch(tile)),
+                                  int32_t(mask_words(tile))};
+    // The masks take the place of the sort's second buffer.
+    const Index sorted = SortedCells<Key>::bytes(tile.sorted);
+    launch_blocks(call, call.geometry.outer * block.tiles.items(),
+                  sorted + greater(sorted, mask_bytes(tile, call.settings<Quantile>())), block);
     return true;
   });
 }
 
-constexpr Kernel kKernels[] = {{"quantile.masks", supports, run}};
+constexpr Kernel kKernels[] = {{"quantile.masks", fits_a_sorted_tile, run}};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

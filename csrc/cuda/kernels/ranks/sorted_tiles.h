@@ -1,4 +1,4 @@
-// For large windows that overlap, a block sorts a tile of cells in shared memory, which gives each
+// For windows that overlap, a block sorts a tile of cells in shared memory, which gives each
 // a rank of its own. The sort is by merging, so ties keep the order of their cells.
 #pragma once
 
@@ -216,13 +216,5 @@ struct SortedTiles {
     }
   }
 };
-
-// `Block` derives from SortedTiles, and says how many bytes it needs of its own.
-template <typename Block>
-void launch_sorted(const Call& call, const Block& block) {
-  const Index sorted = Block::Sorted::bytes(block.tile.sorted);
-  launch_blocks(call, call.geometry.outer * block.tiles.items(),
-                sorted + greater(sorted, block.own_bytes()), block);
-}
 
 }  // namespace poolgrad::cuda
