@@ -171,7 +171,11 @@ class Rule:
 
     def function(self) -> type[Function]:
         name = self.op._schema.name.partition("::")[2].title().replace("_", "")
-        methods = {"forward": self._forward, "backward": self._backward, "jvp": self._jvp}
+        methods = {  # Compiled autograd takes no bound method.
+            "forward": lambda ctx, *args: self._forward(ctx, *args),
+            "backward": lambda ctx, *grads: self._backward(ctx, *grads),
+            "jvp": lambda ctx, *tangents: self._jvp(ctx, *tangents),
+        }
         return type(name, (Function,), {key: staticmethod(f) for key, f in methods.items()})
 
     def _frame(self, args: Sequence[Any], outputs: Sequence[Tensor], needed: Sequence[bool]) -> Any:

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import poolgrad.functional as P
+from poolgrad import losses
 from poolgrad._core import _native
 
 pytestmark = pytest.mark.core
@@ -171,11 +172,14 @@ def test_a_batch_of_gradients_follows_a_plain_forward(x, name):
     torch.testing.assert_close(jacobian(P), jacobian(F))
 
 
-def test_compiled_autograd_follows_a_plain_forward(x):
+@pytest.mark.parametrize("route", [nullcontext, DispatchRecorder], ids=["plain", "dispatched"])
+def test_compiled_autograd_follows_either_forward(x, route):
     def gradient(module, kernel):
-        y = module.max_pool2d(module.interpolate(x, scale_factor=2.5, mode="bilinear"), kernel, 2)
-        y = module.max_unpool2d(*module.max_pool2d(y, 2, return_indices=True), 2)
-        loss = module.avg_pool2d(y, 2).square().sum()
+        with route():
+            y = module.interpolate(x, scale_factor=2.5, mode="bilinear")
+            y = module.max_pool2d(y, kernel, 2)
+            y = module.max_unpool2d(*module.max_pool2d(y, 2, return_indices=True), 2)
+            loss = module.avg_pool2d(y, 2).square().sum()
         with torch._dynamo.compiled_autograd._enable(compiler) if module is P else nullcontext():
             return torch.autograd.grad(loss, x)
 
@@ -183,6 +187,25 @@ def test_compiled_autograd_follows_a_plain_forward(x):
     compiler = torch.compile(backend="aot_eager", fullgraph=True)
     for kernel in (3, 4):  # The shapes are the same, so only the windows tell the graphs apart.
         torch.testing.assert_close(gradient(P, kernel), gradient(F, kernel))
+
+
+@pytest.mark.parametrize("route", [nullcontext, DispatchRecorder], ids=["plain", "dispatched"])
+def test_compiled_autograd_follows_the_other_families(x, route):
+    row = torch.rand(3, dtype=x.dtype, device=x.device, requires_grad=True)
+    target = torch.ones(1, 8, 8, dtype=torch.int64, device=x.device)
+
+    def loss():
+        with route():
+            y = P.weighted_pool(P.median_pool2d(x, 3, 1, 1), row, padding="same")
+            mean = P.masked_pool(y, [[True, False]], "mean").sum()
+            return P.interpolate_cross_entropy(y, target) + losses.ssim(y, x, kernel_size=3) + mean
+
+    expected, again = torch.autograd.grad(loss(), (x, row)), loss()
+    torch.compiler.reset()
+    with torch._dynamo.compiled_autograd._enable(
+        torch.compile(backend="aot_eager", fullgraph=True)
+    ):
+        torch.testing.assert_close(torch.autograd.grad(again, (x, row)), expected)
 
 
 def test_a_strided_input_gets_its_gradient_once(x):
