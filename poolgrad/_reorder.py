@@ -12,6 +12,7 @@ import warnings
 import torch
 from torch import Tensor, fx, nn
 
+from poolgrad._core import _torch_private
 from poolgrad._families.pools import _layers
 from poolgrad._families.relu import _function
 
@@ -39,7 +40,7 @@ DeferredReLU = ReLU
 
 class _Tracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return _layers.has_hooks(module) or super().is_leaf_module(module, name)
+        return _torch_private.has_hooks(module) or super().is_leaf_module(module, name)
 
 
 def _trace(model: nn.Module) -> fx.Graph | None:

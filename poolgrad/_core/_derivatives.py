@@ -103,7 +103,7 @@ def is_differentiated(value: Any) -> bool:
 @contextlib.contextmanager
 def _primals(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
     """For terms that call torch's ops, which an outer `jvp` would otherwise not see."""
-    with _torch_private._set_fwd_grad_enabled(True):
+    with _torch_private.forward_ad_enabled():
         yield [forward_ad.unpack_dual(t, level=0).primal for t in tensors]
 
 
@@ -118,8 +118,8 @@ class Resolved(NamedTuple):
 
 def _parameters(callee: Any) -> dict[str, Any]:
     """With their defaults. A function's `*settings` has its star."""
-    if hasattr(callee, "_schema"):
-        arguments = callee._schema.arguments
+    if schema := _torch_private.schema_of(getattr(callee, "overload", callee)):
+        arguments = schema.arguments
         return {a.name: a.default_value if a.has_default_value() else None for a in arguments}
     parameters = inspect.signature(callee).parameters.values()
     return {"*" * (p.kind == p.VAR_POSITIONAL) + p.name: None for p in parameters}
@@ -154,7 +154,7 @@ class Rule:
         seeded = dict(zip([term.at] if term.at else parameters, seeds, strict=False))
         names = [name for name in parameters if not name.startswith("*")]
         if len(names) < len(parameters):
-            settings = [a.name for a in self.op._schema.arguments if "Tensor" not in str(a.type)]
+            settings = [a.name for a in self.op.schema.arguments if "Tensor" not in str(a.type)]
             names += term.given.get("arguments", settings)
         operands = []
         for name in names:
@@ -170,7 +170,7 @@ class Rule:
         return Resolved(targets, seeds, operands, callee)
 
     def function(self) -> type[Function]:
-        name = self.op._schema.name.partition("::")[2].title().replace("_", "")
+        name = self.op.name.title().replace("_", "")
         methods = {  # Compiled autograd takes no bound method.
             "forward": lambda ctx, *args: self._forward(ctx, *args),
             "backward": lambda ctx, *grads: self._backward(ctx, *grads),

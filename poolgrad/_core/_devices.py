@@ -10,7 +10,7 @@ from concurrent.futures import Future
 
 import torch
 
-from poolgrad._core import _native
+from poolgrad._core import _native, _torch_private
 
 _RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 
@@ -33,9 +33,7 @@ def fault(gpu: int) -> str:
     return _faults[gpu]
 
 
-# Dynamo is to call it, and keep the answer. `torch.compiler.assume_constant_result` sets only this,
-# but imports Dynamo, which takes as long as importing torch.
-fault._dynamo_marked_constant = True  # type: ignore[attr-defined]
+_torch_private.make_constant_to_dynamo(fault)
 
 
 def _decide(gpu: int) -> None:

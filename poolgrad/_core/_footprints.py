@@ -70,11 +70,12 @@ def _refuse_a_size(caller: str, entries: Tensor) -> None:
 def _require(condition: Tensor, rule: str, got: Callable[[], str]) -> None:
     """Raises if the condition is false. In a graph or on a GPU it asserts, so as not to wait."""
     if torch.compiler.is_compiling():
-        if not (_torch_private.AVAILABLE and _torch_private._are_functorch_transforms_active()):
-            torch._assert_async(condition, rule)
+        if not _torch_private.transforms_are_active():
+            _torch_private.assert_async(condition, rule)
         return
     try:
-        torch._assert_async(condition, rule)  # Unlike a branch on its value, a plan can hold this.
+        # Unlike a branch on its value, a plan can hold this.
+        _torch_private.assert_async(condition, rule)
     except RuntimeError:
         with contextlib.suppress(RuntimeError):  # Under vmap, there is no one answer.
             if not condition:

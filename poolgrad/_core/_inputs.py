@@ -12,7 +12,7 @@ from poolgrad._core import _arguments, _devices, _distributed, _torch_private
 
 _T = TypeVar("_T")
 
-_DENSE = (torch.strided, torch._mkldnn)  # type: ignore[attr-defined]
+_DENSE = (torch.strided, _torch_private.MKLDNN)
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _DTYPES = (*_FLOATS, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 # Dtypes that have no kernels, each with a kernel dtype that holds all its values.

@@ -5,10 +5,9 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from poolgrad._core import _inputs
+from poolgrad._core import _inputs, _torch_private
 
 _PREFIX = "poolgrad note "
 NO_VALUES = "there are no values to compute"
@@ -32,11 +31,11 @@ def listening() -> Iterator[None]:
 
 
 def around(name: str, input: Tensor, reason: str) -> contextlib.AbstractContextManager[Any]:
-    """A range of the trace. Unlike `record_function`, it calls no op that a mode would see."""
+    """A range of the trace."""
     if not (listeners and _inputs.is_dense(input) and {int}.issuperset(map(type, input.shape))):
         return contextlib.nullcontext()
     text = json.dumps(Note(name, list(input.shape), reason))
-    return torch._C._profiler._RecordFunctionFast(_PREFIX + text)
+    return _torch_private.profiler_range(_PREFIX + text)
 
 
 def read(event_name: str) -> Note | None:

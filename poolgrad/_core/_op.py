@@ -40,8 +40,8 @@ class Op:
         OPS[name] = self
         self.name, self.results, self.errors = name, results.split(), errors or {}
         self.overload = op = getattr(torch.ops.poolgrad, name).default
-        self._schema = op._schema
-        self.arguments = [argument.name for argument in self._schema.arguments]
+        self.schema = _torch_private.schema_of(op)
+        self.arguments = [argument.name for argument in self.schema.arguments]
         self._direct = _native.EAGER and _native.EAGER.op(op.name(), "")
         self._function: Callable[..., Any] = functools.partial(_torch_private.below_autograd, op)
         self._choice: Callable[..., Any] | None = None
@@ -139,8 +139,8 @@ def _directly(callee: Any) -> Any:
     """As C++ can call it without Python, if it is an op."""
     if isinstance(callee, Op):
         return callee._direct
-    if hasattr(callee, "_schema"):
-        return _native.EAGER.op(callee._schema.name, callee._schema.overload_name)
+    if schema := _torch_private.schema_of(callee):
+        return _native.EAGER.op(schema.name, schema.overload_name)
     return callee
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 from torch.compiler import is_compiling
 
-from poolgrad._core import _native, _notes
+from poolgrad._core import _native, _notes, _torch_private
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -20,10 +20,11 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 _REPEATABLE = """
     alias detach expand flatten movedim narrow permute reshape select slice squeeze transpose
     unflatten unsqueeze view cat clone contiguous flip pad stack to full new_ones new_zeros ones
-    rand zeros add any clamp div le masked_fill mean mul ne neg pow round rsub sub sum _assert_async
+    rand zeros add any clamp div le masked_fill mean mul ne neg pow round rsub sub sum
 """
 if _native.EAGER:
-    _native.EAGER.set_repeatable({f"aten::{name}" for name in _REPEATABLE.split()})
+    _names = [*_REPEATABLE.split(), _torch_private.ASSERT_OP]
+    _native.EAGER.set_repeatable({f"aten::{name}" for name in _names})
 
 CACHES: list[Any] = []
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from poolgrad import functional
-from poolgrad._core import _geometry
+from poolgrad._core import _geometry, _torch_private
 from poolgrad._core._arguments import surely
 from poolgrad._core._plans import plan_cached
 from poolgrad._integration._scope import Route
@@ -168,12 +168,10 @@ def _routes() -> dict[Any, Route]:
             pools[name] = _route(name.removesuffix("_with_indices"), rank, choose)
     routes = {getattr(torch.ops.aten, name).default: route for name, route in pools.items()}
 
-    resizes = [("upsample_bicubic2d", 2, "bicubic", False)]
-    resizes += [(f"_upsample_{mode}2d_aa", 2, mode, True) for mode in ("bilinear", "bicubic")]
+    resizes = [("upsample_bicubic2d", 2, "bicubic", False), *_torch_private.RESIZES]
     for rank, mode in enumerate(("linear", "bilinear", "trilinear"), 1):
         resizes.append((f"upsample_{mode}{rank}d", rank, mode, False))
         resizes.append((f"upsample_nearest{rank}d", rank, "nearest", False))
-        resizes.append((f"_upsample_nearest_exact{rank}d", rank, "nearest-exact", False))
     for name, rank, *settings in resizes:
         routes[getattr(torch.ops.aten, name).vec] = _route("interpolate", rank, _resize, *settings)
     return routes

@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 
+from poolgrad._core import _torch_private
+
 _Context = Callable[[], AbstractContextManager[Any]]
 
 # The releases whose checkpoint has been tested with `_frame_of` and `Region`.
@@ -45,7 +47,7 @@ def _repeated_by(frame: Any) -> list[_Context]:
     contexts: list[_Context] = []
 
     def recompute_inside(*args: Any, **kwargs: Any) -> None:
-        _pack_hook().poolgrad_region = Region()  # Torch makes a hook for each run.
+        _torch_private.pack_hook().poolgrad_region = Region()  # Torch makes a hook for each run.
         with ExitStack() as stack:
             for context in contexts:
                 stack.enter_context(context())
@@ -55,14 +57,9 @@ def _repeated_by(frame: Any) -> list[_Context]:
     return contexts
 
 
-def _pack_hook() -> Any:
-    hooks: Any = torch._C._autograd._top_saved_tensors_default_hooks(True)
-    return None if hooks is None else hooks[0]
-
-
 def _frame_of(pack: Any, name: str) -> Any:
     """Torch's record of the checkpoint whose forward has this hook, or None."""
-    is_torchs = name.startswith("torch.utils.checkpoint._checkpoint_hook.")
+    is_torchs = name.startswith(_torch_private.CHECKPOINT_HOOKS)
     if not is_torchs or not torch.__version__.startswith(_TESTED):
         return None
     cells = dict(zip(pack.__code__.co_freevars, pack.__closure__ or (), strict=True))
@@ -73,7 +70,7 @@ def _frame_of(pack: Any, name: str) -> Any:
 def current_region() -> Region | None:
     """The region that tensors saved now would belong to, or None if surely there is none."""
     try:
-        pack = _pack_hook()
+        pack = _torch_private.pack_hook()
     except (AttributeError, TypeError):  # This torch does not tell.
         return Region()
     if pack is None or hasattr(pack, "poolgrad_region"):
@@ -90,4 +87,4 @@ def current_region() -> Region | None:
 
 def note_entry(context: object) -> None:
     if region := current_region():
-        region.entered[context] = torch._C._len_torch_dispatch_stack()
+        region.entered[context] = _torch_private.count_dispatch_modes()

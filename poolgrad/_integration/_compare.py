@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from poolgrad._core import _torch_private
 from poolgrad._integration import _channels, _install, _measure, _scope, _vision, libraries
 from poolgrad._integration._convert import convert, revert
 from poolgrad._integration._isolation import (
@@ -195,7 +196,7 @@ def _leaves_used(forward: _Forward, call: _Call) -> list[Tensor]:
 
 def _without_hooks(module: nn.Module) -> nn.Module:
     bare = copy.copy(module)
-    vars(bare).update(_forward_pre_hooks={}, _forward_hooks={})
+    _torch_private.drop_forward_hooks(bare)
     return bare
 
 

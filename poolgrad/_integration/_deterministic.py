@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decompositions
 
+from poolgrad._core import _torch_private
 from poolgrad._integration import _aten
 from poolgrad._integration._scope import Route
 
@@ -31,7 +31,7 @@ def _interpolate(input: Tensor, size: Any, align_corners: Any, scales: Any) -> A
         return _aten.REFUSED
     if input.shape[1] < 16:  # So few channels come back channels-first.
         input = input.contiguous()
-    with torch._C._DisableAutocast():
+    with _torch_private.without_autocast():
         return _aten.ROUTES[op.vec](input, size, bool(align_corners), scales)
 
 
@@ -50,7 +50,7 @@ def _are_ints(value: Any) -> bool:
 
 # Each decomposition's route, and the name of its call in `explain`.
 _ROUTES = {
-    "_upsample_linear_vec": (_interpolate, "interpolate"),
+    _torch_private.LINEAR_DECOMPOSITION: (_interpolate, "interpolate"),
     "max_pool3d_with_indices": (_max_pool3d, "max_pool3d_with_indices"),
 }
 
@@ -59,6 +59,7 @@ def stand_in(
     stack: contextlib.ExitStack, wrap: Callable[[str, Route, Any], Callable[..., Any]]
 ) -> None:
     """Until the stack closes, each decomposition is `wrap(name, route, decomposition)`."""
+    decompositions = _torch_private.decompositions()
     for attribute, (route, name) in _ROUTES.items():
         torchs = getattr(decompositions, attribute, None)
         if torchs is None:  # This torch calls the op.

@@ -11,11 +11,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C import DispatchKey
-from torch._ops import resolve_key
+from torch import DispatchKey, Tensor
 
-from poolgrad._core import _inputs, _notes
+from poolgrad._core import _inputs, _notes, _torch_private
 from poolgrad._integration import _scope
 from poolgrad._integration._scope import Route, thread
 
@@ -24,7 +22,6 @@ _Kernel = Callable[..., Any]
 # Inference mode skips the autograd keys. BackendSelect serves it on both devices: a kernel for CPU
 # or CUDA would also stop torch from decomposing the composite ops when it traces them.
 _KEYS = (DispatchKey.AutogradCPU, DispatchKey.AutogradCUDA, DispatchKey.BackendSelect)
-_BACKENDS = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 
 # A thread may have been dispatched to a kernel, and be waiting for the GIL, when it is removed.
 _retired: collections.deque[list[object]] = collections.deque(maxlen=96)
@@ -41,8 +38,9 @@ def _may_serve(key: DispatchKey, input: Tensor) -> bool:
 def _torchs_kernel(op: Any, key: DispatchKey) -> _Kernel:
     """What the dispatcher calls now, before ours takes its place."""
     if key == DispatchKey.BackendSelect:
-        return lambda keys, *args: op.redispatch(keys & _BACKENDS, *args)
-    native, alias = torch.library.get_kernel(op, key), resolve_key(op, key)
+        backends = _torch_private.keys_after(key)
+        return lambda keys, *args: op.redispatch(keys & backends, *args)
+    native, alias = torch.library.get_kernel(op, key), _torch_private.resolve_key(op, key)
 
     def kernel(keys: Any, *args: Any) -> Any:
         # Tracing prefers these forms in Python, which keep sizes symbolic.
@@ -67,7 +65,7 @@ def _above_autograd(part: str, op: Any, route: Route, key: DispatchKey) -> _Kern
         with _notes.around(name, input, outcome):
             return torchs(keys, input, *args)
 
-    return _scope.hidden_from_dynamo(kernel)
+    return _torch_private.hidden_from_dynamo(kernel)
 
 
 def _below_autograd(op: Any, route: Route, least: int) -> _Kernel:
@@ -83,7 +81,7 @@ def _below_autograd(op: Any, route: Route, least: int) -> _Kernel:
         with _notes.around(name, input, outcome) if outcome else contextlib.nullcontext():
             return torchs(keys, input, *args)
 
-    return _scope.hidden_from_dynamo(kernel)
+    return _torch_private.hidden_from_dynamo(kernel)
 
 
 def decomposition(name: str, route: Route, torchs: Any) -> Callable[..., Any]:
@@ -99,7 +97,7 @@ def decomposition(name: str, route: Route, torchs: Any) -> Callable[..., Any]:
             with _notes.around(name, args[0], outcome):
                 return torchs(*args)
 
-    return _scope.hidden_from_dynamo(ours)
+    return _torch_private.hidden_from_dynamo(ours)
 
 
 def _register(stack: contextlib.ExitStack, kernels: dict[tuple[Any, DispatchKey], _Kernel]) -> None:
@@ -109,13 +107,13 @@ def _register(stack: contextlib.ExitStack, kernels: dict[tuple[Any, DispatchKey]
     @stack.callback
     def remove() -> None:
         _retired.append([torch.library.get_kernel(op, key) for op, key in kernels])
-        library._destroy()
+        _torch_private.remove_kernels(library)
         for op, _ in kernels:
-            op._dispatch_cache.clear()
+            _torch_private.forget_kernels(op)
 
     for (op, key), kernel in kernels.items():
         library.impl(op, kernel, key.name, with_keyset=True)
-        op._dispatch_cache.clear()
+        _torch_private.forget_kernels(op)
 
 
 def serve(stack: contextlib.ExitStack, part: str, routes: Mapping[Any, Route]) -> None:

@@ -12,7 +12,7 @@ import torch
 from torch.autograd.graph import GradientEdge
 
 from poolgrad import _C
-from poolgrad._core import _native, _notes
+from poolgrad._core import _native, _notes, _torch_private
 from poolgrad._integration import _advice, _channels, _install, _isolation, _scope, libraries
 
 _TORCHS = re.compile(r"aten::\w*(pool\dd|upsample_)\w*")
@@ -147,7 +147,7 @@ def _must_free(nodes: list[Any], made_here: range) -> bool:
     """Some nodes may be the caller's, so the graph is kept. But a compiled one may refuse that."""
     inner = [node for node in nodes if not hasattr(node, "variable")]
     compiled = any(node.name() == "CompiledFunctionBackward" for node in inner)
-    return compiled and all(node._sequence_nr() in made_here for node in inner)
+    return compiled and all(_torch_private.sequence_number(node) in made_here for node in inner)
 
 
 def _differentiate(outputs: Any, made_here: range) -> None:
@@ -177,9 +177,9 @@ def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanat
     """
     if not callable(function):
         raise TypeError(f"explain: function must be callable; got {type(function).__name__}")
-    if torch.autograd._profiler_enabled():
+    if _torch_private.profiler_is_running():
         raise RuntimeError("explain: it needs torch's profiler, which is already running")
-    first_node = torch.autograd._get_sequence_nr()  # The copies' nodes are ours too.
+    first_node = _torch_private.next_sequence_number()  # The copies' nodes are ours too.
     args, kwargs = _isolation.own_copy((args, kwargs))
     with (
         _isolation.same_random_numbers(),
@@ -189,7 +189,7 @@ def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanat
         torch.autograd.profiler.profile(record_shapes=True) as profile,
     ):
         outputs = function(*args, **kwargs)
-        _differentiate(outputs, range(first_node, torch.autograd._get_sequence_nr()))
+        _differentiate(outputs, range(first_node, _torch_private.next_sequence_number()))
         strangers = sorted(libraries.unrecognised)
     outermost = [event for event in profile.function_events if event.cpu_parent is None]
     explanation = Explanation(_calls(outermost, {}, None))

@@ -19,12 +19,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
-from torch._subclasses import FakeTensor
 
-from poolgrad._core import _inputs
+from poolgrad._core import _inputs, _torch_private
 from poolgrad._integration import _aten, _fusion, _imports, _override, _scope, _vision
-
-_CONFIG = "torch._inductor.config"
 
 
 def _readers() -> dict[Any, Callable[..., Any]]:
@@ -40,13 +37,10 @@ def _readers() -> dict[Any, Callable[..., Any]]:
 _READERS = _readers()
 
 
-def _setting(config: Any) -> Any:
-    return config._config["pre_grad_custom_pass"]
-
-
 def _is_installed() -> bool:
     """A thread that reads the setting keeps a copy of the pass, which outlasts `uninstall`."""
-    return isinstance(_setting(sys.modules[_CONFIG]).default, _MarkPools)
+    config = sys.modules[_torch_private.INDUCTOR_CONFIG]
+    return isinstance(_torch_private.pre_grad_pass_setting(config).default, _MarkPools)
 
 
 def _marked(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -83,7 +77,9 @@ def _fuse(graph: fx.Graph, resize: fx.Node) -> bool:
     others: list[fx.Node] = []
     fx.node.map_arg((reader.args[1:], reader.kwargs), others.append)
     values = [node.meta.get("example_value") for node in others]
-    has_subclass = any(isinstance(v, Tensor) and type(v) is not FakeTensor for v in values)
+    has_subclass = any(
+        isinstance(v, Tensor) and not _torch_private.is_plain_fake(v) for v in values
+    )
     if resize in others or has_subclass:
         return False
     # The copy is made under the resize's autocast and grad mode, and before any later write to the
@@ -105,19 +101,17 @@ class _MarkPools:
         targets = {*_override.ROUTES, *ops, *(op.overloadpacket for op in ops)}
         for node in list(graph.nodes) if _is_installed() else ():
             # Only Dynamo's nodes have this value, so AOTInductor's exported ones stay as they are.
-            is_plain = type(_input(node).get("example_value")) is FakeTensor
+            is_plain = _torch_private.is_plain_fake(_input(node).get("example_value"))
             if not is_plain or node.op != "call_function" or node.target not in targets:
                 continue
             if node.target is not F.interpolate or not _fuse(graph, node):
                 node.target = _marked(node.target)
 
     def uuid(self) -> bytes:
-        from torch._inductor.custom_graph_pass import get_hash_for_files
-
         if not _is_installed():
             return b"poolgrad is not installed"
         sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-        return get_hash_for_files(tuple(map(str, sources)))
+        return _torch_private.custom_graph_pass().get_hash_for_files(tuple(map(str, sources)))
 
 
 def _input(node: fx.Node) -> dict[str, Any]:
@@ -128,13 +122,11 @@ def mark_pools(stack: contextlib.ExitStack) -> None:
     """Until the stack closes, Inductor traces each pooling call as ours."""
 
     def set_pass(config: Any) -> None:
-        from torch._inductor.custom_graph_pass import CustomGraphPass
-
-        CustomGraphPass.register(_MarkPools)
+        _torch_private.custom_graph_pass().CustomGraphPass.register(_MarkPools)
         # A value that is assigned holds for one thread. The default holds for all, and yields to a
         # pass of the user's.
-        setting = _setting(config)
+        setting = _torch_private.pre_grad_pass_setting(config)
         stack.callback(setattr, setting, "default", setting.default)
         setting.default = _MarkPools()
 
-    _imports.when_imported(stack, _CONFIG, set_pass)
+    _imports.when_imported(stack, _torch_private.INDUCTOR_CONFIG, set_pass)

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from poolgrad._core import _torch_private
+
 
 def tensors(value: Any) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
@@ -67,6 +69,6 @@ def same_buffers(function: Any) -> Iterator[None]:
     finally:
         for module, buffers in reversed(saved.items()):
             for name, buffer, before in buffers:
-                module._buffers[name] = buffer
+                _torch_private.put_buffer(module, name, buffer)
                 if buffer.layout is torch.strided and not torch.equal(buffer, before):
                     buffer.data.copy_(before.detach())

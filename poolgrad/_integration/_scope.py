@@ -10,9 +10,8 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey
 
-from poolgrad._core import _inputs
+from poolgrad._core import _inputs, _torch_private
 from poolgrad._integration import _checkpoint
 
 POOLS = "pools"  # ATen's pooling and upsampling
@@ -74,15 +73,15 @@ def _why_unwanted(part: str, input: Tensor) -> str:
     """Gives "" if an installation covers this call, and nothing is waiting to see torch's op."""
     if thread.compiling:
         return ""
-    if torch._C._dispatch_keys(torch.func.debug_unwrap(input)).has(DispatchKey.Python):
+    if _torch_private.handles_ops(torch.func.debug_unwrap(input)):
         return "a tensor subclass is waiting for its op"
-    modes, region = torch._C._len_torch_dispatch_stack(), _checkpoint.current_region()
+    modes, region = _torch_private.count_dispatch_modes(), _checkpoint.current_region()
     holders = [holder for holder in installations if part in holder.parts]
     if region is not None:
         for holder in holders:
             if holder in region.entered:
                 return "" if modes == region.entered[holder] else _MODE_WAITS
-    if modes or torch._C._dispatch_tls_is_dispatch_key_included(DispatchKey.PreDispatch):
+    if modes or _torch_private.traces_before_dispatch():
         return _MODE_WAITS
     for holder in holders:
         if holder.holds_here():
@@ -106,11 +105,3 @@ def or_why_not(route: Route, *args: Any) -> Any:
         return route(*args)
     except (TypeError, ValueError, IndexError, RuntimeError) as error:
         return f"poolgrad refuses it: {error}"
-
-
-def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Dynamo would compile it as the user's code, and `torch.compiler.disable` shows in exports."""
-    frames = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-    return function

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from poolgrad import functional
+from poolgrad._core import _torch_private
 from poolgrad._core._arguments import surely
 from poolgrad._core._plans import plan_cached
 from poolgrad._integration import _scope, _strides
@@ -125,6 +126,7 @@ def routes() -> dict[Any, _scope.Route]:
     found: dict[Any, _scope.Route] = {}
     for route, names in _KNOWN.items():
         op = getattr(getattr(torch.ops.torchvision, route.__name__, None), "default", None)
-        if op is not None and [argument.name for argument in op._schema.arguments] == names.split():
+        schema = _torch_private.schema_of(op)
+        if schema is not None and [argument.name for argument in schema.arguments] == names.split():
             found[op] = lambda *args, route=route: _scope.or_why_not(route, *args)
     return found

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 from torch.utils.flop_counter import FlopCounterMode
 
 import poolgrad
-from poolgrad._integration import _checkpoint
+from poolgrad._core import _torch_private
 
 X = torch.randn(2, 4, 8, 8, generator=torch.Generator().manual_seed(0))
 
@@ -115,7 +115,7 @@ def _renamed_hook(monkeypatch, name):
 CHANGES_OF_TORCH = {
     "moved hook": lambda patch: _renamed_hook(patch, "_checkpoint_hook"),
     "later release": lambda patch: patch.setattr(torch, "__version__", "2.99.0"),
-    "no way to ask": lambda patch: patch.setattr(_checkpoint, "_pack_hook", lambda: None.hooks),
+    "no way to ask": lambda patch: patch.setattr(_torch_private, "pack_hook", lambda: None.hooks),
 }
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from poolgrad._core import _arguments, _axes, _borders, _footprints
+from poolgrad._core import _arguments, _axes, _borders, _footprints, _torch_private
 from poolgrad._core._footprints import Array
 from poolgrad._families.morphology._elements import as_weight
 from poolgrad._families.morphology._operators import closing, dilation, erosion, opening
@@ -39,7 +39,8 @@ class _Operator(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A module that was pickled without `spatial_dims` skips the channels-last check."""
-        super().__setstate__({"spatial_dims": state["_buffers"]["footprint"].dim(), **state})
+        footprint = _torch_private.pickled_buffers(state)["footprint"]
+        super().__setstate__({"spatial_dims": footprint.dim(), **state})
 
     def _call(self, function: Callable[..., Tensor], input: Tensor) -> Tensor:
         options = {"padding_mode": self.padding_mode, "spatial_dims": self.spatial_dims}

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from poolgrad._core import _arguments, _axes, _inputs
+from poolgrad._core import _arguments, _axes, _inputs, _torch_private
 from poolgrad._core._plans import plan_cached
 from poolgrad._core._shapes import wide
 from poolgrad._families.morphology import _skeleton_ops
@@ -24,7 +24,7 @@ def skeleton_of(planes: Tensor, iterations: int, name: str = "", slack: float = 
         return _skeleton_ops.skeleton(planes, rank, layout, iterations, name, slack)
     if name and not torch.jit.is_tracing() and not _inputs.exporting_to_onnx():
         outside = (planes < -slack) | (planes > 1 + slack)
-        torch._assert_async(~outside.any(), f"{name} must hold probabilities, from 0 to 1")
+        _torch_private.assert_async(~outside.any(), f"{name} must hold probabilities, from 0 to 1")
     return _skeleton_ops.portable(planes, rank, iterations)
 
 

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from poolgrad import functional
-from poolgrad._core import _arguments, _borders, _geometry, _inputs
+from poolgrad._core import _arguments, _borders, _geometry, _inputs, _torch_private
 from poolgrad._core._arguments import Ints, Padding
 from poolgrad._core._geometry import Window
 from poolgrad._families.pools import _portable
@@ -28,22 +28,6 @@ from poolgrad._integration._stand_in import stand_in
 
 _FLAGS = ("return_indices", "ceil_mode", "count_include_pad")
 _OPTIONAL_FLAGS = ("align_corners", "recompute_scale_factor")
-
-
-def has_hooks(module: nn.Module) -> bool:
-    """Whether code other than its class's forward sees its inputs, outputs or gradients."""
-    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    return "forward" in vars(module) or any(
-        getattr(module, kind) or getattr(nn.modules.module, f"_global{kind}") for kind in kinds
-    )
-
-
-def _handles_functions(input: object) -> bool:
-    """Whether it is an fx proxy, or a tensor subclass that wants to see torch's functions."""
-    passive = torch._C._disabled_torch_function_impl
-    return (
-        type(input) is not Tensor and getattr(input, "__torch_function__", passive) is not passive
-    )
 
 
 class Layer(nn.Module):
@@ -87,7 +71,7 @@ class Layer(nn.Module):
             return self._record(*inputs)
         if self._converted_from is None:
             return self._function(input, *args, **kwargs)
-        if not _handles_functions(input):
+        if not _torch_private.handles_functions(input):
             return self._stand_in(input, *args, **kwargs)
         if isinstance(input, fx.Proxy):
             return self._original_forward(*inputs)
@@ -113,7 +97,7 @@ class Layer(nn.Module):
             isinstance(tracer, fx.Tracer)
             and not type(tracer).__module__.startswith("torch.ao.")
             and type(self).__module__.startswith("poolgrad.")
-            and not has_hooks(self)
+            and not _torch_private.has_hooks(self)
             and self is not tracer.root
             and self in tracer.root.modules()
         )
@@ -173,6 +157,9 @@ class Bordered(Sliding):
 
 class LikeTorch(Layer):
     """A module with only torch's arguments, which can lend TorchScript torch's `forward`."""
+
+    if TYPE_CHECKING:
+        _torch_forward: Callable[..., Any]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd import Function, forward_ad
 
-from poolgrad._core import _inputs
+from poolgrad._core import _inputs, _torch_private
 from poolgrad._families.relu import _ops
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -28,8 +28,8 @@ def _is_plain(tensor: Tensor) -> bool:
         not torch.compiler.is_dynamo_compiling()
         and type(tensor) is Tensor
         and not torch.jit.is_tracing()
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._functorch.is_legacy_batchedtensor(tensor)
+        and not _torch_private.transforms_are_active()
+        and not _torch_private.is_legacy_batched(tensor)
         and tensor.layout is torch.strided
         and not tensor.is_nested
         and forward_ad.unpack_dual(tensor).tangent is None
@@ -91,7 +91,7 @@ def relu(input: Tensor, inplace: bool) -> Tensor:
     if not _is_plain(input) or not (input.requires_grad and torch.is_grad_enabled()):
         return F.relu(input, inplace)
     # Torch refuses to overwrite some of these, and a Function would find that out too late.
-    guarded = inplace and (input.is_leaf or input._is_view() or not _is_dense(input))
+    guarded = inplace and (input.is_leaf or _torch_private.is_view(input) or not _is_dense(input))
     served = input.dtype in _FLOATS and input.numel() and _inputs.has_kernels(input)
     if guarded or input.is_meta or not served:
         return F.relu(input, inplace)

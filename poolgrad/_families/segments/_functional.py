@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import Proxy
 
-from poolgrad._core import _arguments, _constants, _inputs
+from poolgrad._core import _arguments, _constants, _inputs, _torch_private
 from poolgrad._core._arguments import Ints
 from poolgrad._core._plans import plan_cached
 from poolgrad._core._views import flatten, unflatten
@@ -198,7 +198,7 @@ def _pool_jagged(input: Any, reduction: str, dim: Any) -> Tensor:
         raise NotImplementedError(
             "segment_pool: a nested input must have layout=torch.jagged; got torch.strided"
         )
-    ragged = input._ragged_idx
+    ragged = _torch_private.ragged_axis(input)
     if _axis("segment_pool", dim, input) not in (0, ragged):
         raise ValueError(f"segment_pool: dim must be the ragged axis, {ragged}; got {dim}")
     values, offsets, lengths = input.values(), input.offsets(), input.lengths()

@@ -48,7 +48,7 @@ def can_read(tensor: Tensor) -> bool:
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or not _torch_private.AVAILABLE:
         return False
     plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.is_cpu
-    return plain and not _torch_private._are_functorch_transforms_active()
+    return plain and not _torch_private.transforms_are_active()
 
 
 def has_axes(value: Any) -> bool:

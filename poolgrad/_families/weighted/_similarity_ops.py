@@ -69,7 +69,7 @@ def _composed(input: Tensor, target: Tensor, weights: Tensor, *settings: Any) ->
 
 
 def _is_transformed(*tensors: Tensor) -> bool:
-    return _torch_private._are_functorch_transforms_active() or any(map(has_tangent, tensors))
+    return _torch_private.transforms_are_active() or any(map(has_tangent, tensors))
 
 
 def _pull_back(

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
-from poolgrad._core import _notes
+from poolgrad._core import _notes, _torch_private
 from poolgrad._integration import _imports, _scope
 from poolgrad._integration._scope import Route
 from poolgrad._integration.libraries import _source
@@ -129,7 +129,7 @@ class Patch:
         return outcome
 
 
-_scope.hidden_from_dynamo(Patch.attempt)
+_torch_private.hidden_from_dynamo(Patch.attempt)
 
 
 def statements(text: str, at: ast.AST) -> list[ast.stmt]:
