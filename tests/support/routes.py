@@ -47,6 +47,7 @@ def step(function, x):
 @contextlib.contextmanager
 def as_if_on_cuda():
     """Python takes CPU tensors for a GPU's, and so gives them CUDA's rules. No plan is cached."""
+    torch.overrides.get_overridable_functions()  # Dynamo could not list them under the mock.
     with (
         mock.patch.multiple(torch.Tensor, is_cpu=False, is_cuda=True),
         mock.patch.dict(_devices._faults, {None: ""}),  # the CPU's index
