@@ -31,7 +31,7 @@ def _pair(draw: Draw, windows: list[int]) -> list[torch.Tensor]:
 
 
 def _weights(x: torch.Tensor, windows: list[int]) -> torch.Tensor:
-    """They are equal. In halves they must be a power of two, so that sums are exact."""
+    """Equal weights. In float16 and bfloat16 they must be a power of two, for exact sums."""
     dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
     weights = [1 / size for size in _geometry.kernel_sizes(windows) for _ in range(size)]
     return torch.tensor(weights, dtype=dtype, device="cpu").to(x.device)
