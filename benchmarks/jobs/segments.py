@@ -89,6 +89,54 @@ def _splade(name: str, shape: tuple[int, int, int], words: int) -> Job:
     )
 
 
+def _messages(name: str, shape: tuple[int, int], edges: int) -> Job:
+    def peer(x: Tensor, source: Tensor, index: Tensor) -> Tensor:
+        return torch.zeros_like(x).index_add(0, index, x[source])
+
+    return Job(
+        name,
+        f"index_add of {edges} rows of {by(shape)}",
+        lambda: [torch.randn(shape), *torch.randint(shape[0], (2, edges))],
+        lambda x, source, index: P.segment_pool(x, "sum", index=index, size=len(x), source=source),
+        lambda: peer,
+        targets=(3, 4),
+        dense_gradient=True,
+    )
+
+
+def _attention(name: str, shape: tuple[int, int], size: int) -> Job:
+    def peer(x: Tensor, index: Tensor) -> Tensor:
+        start, groups = x.new_zeros(size, shape[1]), index[:, None].expand_as(x)
+        tops = start.scatter_reduce(0, groups, x.detach(), "amax", include_self=False)
+        powers = (x - tops[index]).exp()
+        return powers / start.index_add(0, index, powers)[index]
+
+    return Job(
+        name,
+        f"softmax of {by(shape)} in {size} groups, unsorted",
+        lambda: [torch.randn(shape), torch.randint(size, shape[:1])],
+        lambda x, index: P.segment_softmax(x, index=index, size=size),
+        lambda: peer,
+        dense_gradient=True,
+    )
+
+
+def _maxsim(name: str, queries: tuple[int, int, int], documents: tuple[int, int, int]) -> Job:
+    def peer(q: Tensor, d: Tensor) -> Tensor:
+        return torch.einsum("qic,djc->qdij", q, d).max(3).values.sum(2)
+
+    return Job(
+        name,
+        f"einsum, max and sum of {by(queries)} and {by(documents)}",
+        # Multiples of 1/64 give exact products, so that no winner rests on rounding.
+        lambda: [(torch.randn(shape) * 64).round() / 64 for shape in (queries, documents)],
+        P.maxsim,
+        lambda: peer,
+        targets=(2.5, 4),
+        sources=(0, 1),
+    )
+
+
 def _gpu_segments(
     name: str, reduction: str, shape: tuple[int, int], size: int, ordered: bool = True
 ) -> Job:
@@ -127,6 +175,9 @@ JOBS = [
     _segments("voxel-mean", "mean", (300_000, 3), 20_000),
     _splade("splade-head", (8, 256, 384), 30522),
     _splade("splade-head-odd", (7, 301, 313), 28997),
+    _messages("messages", (20_000, 128), 400_000),
+    _attention("segment-softmax", (400_000, 8), 20_000),
+    _maxsim("maxsim", (32, 32, 128), (256, 180, 128)),
 ]
 
 SHORTLIST = ["masked-mean", "segment-sum", "splade"]
@@ -144,4 +195,7 @@ GPU_JOBS = [
         description="linear of 64x256x768 to 30522, 56% unmasked, max; the weight learns",
         sources=(0, 2),
     ),
+    for_gpu(_messages("messages", (200_000, 128), 4_000_000)),
+    for_gpu(_attention("segment-softmax", (4_000_000, 8), 200_000)),
+    for_gpu(_maxsim("maxsim", (32, 32, 128), (2048, 180, 128))),
 ]

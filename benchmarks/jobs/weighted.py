@@ -88,6 +88,23 @@ def _lncc(name: str, shape: tuple[int, ...], window: int) -> Job:
     )
 
 
+def _gaussian_samples(name: str, shape: tuple[int, ...], taps: int) -> Job:
+    def kornia() -> Function:
+        from kornia.filters import gaussian_blur2d
+
+        return lambda x, sigma: gaussian_blur2d(x, taps, sigma)
+
+    return Job(
+        name,
+        f"kornia's blur of {taps} taps, {by(shape)}, with a sigma for each sample",
+        lambda: [torch.rand(shape), torch.empty(shape[0], 2).uniform_(0.1, 2.0)],
+        lambda x, sigma: P.gaussian_blur(x, taps, sigma),
+        kornia,
+        targets=(5, 1),
+        backward=False,
+    )
+
+
 def _convolved(x: Tensor, row: Tensor) -> Tensor:
     channels, weights = x.shape[1], row.expand(x.shape[1], 1, 1, -1)
     x = F.conv2d(F.pad(x, [len(row) // 2] * 4, "reflect"), weights, groups=channels)
@@ -139,6 +156,7 @@ JOBS = [
     _gaussian("gaussian", (4, 3, 512, 512), 23),
     _gaussian("gaussian-odd", (3, 4, 487, 531), 21),
     _gaussian("gaussian-uint8", (4, 3, 512, 512), 23, uint8=True),
+    _gaussian_samples("gaussian-samples", (32, 3, 224, 224), 23),
     _ssim("ssim", (4, 3, 512, 512)),
     _ssim("ssim-odd", (5, 1, 701, 833)),
     _ssim("ms-ssim", (4, 3, 512, 512), "ms_ssim"),
@@ -150,6 +168,7 @@ SHORTLIST = ["gaussian-5", "ssim-1080p"]
 GPU_JOBS = [
     _gpu_gaussian("gaussian-23", (256, 3, 224, 224), 23),
     _gpu_gaussian("gaussian-5", (8, 3, 1024, 1024), 5),
+    for_gpu(_gaussian_samples("gaussian-samples", (256, 3, 224, 224), 23)),
     _gpu_ssim("ssim-1080p", (1, 3, 1080, 1920)),
     _gpu_ssim("ssim-batch", (5, 5, 1080, 1920)),
     for_gpu(

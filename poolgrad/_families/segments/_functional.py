@@ -12,9 +12,9 @@ from poolgrad._core import _arguments, _constants, _inputs, _torch_private
 from poolgrad._core._arguments import Ints
 from poolgrad._core._plans import plan_cached
 from poolgrad._core._views import flatten, unflatten
-from poolgrad._families.segments import _linear, _ops
+from poolgrad._families.segments import _edges, _linear, _ops
 
-__all__ = ["linear_max_pool", "masked_pool", "segment_pool"]
+__all__ = ["linear_max_pool", "masked_pool", "maxsim", "segment_pool", "segment_softmax"]
 
 
 def parse_reduction(caller: str, reduction: Any) -> str:
@@ -193,6 +193,52 @@ def _groups_between(offsets: int) -> Any:
     return offsets - 1
 
 
+def _groups(
+    caller: str, input: Tensor, rows: int, index: Any, offsets: Any, size: Any
+) -> tuple[Tensor, str, int, bool]:
+    """The index or the offsets, which of them it is, the size, and whether all rows must count."""
+    if (index is None) == (offsets is None):
+        got = "neither" if index is None else "both"
+        raise ValueError(f"{caller}: give one of index and offsets; got {got}")
+    if size is not None:
+        size = _arguments.bounded(caller, "size", size, 0, ValueError)
+    by, checking = "offsets" if index is None else "index", not torch.jit.is_tracing()
+    numbers = _group_numbers(caller, by, offsets if index is None else index, input)
+    length, covering = numbers.shape[0], by == "offsets" and size is None
+    if by == "offsets":
+        if checking and _arguments.holds(length == 0 if size is None else length != size + 1):
+            wanted = "at least 1" if size is None else size + 1
+            raise ValueError(
+                f"{caller}: offsets must have size + 1 entries, {wanted}; got {length}"
+            )
+        size = _groups_between(length) if size is None else size
+    elif checking and _arguments.holds(length != rows):
+        raise ValueError(
+            f"{caller}: index must have an entry for each of the {rows} rows to be grouped; "
+            f"got {length} for input of shape {tuple(input.shape)}"
+        )
+    return numbers, by, _groups_in(numbers) if size is None else size, covering
+
+
+def _pool_edges(input: Tensor, reduction: str, axis: int, source: Any, *grouping: Any) -> Tensor:
+    """`segment_pool` of `input.index_select(axis, source)`."""
+    caller = "segment_pool"
+    source = _group_numbers(caller, "source", source, input)
+    if not (input.is_floating_point() and _inputs.has_kernels(input)):
+        groups = dict(zip(("index", "offsets", "size"), grouping, strict=True))
+        return segment_pool(input.index_select(axis, source), reduction, dim=axis, **groups)
+    numbers, by, size, covering = _groups(caller, input, source.shape[0], *grouping)
+    x = _rows_last(input, axis).mT
+    if by == "index":
+        pooled = _edges.pool(x, source, numbers, size, reduction)
+    else:  # A spare first group takes the edges that are in none.
+        edges = source.unsqueeze(0)
+        labels = torch.ones_like(_ops.pool(edges, numbers, by, size, "sum", covering)).cumsum(1)
+        index = _ops.spread_to(edges, labels, numbers, by).squeeze(0)
+        pooled = _edges.pool(x, source, index, size + 1, reduction)[..., 1:, :]
+    return _channels_as(pooled, input.shape[axis + 1 :])
+
+
 def _pool_jagged(input: Any, reduction: str, dim: Any) -> Tensor:
     if input.layout != torch.jagged:
         raise NotImplementedError(
@@ -219,6 +265,7 @@ def segment_pool(
     offsets: Tensor | None = None,
     size: int | None = None,
     dim: int = 0,
+    source: Tensor | None = None,
 ) -> Tensor:
     """Reduces each group of rows, such as the nodes of each graph in a batch.
 
@@ -236,6 +283,8 @@ def segment_pool(
         size: The number of groups. By default it is the largest index plus one, or
             `len(offsets) - 1`.
         dim: The axis of the rows.
+        source: `(edges,)` integers. The rows to pool are then `input[source]`, which for floats is
+            never made, and `index` or `offsets` groups the edges.
 
     Returns:
         The input's shape with `size` in place of `rows`; for a nested input, a dense tensor without
@@ -251,42 +300,67 @@ def segment_pool(
     """
     caller = "segment_pool"
     if isinstance(input, Proxy):
-        groups = {"index": index, "offsets": offsets, "size": size, "dim": dim}
+        groups = {"index": index, "offsets": offsets, "size": size, "dim": dim, "source": source}
         return _inputs.record_call(segment_pool, input, reduction, **groups)
     reduction = parse_reduction(caller, reduction)
     if isinstance(input, Tensor) and input.is_nested:
-        if index is not None or offsets is not None or size is not None:
-            raise ValueError(f"{caller}: a nested input takes no index, offsets or size")
+        if any(given is not None for given in (index, offsets, size, source)):
+            raise ValueError(
+                f"{caller}: a nested input takes no index, offsets or size, nor source"
+            )
         return _pool_jagged(input, reduction, dim)
     _check_input(caller, input, reduction)
     axis = _axis(caller, dim, input)
-    if (index is None) == (offsets is None):
-        got = "neither" if index is None else "both"
-        raise ValueError(f"{caller}: give one of index and offsets; got {got}")
-    if size is not None:
-        size = _arguments.bounded(caller, "size", size, 0, ValueError)
-    by, checking = "offsets" if index is None else "index", not torch.jit.is_tracing()
-    numbers = _group_numbers(caller, by, offsets if index is None else index, input)
-    length, covering = numbers.shape[0], by == "offsets" and size is None
-    if by == "offsets":
-        if checking and _arguments.holds(length == 0 if size is None else length != size + 1):
-            wanted = "at least 1" if size is None else size + 1
-            raise ValueError(
-                f"{caller}: offsets must have size + 1 entries, {wanted}; got {length}"
-            )
-        size = _groups_between(length) if size is None else size
-    elif checking and _arguments.holds(length != input.shape[axis]):
-        raise ValueError(
-            f"{caller}: index must have an entry for each of the {input.shape[axis]} rows along "
-            f"dim={axis} of input, of shape {tuple(input.shape)}; got {length}"
-        )
-    count = _groups_in(numbers) if size is None else size
+    if source is not None:
+        return _pool_edges(input, reduction, axis, source, index, offsets, size)
+    numbers, by, count, covering = _groups(caller, input, input.shape[axis], index, offsets, size)
     rows_last = axis == input.dim() - 1 and axis > 0
     x = input if rows_last else _rows_last(input, axis)
     pooled = _ops.pool(x, numbers.expand(*x.shape[:-2], -1), by, count, reduction, covering)
     if rows_last:
         return pooled
     return _channels_as(pooled.transpose(axis, axis + 1), input.shape[axis + 1 :])
+
+
+@plan_cached
+def segment_softmax(
+    input: Tensor,
+    *,
+    index: Tensor | None = None,
+    offsets: Tensor | None = None,
+    size: int | None = None,
+    dim: int = 0,
+) -> Tensor:
+    """Takes the softmax within each group of rows, as for attention over a node's edges.
+
+    Args:
+        input: `(rows, ...)` floats, or with the rows along another `dim`.
+        index: `(rows,)` integers: each row's group, sorted or not.
+        offsets: In place of `index`, `(size + 1,)` integers, as for `segment_pool`. A row that is
+            in no group gives 0.
+        size: The number of groups. By default it is the largest index plus one, or
+            `len(offsets) - 1`.
+        dim: The axis of the rows.
+
+    Returns:
+        A tensor of the input's shape and dtype, in which each group adds up to 1.
+
+    Example:
+        >>> from poolgrad.functional import segment_softmax
+        >>> segment_softmax(torch.tensor([1.0, 5.0, 1.0]), index=[0, 1, 0])
+        tensor([0.5000, 1.0000, 0.5000])
+    """
+    caller = "segment_softmax"
+    if isinstance(input, Proxy):
+        options = {"index": index, "offsets": offsets, "size": size, "dim": dim}
+        return _inputs.record_call(segment_softmax, input, **options)
+    _inputs.check_local(caller, "input", input)
+    _inputs.check_dtype(caller, "input", input.dtype, floating=True)
+    axis = _axis(caller, dim, input)
+    numbers, *grouping = _groups(caller, input, input.shape[axis], index, offsets, size)
+    x = _rows_last(_inputs.autocast_to_float32(input, "cuda"), axis)
+    shares = _ops.softmax(x, numbers.expand(*x.shape[:-2], -1), *grouping)
+    return _channels_as(shares.transpose(axis, axis + 1), input.shape[axis + 1 :])
 
 
 def _parameter(caller: str, name: str, value: Any, input: Tensor, *shape: int | None) -> Tensor:
@@ -359,3 +433,73 @@ def linear_max_pool(
         mask = torch.ones_like(x[..., 0], dtype=torch.bool)
     scores = F.linear(x.masked_fill(~mask.unsqueeze(-1), 0), weight, bias)
     return _ops.pool(scores.transpose(-1, -2), mask, "mask", 1, "max").squeeze(-1)
+
+
+def _tokens(caller: str, name: str, tokens: Any, mask: Any, first: Tensor) -> tuple[Tensor, Tensor]:
+    """As autocast has them for a product, and their mask as bools."""
+    _inputs.check_local(caller, name, tokens)
+    _inputs.check_beside(caller, name, tokens, first)
+    _inputs.check_dtype(caller, name, tokens.dtype, floating=True)
+    if tokens.dim() != 3 or _inputs.differ(tokens.shape[2:], first.shape[2:]):
+        raise ValueError(
+            f"{caller}: queries must be (Q, I, C) and documents (D, J, C); got {name} of shape "
+            f"{tuple(tokens.shape)}"
+            + f" for queries of {tuple(first.shape)}"
+            * (tokens is not first)
+        )
+    if mask is None:
+        mask = tokens.new_ones(tokens.shape[:2], dtype=torch.bool)
+    mask = _fit_mask(f"{caller}, for {name}", mask, tokens, [1], 2).expand(tokens.shape[:2])
+    return _inputs.autocast_as_product(tokens), mask
+
+
+@plan_cached
+def maxsim(
+    queries: Tensor,
+    documents: Tensor,
+    *,
+    query_mask: Tensor | None = None,
+    document_mask: Tensor | None = None,
+    pairs: bool = False,
+) -> Tensor:
+    """ColBERT's scores: the sum, over a query's tokens, of the largest dot product in a document.
+
+    The products are never all held, and the backward visits only the winners.
+
+    Args:
+        queries: `(Q, I, C)` floats.
+        documents: `(D, J, C)`, of the same dtype.
+        query_mask: `(Q, I)`, non-zero where a token counts. Without it, all count.
+        document_mask: `(D, J)`, likewise. A document in which none counts scores 0.
+        pairs: Whether to score only query `n` with document `n`. `Q` must then equal `D`.
+
+    Returns:
+        `(Q, D)` scores, or `(Q,)` with `pairs`, in the dtype of a product of the two.
+
+    Example:
+        >>> from poolgrad.functional import maxsim
+        >>> queries = torch.tensor([[[1.0, 0.0], [0.0, 1.0]]])
+        >>> maxsim(queries, torch.tensor([[[2.0, 0.0], [1.0, 3.0]], [[1.0, 1.0], [0.0, 0.0]]]))
+        tensor([[5., 2.]])
+    """
+    caller = "maxsim"
+    if isinstance(queries, Proxy):
+        options = {"query_mask": query_mask, "document_mask": document_mask, "pairs": pairs}
+        return _inputs.record_call(maxsim, queries, documents, **options)
+    asked, query_mask = _tokens(caller, "queries", queries, query_mask, queries)
+    documents, document_mask = _tokens(caller, "documents", documents, document_mask, queries)
+    if documents.dtype != asked.dtype:
+        raise RuntimeError(f"{caller}: documents must be {asked.dtype}; got {documents.dtype}")
+    asked = asked.masked_fill(~query_mask.unsqueeze(2), 0)  # or its NaN would reach a gradient
+    if not _arguments.flag(caller, "pairs", pairs):
+        best = linear_max_pool(documents, flatten(asked, 0, 1), mask=document_mask)
+        best = unflatten(best.T, 0, list(asked.shape[:2]))
+    elif _inputs.differ(documents.shape[:1], asked.shape[:1]):
+        raise ValueError(
+            f"{caller}: with pairs, there must be a document for each of {asked.shape[0]} queries; "
+            f"got {documents.shape[0]}"
+        )
+    else:
+        products = documents.masked_fill(~document_mask.unsqueeze(2), 0) @ asked.mT
+        best = masked_pool(products, document_mask, "max")
+    return masked_pool(best, query_mask, "sum")

@@ -76,6 +76,7 @@ class SegmentPool(_Grouped):
             rows `offsets[g]:offsets[g + 1]`.
         size: The number of groups. By default it is the largest index plus one, or
             `len(offsets) - 1`.
+        source: `(edges,)` integers. The rows to pool are then `input[source]`.
         output: The input's shape with `size` in place of `rows`.
     """
 
@@ -90,11 +91,18 @@ class SegmentPool(_Grouped):
         *,
         offsets: Tensor | None = None,
         size: int | None = None,
+        source: Tensor | None = None,
     ) -> Tensor:
         if not self._strict and offsets is not None and size is None:
             size = (offsets.shape[0] if hasattr(offsets, "shape") else len(offsets)) - 1
         pooled = functional.segment_pool(
-            input, self.reduction, index=index, offsets=offsets, size=size, dim=self.dim
+            input,
+            self.reduction,
+            index=index,
+            offsets=offsets,
+            size=size,
+            dim=self.dim,
+            source=source,
         )
         return self._result(pooled, input)
 

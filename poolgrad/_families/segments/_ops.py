@@ -101,3 +101,25 @@ def pool(
         return _integers.mean(high, low, counts.clamp(min=1))
     result = reduced(input.long(), reduction)
     return result if reduction == "sum" else result.to(input.dtype)
+
+
+def spread_to(like: Tensor, values: Tensor, groups: Tensor, by: str) -> Tensor:
+    """Gives each row of `like` its group's value, or 0."""
+    if not _inputs.has_kernels(like):
+        return _portable.spread(values, groups, by, like)
+    channels_last = not _arguments.holds(_inputs.strides(like)[-1] == 1)
+    return spread(values, groups, by, like.shape[-1], channels_last)
+
+
+def softmax(input: Tensor, groups: Tensor, by: str, size: int, covering: bool) -> Tensor:
+    """A row that is in no group gives 0."""
+    x = input.to(wide(input.dtype))
+    tops = pool(x.detach(), groups, by, size, "max", covering)
+    x, outside = x - spread_to(x, tops, groups, by), None
+    if by == "offsets" and not covering:
+        ones = torch.ones_like(tops[..., :1, :])
+        outside = spread_to(x[..., :1, :], ones, groups, by) == 0
+        x = x.masked_fill(outside, -torch.inf)
+    powers = x.exp()
+    sums = spread_to(x, pool(powers, groups, by, size, "sum"), groups, by)
+    return (powers / (sums if outside is None else sums + outside)).to(input.dtype)

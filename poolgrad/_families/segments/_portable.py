@@ -122,3 +122,9 @@ def pool(
     best = grouped.without_spare(grouped.reduce(rank, "amax", 0))
     # An empty group reads the spare row's zero.
     return input.gather(-1, torch.where(best > rows, best - rows - 1, rows - best.clamp(min=1)))
+
+
+def spread(values: Tensor, groups: Tensor, by: str, like: Tensor) -> Tensor:
+    """Each row's group's value, or 0, for an index or offsets."""
+    grouped = _Groups(groups, by, values.shape[-1], like.shape[-1], False)
+    return grouped.spread(F.pad(values, (1, 0)), _with_spare_row(like))[..., :-1]

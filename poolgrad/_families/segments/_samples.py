@@ -91,6 +91,19 @@ def _by_index(reduction: str) -> Function:
     return lambda x, index, size: P.segment_pool(x, reduction, index=index, size=size, dim=2)
 
 
+def _of_sources(reduction: str) -> Function:
+    def pool(x: Tensor, index: Tensor, size: int) -> Tensor:
+        source = torch.arange(x.shape[2], device=x.device).square() % x.shape[2]  # Some repeat.
+        return P.segment_pool(x, reduction, index=index, size=size, dim=2, source=source)
+
+    return pool
+
+
+def _maxsim(x: Tensor) -> Tensor:
+    """The one document depends on the input, so that it is differentiated with it."""
+    return P.maxsim(x.mT, x.mT.sum(0, keepdim=True).cos(), query_mask=_holes(x)[:, 0])
+
+
 def _linear_max(x: Tensor) -> Tensor:
     """The weight and the bias depend on the input, so that they are differentiated with it."""
     weight = (torch.arange(3 * x.shape[1], device=x.device).view(3, -1) + x[..., 0].sum(0)).cos()
@@ -140,6 +153,15 @@ SAMPLES = [
         lambda x: (torch.arange(3, device=x.device) * 2 + 1,),
         first_use=[FirstUse("pool by offsets", _by("offsets"), resized(20, 3, 1), [torch.int64])],
     ),
+    Sample("mean of sources", LINE, _of_sources("mean"), _indexed),
+    Sample("max of sources", LINE, _of_sources("max"), _indexed),
+    Sample(
+        "segment_softmax",
+        LINE,
+        lambda x, index, size: P.segment_softmax(x, index=index, size=size, dim=2),
+        _indexed,
+    ),
+    Sample("maxsim", LINE, _maxsim),
     Sample(
         "linear_max",
         LINE,

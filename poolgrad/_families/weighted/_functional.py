@@ -13,6 +13,7 @@ from poolgrad._core._derivatives import is_differentiated
 from poolgrad._core._geometry import Window
 from poolgrad._core._plans import plan_cached
 from poolgrad._core._shapes import wide
+from poolgrad._families.pools import _primitives
 from poolgrad._families.weighted import _given, _moments_ops, _ops, _portable
 from poolgrad._families.weighted._given import Sigma, Weights
 
@@ -111,6 +112,8 @@ def parse_gaussian(
         rank = len(sizes) if isinstance(sizes, tuple | list) else 2
     if not 1 <= rank <= 3:
         raise ValueError(f"{caller}: kernel_size must be for 1 to 3 axes; got {kernel_size!r}")
+    if _given.is_per_sample(sigma):
+        return _given.odd_sizes(caller, sizes, rank), _given.sigmas_of_samples(caller, sigma, rank)
     if not isinstance(sizes, tuple | list) or len(sizes) == 1:
         _check_sigmas_have_sizes(caller, kernel_size, sigma)
     sizes = _given.odd_sizes(caller, sizes, rank)
@@ -120,6 +123,8 @@ def parse_gaussian(
 
 
 def _blurred(caller: str, x: Tensor, rows: Sequence[Tensor], window: Window, mode: str) -> Tensor:
+    if rows[0].dim() == 2:
+        return _blurred_samples(caller, x, rows, window, mode)
     if mode:
         return _pool(x, rows, window, _given.settings(caller, x, window, mode))
     # The weights of the elements inside are to add up to 1.
@@ -127,6 +132,27 @@ def _blurred(caller: str, x: Tensor, rows: Sequence[Tensor], window: Window, mod
     sums, shares = [_blurred(caller, t, rows, window, "zeros") for t in (x.to(ones.dtype), ones)]
     means = sums / shares
     return (means if x.is_floating_point() else means.round()).to(x.dtype)
+
+
+def _blurred_samples(caller: str, x: Tensor, rows: Sequence[Tensor], *settings: Any) -> Tensor:
+    """With a row of weights for each sample, or one for all."""
+    each = list(zip(*[row.unbind() for row in rows], strict=True))
+    if len(each) == 1:
+        return _blurred(caller, x, each[0], *settings)
+    if x.dim() <= len(rows) or _inputs.differ(x.shape[:1], [len(each)]):
+        raise ValueError(
+            f"{caller}: sigma must have a row for each sample along the first axis of input, or "
+            f"one for all; got {len(each)} rows for input of shape {tuple(x.shape)}"
+        )
+    if not each:
+        return x.clone()
+    last = not torch.jit.is_tracing() and _primitives.is_channels_last(x, len(rows))
+    axis = x.dim() - len(rows) - 1 if last and x.dim() > len(rows) + 1 else x.dim() - 1
+    pairs = zip(x.split(1), each, strict=True)
+    blurred = [
+        _blurred(caller, own, weights, *settings).movedim(axis, -1) for own, weights in pairs
+    ]
+    return torch.cat(blurred).movedim(-1, axis)
 
 
 @plan_cached
@@ -148,7 +174,7 @@ def gaussian_blur(
             `(height, width)`. torchvision has the width first.
         sigma: The standard deviation: one number, or one per axis if `kernel_size` has one per
             axis. By default it is torchvision's, `0.15 * kernel_size + 0.35`. A tensor gets a
-            gradient.
+            gradient. A tensor of shape `(N, axes)` gives each sample its own, as in kornia.
         padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. With None, only the
             elements inside the input count.
         spatial_dims: The number of last axes to blur; by default `len(kernel_size)`, or 2 for an

@@ -142,6 +142,22 @@ def odd_sizes(caller: str, kernel_size: Any, rank: int) -> list[int]:
     return sizes
 
 
+def is_per_sample(sigma: Any) -> bool:
+    return isinstance(sigma, Tensor) and sigma.dim() == 2
+
+
+def sigmas_of_samples(caller: str, sigma: Tensor, rank: int) -> list[float | Tensor]:
+    """A column for each axis, which gives a row of weights for each sample."""
+    if _inputs.differ(sigma.shape[1:], [rank]) or sigma.is_complex():
+        raise ValueError(
+            f"{caller}: a sigma for each sample must be real, of shape (N, {rank}) or (1, {rank}); "
+            f"got {sigma.dtype} of shape {tuple(sigma.shape)}"
+        )
+    for extreme in sigma.detach().aminmax() if can_read(sigma) and sigma.numel() else ():
+        positive(caller, "sigma", extreme)
+    return list(sigma.unsqueeze(2).unbind(1))
+
+
 def sigmas(caller: str, sigma: Any, rank: int) -> list[float | Tensor]:
     """A sigma for each axis. A tensor stays a tensor, so that it can be learned."""
     entries = list(sigma.unbind()) if isinstance(sigma, Tensor) and sigma.dim() == 1 else sigma
@@ -173,7 +189,7 @@ def _gaussian(size: int, sigma: float | Tensor, dtype: torch.dtype, input: Tenso
         sigma = sigma.where(sigma > 0, math.nan)  # where it could not be checked
     elif sigma < 1e-3:
         sigma = 1e-3
-    return F.threshold(((steps / sigma).square() * -0.5).softmax(0), 1e-20, 0.0)
+    return F.threshold(((steps / sigma).square() * -0.5).softmax(-1), 1e-20, 0.0)
 
 
 def gaussians(

@@ -110,6 +110,11 @@ SAMPLES = [
         ],
     ),
     Sample("gaussian_blur", LINE, lambda x: P.gaussian_blur(x, (5,), 1.2)),
+    Sample(
+        "a sigma for each sample",
+        LINE,
+        lambda x: P.gaussian_blur(x, 3, x[:, 0, :1].sigmoid() + 0.5, spatial_dims=1),
+    ),
     quick(
         "9x9 Gaussian", (2, 2, 6, 7), lambda x: P.gaussian_blur(x, 9, 2.0), timed=Timed((3, 64, 64))
     ),

@@ -171,3 +171,30 @@ def test_the_example_finds_the_displacement(tmp_path):
     before, after = map(float, re.findall(r"median error: (\S+)", output))
     assert after < 0.4 < 2 < before
     assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("format", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_sigma_for_each_sample_is_kornias(real_device, format, rows):
+    kornia = pytest.importorskip("kornia")
+    x = torch.rand(3, 2, 9, 12, device=real_device).contiguous(memory_format=format)
+    both = (x.requires_grad_(), torch.rand(rows, 2, device=real_device).add(0.3).requires_grad_())
+    ours, theirs = [
+        f(x, (3, 7), both[1]) for f in (P.gaussian_blur, kornia.filters.gaussian_blur2d)
+    ]
+    assert ours.is_contiguous(memory_format=format)
+    results = [(y, *torch.autograd.grad(y.square().sum(), both)) for y in (ours, theirs)]
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def test_a_sigma_for_each_sample_must_fit():
+    x, sigma = torch.randint(256, (2, 3, 8, 8), dtype=torch.uint8), torch.tensor([[1.0, 1], [2, 2]])
+    assert torch.equal(P.gaussian_blur(x, 5, sigma)[1], P.gaussian_blur(x[1], 5, 2.0))
+    assert P.gaussian_blur(x[:0], 5, sigma[:0]).shape == (0, 3, 8, 8)
+    for wrong, words in [
+        (sigma.repeat(2, 1), "got 4 rows for input of shape"),
+        (sigma[:, :1], r"of shape \(N, 2\) or \(1, 2\)"),
+        (sigma - 1, "sigma must be positive and finite; got 0.0"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            P.gaussian_blur(x, 5, wrong)
