@@ -6,6 +6,7 @@ its winners, which `gather` then follows.
 """
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -27,7 +28,7 @@ _ERRORS: dict[str, type[Exception]] = {
 }
 
 
-def _result(input: Tensor, source: Tensor, index: Tensor, size: int, dtype: torch.dtype) -> Tensor:
+def _shape(input: Tensor, source: Tensor, index: Tensor, size: int) -> Tensor:
     fits = source.dim() == 1 and index.shape == source.shape and input.dim() >= 2
     if not fits or (source.dtype, index.dtype) != (torch.int64, torch.int64):
         raise RuntimeError(
@@ -35,7 +36,11 @@ def _result(input: Tensor, source: Tensor, index: Tensor, size: int, dtype: torc
             f"one length; got shapes {[tuple(t.shape) for t in (input, source, index)]}, with "
             f"{source.dtype} and {index.dtype}"
         )
-    return input.new_empty([*input.shape[:-2], size, input.shape[-1]], dtype=dtype)
+    return input.new_empty([*input.shape[:-2], size, input.shape[-1]])
+
+
+def _winners_shape(*args: Any) -> Tensor:
+    return torch.empty_like(_shape(*args[:4]), dtype=torch.int64)
 
 
 def _by_group(input: Tensor, source: Tensor, index: Tensor, size: int) -> tuple[Tensor, ...]:
@@ -62,7 +67,7 @@ def _filled(result: Tensor, table: Tensor) -> Tensor:
 
 
 def _sums(input: Tensor, source: Tensor, index: Tensor, size: int) -> Tensor:
-    result = _result(input, source, index, size, input.dtype)
+    result = _shape(input, source, index, size)
     table, source, offsets = _by_group(input, source, index, size)
     if not (result.numel() and len(source)):
         return result.zero_()
@@ -71,7 +76,7 @@ def _sums(input: Tensor, source: Tensor, index: Tensor, size: int) -> Tensor:
 
 def _winners(input: Tensor, source: Tensor, index: Tensor, size: int, minimum: bool) -> Tensor:
     """The rows of the input, or -1."""
-    result = _result(input, source, index, size, torch.int64)
+    result = _winners_shape(input, source, index, size)
     table, source, offsets = _by_group(input, source, index, size)
     if not (result.numel() and len(source)):
         return result.fill_(-1)
@@ -93,15 +98,8 @@ library.define(
 library.impl("edge_sum", _sums, "CPU")
 library.impl("edge_winners", _winners, "CPU")
 
-total = Op(
-    "edge_sum", lambda x, *rest: _result(x, *rest, x.dtype), shared="source index", errors=_ERRORS
-)
-winners = Op(
-    "edge_winners",
-    lambda x, source, index, size, _: _result(x, source, index, size, torch.int64),
-    shared="source index",
-    errors=_ERRORS,
-)
+total = Op("edge_sum", _shape, shared="source index", errors=_ERRORS)
+winners = Op("edge_winners", _winners_shape, shared="source index", errors=_ERRORS)
 _ROWS = _derivatives.size("input", -2)
 total.derive(linear("input", total, source=Named("index"), index=Named("source"), size=_ROWS))
 

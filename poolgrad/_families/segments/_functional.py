@@ -357,9 +357,9 @@ def segment_softmax(
     _inputs.check_local(caller, "input", input)
     _inputs.check_dtype(caller, "input", input.dtype, floating=True)
     axis = _axis(caller, dim, input)
-    numbers, *grouping = _groups(caller, input, input.shape[axis], index, offsets, size)
+    numbers, by, size, covering = _groups(caller, input, input.shape[axis], index, offsets, size)
     x = _rows_last(_inputs.autocast_to_float32(input, "cuda"), axis)
-    shares = _ops.softmax(x, numbers.expand(*x.shape[:-2], -1), *grouping)
+    shares = _ops.softmax(x, numbers.expand(*x.shape[:-2], -1), by, size, covering)
     return _channels_as(shares.transpose(axis, axis + 1), input.shape[axis + 1 :])
 
 
