@@ -24,7 +24,7 @@ struct ReaderAxis {
 
 template <typename T, typename Code>
 struct ScatterColumns {
-  static constexpr int kThreads = kColumnThreads, kRegisters = 56;
+  static constexpr int kThreads = kColumnThreads, kRegisters = 64;
   static constexpr bool kCooperates = true;
   static constexpr int32_t kNowhere = -(1 << 30);  // negative, with any offset or itself added
 
