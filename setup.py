@@ -38,6 +38,7 @@ QUICK = os.environ.get("POOLGRAD_QUICK_BUILD") == "1"
 OLDEST_GPU = 70  # The kernels take their arguments as __grid_constant__.
 NO_CUDA = "_no_cuda.txt"  # Pip hides a build's output, so the package keeps the reason.
 HOST_FLAGS = ["-fvisibility=hidden", "-Wall", "-Wextra", *(["-Werror"] if STRICT else [])]
+VARIANTS = runpy.run_path("tools/variants.py")
 
 
 def host_library(name: str, sources: list[str], flags: list[str], **options: Any) -> Extension:
@@ -60,9 +61,8 @@ def host_library(name: str, sources: list[str], flags: list[str], **options: Any
 
 
 def cpu_library() -> Extension:
-    """The ops and the CPU kernels."""
-    folders = ["torch", "cpu", "cpu/heuristics", "cpu/runtime", "cpu/reference"]
-    sources = [source for folder in folders for source in glob(f"csrc/{folder}/*.cpp")]
+    """The ops and the CPU kernels. The build adds the vector kernels."""
+    sources = glob("csrc/torch/*.cpp") + glob("csrc/families/*/*.cpp") + VARIANTS["plain_sources"]()
     return host_library("_C", sources, ["-std=c++17", STABLE_ABI], libraries=["torch_cpu"])
 
 
@@ -85,10 +85,9 @@ def vector_kernels(folder: str, compiler: list[str], portable: bool) -> list[str
     wants_all = portable or (STRICT and not SANITIZED)  # A strict build looks for warnings in all.
     if not wants_all and torch.backends.cpu.get_cpu_capability() != "AVX512":
         targets = [target for target in targets if target != "avx512"]
-    tools = runpy.run_path("tools/variants.py")
-    sources = tools["write_variants"](folder, [] if QUICK else targets)
+    sources = VARIANTS["write_variants"](folder, [] if QUICK else targets)
     if sources:
-        tools["precompile_prelude"](folder, compiler)
+        VARIANTS["precompile_prelude"](folder, compiler)
     return sources
 
 
@@ -172,7 +171,7 @@ def cuda_library(toolkit: Path) -> Extension:
     by_compiler: Any = {"nvcc": flags, "cxx": ["-std=c++17", "-g0", *HOST_FLAGS]}
     return Extension(
         "poolgrad._cuda",
-        sources=sorted(glob("csrc/cuda/**/*.c[up]*", recursive=True)),
+        sources=sorted(glob("csrc/**/cuda/**/*.c[up]*", recursive=True)),
         include_dirs=[os.path.abspath("csrc")],
         language="c++",
         library_dirs=[*cpp_extension.library_paths(), f"{toolkit}/lib64", f"{toolkit}/lib"],

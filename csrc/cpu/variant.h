@@ -4,17 +4,17 @@
 //
 // The shared headers come before the target's pragma, so what the linker merges between variants is
 // compiled for the baseline. The kernels are in an unnamed namespace. A family's own headers come
-// after it, and tests/package/test_binary.py fails if one leaves a merged function with AVX in it.
+// after it, but for those that its cpu/scalar.h includes. test_binary.py fails if one leaves a
+// merged function with AVX in it.
 #include "core/kernel.h"
 #include "core/policy.h"
-#include "cpu/reference/select_one.h"
-#include "cpu/runtime/band_table.h"
-#include "cpu/runtime/indirection.h"
 #include "cpu/runtime/parallel.h"
 #include "cpu/runtime/prefetch.h"
-#include "cpu/runtime/readers.h"
 #include "cpu/runtime/scratch.h"
-#include "cpu/runtime/spans.h"
+
+#if __has_include(POOLGRAD_SCALAR)
+#include POOLGRAD_SCALAR
+#endif
 
 #if POOLGRAD_LANES == 4
 #elif POOLGRAD_LANES == 8 && defined(__clang__)

@@ -34,7 +34,7 @@ def build(tmp_path, monkeypatch):
     for name in [
         "csrc/torch/module.cpp",
         "csrc/torch/eager/module.cpp",
-        "csrc/cuda/a.cu",
+        "csrc/families/a/cuda/a.cu",
         "poolgrad/a.py",
     ]:
         (project / name).parent.mkdir(parents=True, exist_ok=True)
@@ -98,12 +98,12 @@ def test_a_failure_stops_a_build_that_demands_the_kernels(build, options, reason
 @pytest.mark.extended
 def test_a_quick_build_has_the_reference_and_no_vector_kernel(build):
     sources = {
-        "cpu/reference/a.cpp": 'const char* name = "the reference";',
-        "cpu/kernels/family/a.cpp": "// Built for: avx2 neon\n#error",
+        "reference.cpp": 'const char* name = "the reference";',
+        "vectors.cpp": "// Built for: avx2 neon\n#error",
     }
+    (folder := Path("csrc/families/a/cpu")).mkdir()
     for name, text in sources.items():
-        Path("csrc", name).parent.mkdir(parents=True)
-        Path("csrc", name).write_text(text)
+        (folder / name).write_text(text)
     build(missing=True, POOLGRAD_QUICK_BUILD="1")
     assert b"the reference" in next(Path("poolgrad").glob("_C.*.so")).read_bytes()
 

@@ -2,7 +2,7 @@
 
 The skeleton and its gradient are native, and save only their arguments: finding the winners again
 is quicker than following saved codes. All other derivatives are made of the primitives.
-csrc/core/morphology_skeleton.h has the definition.
+csrc/families/morphology/skeleton.h has the definition.
 """
 
 import functools

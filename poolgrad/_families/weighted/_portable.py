@@ -78,7 +78,7 @@ def moments(
 def similarity_of(
     moments: Moments, input: Tensor, target: Tensor, measure: str, constants: Sequence[Any]
 ) -> Tensor:
-    """Each window's "lncc", "ssim" or "contrast", as in csrc/core/weighted_rules.h.
+    """Each window's "lncc", "ssim" or "contrast", as in csrc/families/weighted/rules.h.
 
     LNCC's constant may be a tensor, with one for each window.
     """

@@ -44,8 +44,8 @@ def build():
     sanitized = os.environ.get("POOLGRAD_SANITIZE") == "1"
     sanitizers = " -O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
     flags += sanitizers if sanitized else " -Og"
-    sources = sorted([*ROOT.glob("csrc/cuda/**/*.c[up]*"), *HERE.glob("*.cpp")])
-    objects = {f"{p.parent.name}_{p.stem}.o": f"../../{p.relative_to(ROOT)}" for p in sources}
+    sources = sorted([*ROOT.glob("csrc/**/cuda/**/*.c[up]*"), *HERE.glob("*.cpp")])
+    objects = {f"{p.relative_to(ROOT)}.o": f"../../{p.relative_to(ROOT)}" for p in sources}
     folder = ROOT / "build" / ("emulator-sanitized" if sanitized else "emulator")
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "lock", "w") as lock:  # Test workers share one build.

@@ -1,0 +1,193 @@
+// The resize family for any filter, type and size. A thread takes an output cell and goes through
+// its classes. In the backward, a thread takes an input cell of a few classes, and asks each output
+// cell that read it.
+#include "cuda/runtime/launch.h"
+#include "families/resize/cuda/target.h"
+
+namespace poolgrad::cuda::resize {
+namespace {
+
+template <typename W>
+struct FillTables {
+  TableFiller<W> d, h, w;
+
+  POOLGRAD_DEVICE void operator()(Item<Index> item) const {
+    if (item.slice < d.taps.outputs) d(item.slice);
+    if (item.slice < h.taps.outputs) h(item.slice);
+    if (item.slice < w.taps.outputs) w(item.slice);
+  }
+};
+
+// What all the bodies read.
+template <typename T>
+struct Scores {
+  using Element = T;
+  using W = Wide<T>;
+
+  Scores(const Call& call, const Buffers& b)
+      : r(call), settings(call.settings<Resize>()), data(static_cast<const T*>(b.source)) {
+    launch(Machine(call.services), greater(r.d.outputs, greater(r.h.outputs, r.w.outputs)),
+           Grid<Index>({1, 1, 1}, 1), FillTables<W>{{call, r, 0}, {call, r, 1}, {call, r, 2}});
+  }
+
+  POOLGRAD_DEVICE Index number(Item<Index> item) const {
+    return r.output_cell(item.slice, item.at);
+  }
+  POOLGRAD_DEVICE Cell<T> cell(Index sample, Point o) const { return {r, data, sample, o}; }
+  POOLGRAD_DEVICE Cell<T> cell(Item<Index> item) const { return cell(item.slice, item.at); }
+
+  POOLGRAD_DEVICE Index label(const void* target, Index at) const {
+    return checked_class(settings, load_label(target, settings.label_type, at));
+  }
+
+  template <typename Body>
+  void for_each_cell(const Call& call, const Body& body, Index channels = 1) const {
+    launch(Machine(call.services), r.samples, Grid<Index>(call.geometry.output_size(), channels),
+           body);
+  }
+
+  Resizer<W> r;
+  Resize settings;
+  const T* data;
+};
+
+template <typename S>
+struct ResizeArgmax {
+  S s;
+  void* labels;
+
+  POOLGRAD_DEVICE void operator()(Item<Index> item) const {
+    store_label(labels, s.settings.label_type, s.number(item), s.cell(item).argmax());
+  }
+
+  static void run(const Call& call, const Buffers& b, const S& s) {
+    s.for_each_cell(call, ResizeArgmax{s, b.result});
+  }
+};
+
+template <typename S>
+struct ResizeThreshold {
+  S s;
+  typename S::W limit;
+  uint8_t* above;
+
+  POOLGRAD_DEVICE void operator()(Item<Index> item) const {
+    write(above + s.number(item) * s.r.classes + item.channel,
+          uint8_t{s.cell(item).score(item.channel) > limit});
+  }
+
+  static void run(const Call& call, const Buffers& b, const S& s) {
+    const auto limit = threshold_for<typename S::Element>(s.settings);
+    s.for_each_cell(call, ResizeThreshold{s, limit, static_cast<uint8_t*>(b.result)}, s.r.classes);
+  }
+};
+
+template <typename S>
+struct ResizeLoss {
+  using W = typename S::W;
+  S s;
+  LossBuffers more;
+  W* losses;
+
+  POOLGRAD_DEVICE void operator()(Item<Index> item) const {
+    const W* weights = static_cast<const W*>(more.class_weights);
+    const Index at = s.number(item), label = s.label(more.target, at);
+    write(losses + at,
+          label < 0 ? W(0) : s.cell(item).loss(label, weights, W(s.settings.smoothing)));
+    write(static_cast<W*>(more.cell_weights) + at, label < 0 ? W(0) : read(weights + label));
+  }
+
+  static void run(const Call& call, const Buffers& b, const S& s) {
+    s.for_each_cell(call, ResizeLoss{s, b.more<LossBuffers>(), static_cast<W*>(b.result)});
+  }
+};
+
+template <typename S>
+struct ResizeSlopes {
+  using W = typename S::W;
+  S s;
+  LossBuffers more;
+  Slope<W>* slopes;
+
+  POOLGRAD_DEVICE void operator()(Item<Index> item) const {
+    const Index at = s.number(item);
+    slopes[at] =
+        s.cell(item).slope(s.label(more.target, at), static_cast<const W*>(more.class_weights),
+                           W(s.settings.smoothing), read(static_cast<const W*>(more.grad) + at));
+  }
+};
+
+template <typename S>
+struct ResizeGradient {
+  using T = typename S::Element;
+  using W = typename S::W;
+  static constexpr int kClasses = 4;  // These share the cost of a reader's stencil and slope.
+
+  S s;
+  const W* weights;
+  const Slope<W>* slopes;
+  Index groups;  // of classes, among the slices. Channels-last, they are an item's channel.
+  T* result;
+
+  POOLGRAD_DEVICE void operator()(Item<Index> item) const {
+    const Index sample = item.slice / groups;
+    const Index first = (item.slice - sample * groups + item.channel) * kClasses;
+    const Point i = item.at;
+    const Index own = s.r.offset(i);
+    const Range ds = s.r.d.readers({i.d, i.d + 1}), hs = s.r.h.readers({i.h, i.h + 1});
+    const Range ws = s.r.w.readers({i.w, i.w + 1});
+    W sums[kClasses] = {};
+    for (Point o{ds.begin, 0, 0}; o.d < ds.end; ++o.d) {
+      for (o.h = hs.begin; o.h < hs.end; ++o.h) {
+        POOLGRAD_NO_UNROLL
+        for (o.w = ws.begin; o.w < ws.end; ++o.w) {
+          const auto cell = s.cell(sample, o);
+          const Slope<W> slope = slopes[s.r.output_cell(sample, o)];
+          W share = 0;
+          cell.stencil.for_each(
+              [&](auto offset, W weight) { share += offset == own ? weight : 0; });
+          POOLGRAD_UNROLL
+          for (int k = 0; k < kClasses; ++k) {
+            const Index c = lesser(first + k, s.r.classes - 1);
+            sums[k] += share * slope.at(c, cell.score(c), read(weights + c));
+          }
+        }
+      }
+    }
+    T* to = result + sample * s.r.sample_step + own;
+    POOLGRAD_UNROLL
+    for (int k = 0; k < kClasses; ++k) {
+      if (first + k < s.r.classes) write(to + (first + k) * s.r.class_step, narrow<T>(sums[k]));
+    }
+  }
+
+  static void run(const Call& call, const Buffers& b, const S& s) {
+    const Geometry& g = call.geometry;
+    const LossBuffers& more = b.more<LossBuffers>();
+    Slope<W>* slopes = allocate<Slope<W>>(call, s.r.samples * g.output_cells());
+    s.for_each_cell(call, ResizeSlopes<S>{s, more, slopes});
+    const Index groups = ceil_div<Index>(s.r.classes, kClasses), outer = g.inner > 1 ? 1 : groups;
+    launch(Machine(call.services), s.r.samples * outer, Grid<Index>(g.input_size(), groups / outer),
+           ResizeGradient{s, static_cast<const W*>(more.class_weights), slopes, outer,
+                          static_cast<T*>(b.result)});
+  }
+};
+
+template <template <typename> class Body>
+bool run(const Call& call, const Buffers& b) {
+  const auto typed = [&](auto* element, auto*) {
+    using S = Scores<std::decay_t<decltype(*element)>>;
+    return Body<S>::run(call, b, S(call, b)), true;
+  };
+  if (call.has_floats()) return with_floats(call, b, typed);
+  return typed(static_cast<const double*>(b.source), b.result);
+}
+
+constexpr Kernel kKernels[] = {{"resize_argmax.any", always, run<ResizeArgmax>},
+                               {"resize_threshold.any", always, run<ResizeThreshold>},
+                               {"resize_loss.any", always, run<ResizeLoss>},
+                               {"resize_loss_backward.any", always, run<ResizeGradient>}};
+[[maybe_unused]] const bool offered = offer(kKernels, "cuda");
+
+}  // namespace
+}  // namespace poolgrad::cuda::resize

@@ -1,0 +1,216 @@
+// The ops that resize class scores and reduce them at once. The classes are the axis before those
+// of the windows. As in ops.cpp, a schema may only gain trailing arguments with defaults.
+#include "families/resize/cpu/reference.h"
+
+#include <torch/csrc/stable/library.h>
+
+#include "torch/checks.h"
+#include "torch/devices.h"
+#include "torch/tensors.h"
+
+namespace poolgrad {
+namespace {
+
+// `filters` is a name for each axis, with commas between them, and may end as `resample`'s filter.
+void parse_filters(Resize& settings, const Shapes& shapes, const std::string& filters,
+                   bool doubles) {
+  std::istringstream list(filters.substr(0, filters.find('/')));
+  std::vector<Filter> named;
+  for (std::string name; std::getline(list, name, ',');) {
+    const Filter f = named.emplace_back(parse_filter(name));
+    if (!blends(f) && f != Filter::kMean && f != Filter::kNearest && f != Filter::kNearestExact) {
+      refuse("filters must be nearest, nearest_exact, linear, cubic or mean; got '", name, "'");
+    }
+  }
+  const int rank = shapes.rank(), first = 3 - rank;
+  if (named.size() != static_cast<size_t>(rank)) {
+    refuse("filters must have one name for each of ", rank, " axes; got '", filters, "'");
+  }
+  const Origin origin = parse_origin(filters);
+  const Geometry& g = shapes.geometry();
+  const bool kept = g.d.input == g.d.output && g.h.input == g.h.output && g.w.input == g.w.output;
+  for (int i = 0; i < 3; ++i) {
+    settings.filter[i] = Filter::kNearest;
+    if (i < first) continue;
+    if (!axis_of(g, i).adaptive) refuse("a resize needs windows with a kernel of 0");
+    if (kept && origin == Origin::kCuda && blends(named[i - first])) continue;  // Torch copies.
+    // An axis rounds as in a call of torch's that resizes only those with its filter.
+    Resampling r{named[i - first], {}, false, false, rank};
+    Geometry alone = g;
+    Axis* const axes[] = {&alone.d, &alone.h, &alone.w};
+    for (int j = first; j < 3; ++j) {
+      if (named[j - first] != r.filter) axes[j]->output = axes[j]->input;
+    }
+    if (!blends(r.filter)) follow_torch(r, alone, origin, doubles);
+    settings.filter[i] = r.filter;
+  }
+}
+
+// One call of an op, described by its scores.
+struct Resizing {
+  Resizing(const Tensor& scores, const Sizes& windows, bool channels_last,
+           const std::string& filters, bool align_corners, Index least_classes = 1)
+      : input(scores),
+        shapes(input, "input", Side::kInput, windows, channels_last),
+        memory(input),
+        dtype(dtype_of(input)) {
+    if (dtype > Dtype::kFloat64) {
+      refuse("input must be floating-point; got ", toString(input.scalar_type()));
+    }
+    const Index axis = input.dim() - shapes.rank() - 1;
+    settings.classes = axis < 0 ? -1 : input.sizes()[axis];
+    if (settings.classes < least_classes) {
+      refuse("input must have an axis of at least one class; got shape ", input.sizes().vec());
+    }
+    settings.align_corners = align_corners;
+    parse_filters(settings, shapes, filters, dtype == Dtype::kFloat64);
+  }
+
+  ScalarType wide_type() const {
+    return dtype == Dtype::kFloat64 ? ScalarType::Double : ScalarType::Float;
+  }
+
+  Tensor empty_cells(ScalarType type) const {
+    return memory.empty(shapes.without_channels(), Side::kOutput, type);
+  }
+
+  void set_label_type(const Tensor& labels, const char* name) {
+    settings.label_type = dtype_of(labels);
+    if (settings.label_type < Dtype::kUInt8) {
+      refuse(name, " must be of integers; got ", toString(labels.scalar_type()));
+    }
+  }
+
+  void check_cells(const Tensor& tensor, const char* name) const {
+    shapes.without_channels().expect(tensor, name, Side::kOutput);
+    check_device(tensor, name, input);
+  }
+
+  void check_wide(const Tensor& tensor, const char* name) const {
+    if (tensor.scalar_type() == wide_type()) return;
+    refuse(name, " must be ", toString(wide_type()), "; got ", toString(tensor.scalar_type()));
+  }
+
+  const void* dense_cells(const Tensor& tensor) {
+    return memory.dense(tensor, shapes.without_channels(), Side::kOutput);
+  }
+
+  void set_loss(const Tensor& target, const Tensor& weight, Index ignore_index, double smoothing) {
+    check_cells(target, "target");
+    set_label_type(target, "target");
+    if (!weight.sizes().equals({settings.classes})) {
+      refuse("weight must have shape (", settings.classes, "); got ", weight.sizes().vec());
+    }
+    check_device(weight, "weight", input);
+    check_wide(weight, "weight");
+    if (!(smoothing >= 0 && smoothing <= 1)) {
+      refuse("label_smoothing must be from 0 to 1; got ", smoothing);
+    }
+    settings.ignore_index = ignore_index, settings.smoothing = smoothing;
+  }
+
+  // On a GPU, where a check here would have to wait, the kernels check the target.
+  LossBuffers loss_buffers(const Tensor& target, const Tensor& weight) {
+    const Shapes row(weight, "weight", Side::kInput, {settings.classes, 1, 1, 1, 1, 0, 0}, false);
+    const void* labels = dense_cells(target);
+    if (!memory.cuda()) cpu::check_target(call(""), labels);
+    return {labels, memory.dense(weight, row, Side::kInput), nullptr, nullptr};
+  }
+
+  Call call(const char* name) {
+    Call call{Op::kOther, shapes.geometry(), dtype, CodeType::kFlat, memory};
+    call.name = name, call.own_settings = &settings;
+    return call;
+  }
+
+  void run(const char* name, const Tensor& result, const LossBuffers* more = nullptr) {
+    const void* scores = memory.dense(input, shapes, Side::kInput);
+    serve(memory.cuda(), call(name), {scores, nullptr, result.data_ptr(), nullptr, more});
+  }
+
+  const Tensor& input;
+  const Shapes shapes;
+  Memory memory;
+  const Dtype dtype;
+  Resize settings{};
+};
+
+Tensor resize_argmax(const Tensor& input, const Sizes& windows, bool channels_last,
+                     const std::string& filters, bool align_corners, ScalarType dtype) {
+  Resizing op(input, windows, channels_last, filters, align_corners);
+  Tensor labels = op.empty_cells(dtype);
+  op.set_label_type(labels, "dtype");
+  const Index bits = 8 * size_of(op.settings.label_type) - (dtype != ScalarType::Byte);
+  if ((op.settings.classes - 1) >> bits) {
+    refuse("dtype must hold ", op.settings.classes, " classes; got ", toString(dtype));
+  }
+  if (labels.numel() > 0) op.run("resize_argmax", labels);
+  return labels;
+}
+
+Tensor resize_threshold(const Tensor& input, const Sizes& windows, bool channels_last,
+                        const std::string& filters, bool align_corners, double threshold) {
+  Resizing op(input, windows, channels_last, filters, align_corners, /*least_classes=*/0);
+  op.settings.classes = op.shapes.geometry().inner, op.settings.threshold = threshold;
+  Tensor above = op.memory.empty(op.shapes, Side::kOutput, ScalarType::Bool);
+  if (above.numel() > 0) op.run("resize_threshold", above);
+  return above;
+}
+
+std::tuple<Tensor, Tensor> resize_loss(const Tensor& input, const Tensor& target,
+                                       const Tensor& weight, const Sizes& windows,
+                                       bool channels_last, const std::string& filters,
+                                       bool align_corners, int64_t ignore_index, double smoothing) {
+  Resizing op(input, windows, channels_last, filters, align_corners);
+  op.set_loss(target, weight, ignore_index, smoothing);
+  Tensor losses = op.empty_cells(op.wide_type()), cell_weights = op.empty_cells(op.wide_type());
+  if (losses.numel() == 0) return {losses, cell_weights};
+  LossBuffers more = op.loss_buffers(target, weight);
+  more.cell_weights = cell_weights.data_ptr();
+  op.run("resize_loss", losses, &more);
+  return {losses, cell_weights};
+}
+
+Tensor resize_loss_backward(const Tensor& grad, const Tensor& input, const Tensor& target,
+                            const Tensor& weight, const Sizes& windows, bool channels_last,
+                            const std::string& filters, bool align_corners, int64_t ignore_index,
+                            double smoothing) {
+  Resizing op(input, windows, channels_last, filters, align_corners);
+  op.set_loss(target, weight, ignore_index, smoothing);
+  op.check_cells(grad, "grad");
+  op.check_wide(grad, "grad");
+  Tensor result = op.memory.empty(op.shapes, Side::kInput, input.scalar_type());
+  if (grad.numel() == 0) return torch::stable::zero_(result);
+  LossBuffers more = op.loss_buffers(target, weight);
+  more.grad = op.dense_cells(grad);
+  op.run("resize_loss_backward", result, &more);
+  return result;
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_FRAGMENT(poolgrad, m) {
+  m.def(
+      "resize_argmax(Tensor input, SymInt[] windows, bool channels_last, str filters, "
+      "bool align_corners, ScalarType dtype) -> Tensor");
+  m.def(
+      "resize_threshold(Tensor input, SymInt[] windows, bool channels_last, str filters, "
+      "bool align_corners, float threshold) -> Tensor");
+  m.def(
+      "resize_loss(Tensor input, Tensor target, Tensor weight, SymInt[] windows, "
+      "bool channels_last, str filters, bool align_corners, int ignore_index, "
+      "float label_smoothing) -> (Tensor, Tensor)");
+  m.def(
+      "resize_loss_backward(Tensor grad, Tensor input, Tensor target, Tensor weight, "
+      "SymInt[] windows, bool channels_last, str filters, bool align_corners, int ignore_index, "
+      "float label_smoothing) -> Tensor");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(poolgrad, CPU, m) {
+  m.impl("resize_argmax", TORCH_BOX(&resize_argmax));
+  m.impl("resize_threshold", TORCH_BOX(&resize_threshold));
+  m.impl("resize_loss", TORCH_BOX(&resize_loss));
+  m.impl("resize_loss_backward", TORCH_BOX(&resize_loss_backward));
+}
+
+}  // namespace poolgrad

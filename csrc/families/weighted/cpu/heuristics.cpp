@@ -1,0 +1,45 @@
+#include "families/weighted/weighted.h"
+
+#include "core/table.h"
+
+namespace poolgrad {
+namespace {
+
+// Transposed, the tiles multiply the holes that a stride leaves, and the reference skips them.
+bool has_few_holes(const Call& call, int lanes) {
+  const Geometry& g = call.geometry;
+  for (const Axis* a : {&g.d, &g.h, &g.w}) {
+    if (lesser(a->kernel, a->stride) > 32 * lanes) return !call.settings<Weighted>().transposed;
+  }
+  return true;
+}
+
+// Set against the tiles on maps from 512x7x7 to 64x56x56. Those are poor on small planes.
+bool has_few_taps(const Call& call, int) {
+  const Geometry& g = call.geometry;
+  double taps = 1;  // for each input
+  for (const Axis* a : {&g.d, &g.h, &g.w})
+    taps *= double(a->kernel) / double(lesser(a->stride, a->kernel));
+  const Index longest = greater(g.d.input, greater(g.h.input, g.w.input));
+  if (g.outer * g.inner * g.input_cells() / longest < 512) return false;  // lines to a list of taps
+  if (g.inner > 1) return taps <= 27;
+  return g.input_cells() <= 1024 ? taps <= 49 : g.input_cells() <= 4096 && taps < 3;
+}
+
+const Rows kRows({
+    {"weighted_pool.direct", has_few_taps},
+    {"weighted_pool.tiles", has_few_holes},
+    {"weighted_pool.reference"},
+    {"weighted_lags.direct"},
+    {"weighted_lags.reference"},
+    {"weighted_scales.reference"},
+    {"local_moments.shifted"},
+    {"local_moments.tiles"},
+    {"local_moments.reference"},
+    {"local_gradient.shifted"},
+    {"local_gradient.tiles"},
+    {"local_gradient.reference"},
+});
+
+}  // namespace
+}  // namespace poolgrad
