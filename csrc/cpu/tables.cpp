@@ -8,7 +8,8 @@ namespace poolgrad::cpu {
 namespace {
 
 bool is_built(const std::string& target) {
-  return std::any_of(variants().begin(), variants().end(),
+  const std::vector<Variant>& variants = offers().variants;
+  return std::any_of(variants.begin(), variants.end(),
                      [&](const Variant& v) { return v.target == target; });
 }
 

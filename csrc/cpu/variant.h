@@ -6,6 +6,7 @@
 // compiled for the baseline. The kernels are in an unnamed namespace. A family's own headers come
 // after it, but for those that its cpu/scalar.h includes. test_binary.py fails if one leaves a
 // merged function with AVX in it.
+#include "core/bands.h"
 #include "core/kernel.h"
 #include "core/policy.h"
 #include "cpu/runtime/parallel.h"

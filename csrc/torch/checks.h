@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "core/kernel.h"
+#include "core/call.h"
+#include "torch/arguments.h"
 #include "torch/interpolation.h"
-#include "torch/ops.h"
 
 namespace poolgrad {
 
@@ -260,44 +260,6 @@ inline Filter parse_filter(const std::string& name) {
     if (name.compare(0, name.find('/'), kNames[i]) == 0) return static_cast<Filter>(i);
   }
   refuse("filter must be a known name, such as 'mean' or 'linear'; got '", name, "'");
-}
-
-inline Resampling parse_resampling(const Shapes& shapes, Dtype dtype, const std::string& filter,
-                                   const std::vector<double>& scales, bool align_corners,
-                                   bool transposed) {
-  const int rank = shapes.rank();
-  Resampling r{parse_filter(filter), {}, align_corners, transposed, rank};
-  if (scales.size() != static_cast<size_t>(rank)) {
-    refuse("scales must have one entry for each of ", rank, " axes; got ", scales.size());
-  }
-  const bool integers = dtype >= Dtype::kUInt8;
-  if (integers && (transposed || !is_pool(r.filter))) {
-    refuse("the filter '", filter, transposed ? "', transposed," : "'",
-           " needs a floating-point tensor; got an integer one");
-  }
-  const Geometry& g = shapes.geometry();
-  for (int i = 3 - rank; i < 3; ++i) {
-    const double scale = r.scale[i] = scales[i - (3 - rank)];
-    const double magnitude = r.filter == Filter::kSum ? std::fabs(scale) : scale;
-    if (!(magnitude >= 1e-18 && magnitude <= 1e18) && (scale != 0 || r.filter == Filter::kSum)) {
-      refuse("a scale must be from 1e-18 to 1e18 in size; got ", scale);
-    }
-    const Axis& axis = axis_of(g, i);
-    if (is_blur(r.filter) &&
-        (axis.adaptive || axis.kernel > kMaxBlurKernel || axis.dilation != 1)) {
-      refuse("a blur needs an undilated kernel from 1 to ", kMaxBlurKernel, "; got kernel ",
-             axis.adaptive ? 0 : axis.kernel, " and dilation ", axis.dilation);
-    }
-    if (r.filter != Filter::kBlurReflect || !transposed) continue;
-    // Any more, and the outputs that read an input would not be one band.
-    const Index most = (axis.kernel + axis.stride - 1) / 2;
-    const Index padding = greater(axis.low, axis.overhang());
-    if (padding > most) {
-      refuse("a transposed blur may reflect up to ", most, " inputs; got padding ", padding);
-    }
-  }
-  follow_torch(r, g, parse_origin(filter), dtype == Dtype::kFloat64);
-  return r;
 }
 
 }  // namespace poolgrad

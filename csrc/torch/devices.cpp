@@ -75,12 +75,13 @@ void set_overrides(const Overrides& wanted) {
   overrides = known != all_overrides.end() ? &*known : &all_overrides.emplace_back(wanted);
 }
 
-void serve(bool cuda, const Call& call, const Buffers& buffers) {
+void serve(bool cuda, const Request& request) {
   const cpu::Interruptible interruptible;
-  const Table::Entry& served = table_for(cuda).serve(call, *overrides, [&](const Table::Entry& e) {
-    const ProfilerRange range(e.label);
-    return e.kernel.run(call, buffers);
-  });
+  const auto attempt = [&](const Table::Entry& entry) {
+    const ProfilerRange range(entry.label);
+    return entry.kernel.run(request.call, request.buffers);
+  };
+  const Table::Entry& served = table_for(cuda).serve(request, *overrides, attempt);
   if (open_records == 0) return;
   const std::lock_guard<std::mutex> lock(mutex);
   record.push_back(served.label);

@@ -24,7 +24,7 @@ bool is_approved(int8_t gpu);
 void set_overrides(const Overrides&);
 
 // Runs a call on its device's kernels, under the name of each in torch's profiler.
-void serve(bool cuda, const Call&, const Buffers&);
+void serve(bool cuda, const Request&);
 
 // While some record is open, each call that is served leaves the label of its kernel in it.
 void open_record();

@@ -44,7 +44,7 @@ PYBIND11_MODULE(_C, m) {
   });
   m.def("kernels", [](bool cuda) {
     std::vector<std::string> labels;
-    for (const auto& entries : table_for(cuda).entries) {
+    for (const auto& [op, entries] : table_for(cuda).entries) {
       for (const Table::Entry& entry : entries) labels.push_back(entry.label);
     }
     return labels;

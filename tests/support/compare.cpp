@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cpu/tables.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad {
 namespace {
@@ -21,24 +22,27 @@ class TwoThreads final : public Services {
 std::mt19937 rng;
 std::map<std::string, int> reached;
 
-void run(const Call& call, const Buffers& buffers, const std::string& forced) {
-  const auto attempt = [&](const Table::Entry& entry) { return entry.kernel.run(call, buffers); };
-  ++reached[cpu::tables().front().serve(call, {forced, {}}, attempt).label];
+void run(const Request& request, const std::string& forced) {
+  const auto attempt = [&](const Table::Entry& entry) {
+    return entry.kernel.run(request.call, request.buffers);
+  };
+  ++reached[cpu::tables().front().serve(request, {forced, {}}, attempt).label];
 }
 
-// Whether every kernel of the call's op gives what the reference does, wherever it is forced.
-template <typename T, typename Alike>
-bool all_agree(const Call& call, const std::vector<T>& source, std::vector<uint8_t>& code,
-               Index results, const Alike& alike) {
-  const std::string op = kOpNames[static_cast<int>(call.op)];
+// Whether every kernel of an op gives what the reference does, wherever it is forced.
+template <typename OwnCall, typename T, typename Alike>
+bool all_agree(const Op<OwnCall>& op, const OwnCall& call, const std::vector<T>& source,
+               std::vector<uint8_t>& code, Index results, const Alike& alike) {
   std::vector<T> expected(results);
-  run(call, {source.data(), code.data(), expected.data(), call.coded ? code.data() : nullptr},
-      op + ".reference");
-  for (const Table::Entry& entry : cpu::tables().front().entries[static_cast<int>(call.op)]) {
+  run(op.request(call,
+                 {source.data(), code.data(), expected.data(), call.coded ? code.data() : nullptr}),
+      std::string(op.name()) + ".reference");
+  for (const Table::Entry& entry : cpu::tables().front().entries_of(op.name())) {
     if (!entry.kernel.supports(call)) continue;
     std::vector<T> got(results);
     std::vector<uint8_t> got_code(code.size());
-    run(call, {source.data(), code.data(), got.data(), call.coded ? got_code.data() : nullptr},
+    run(op.request(
+            call, {source.data(), code.data(), got.data(), call.coded ? got_code.data() : nullptr}),
         entry.kernel.name);
     if (!std::equal(got.begin(), got.end(), expected.begin(), alike) ||
         (call.coded && got_code != code)) {
@@ -78,28 +82,29 @@ bool selects_alike(Call call, Index inputs, Index outputs) {
   };
   const std::vector<T> x = random_values<T>(inputs, rng() % 2);
   std::vector<uint8_t> code(outputs);
-  call.op = Op::kSelect, call.minimum = rng() % 3 == 0;
-  bool agree = all_agree(call, x, code, outputs, same);
+  call.minimum = rng() % 3 == 0;
+  bool agree = all_agree(kSelect, call, x, code, outputs, same);
   call.coded = true;
-  agree &= all_agree(call, x, code, outputs, same);
-  call.op = Op::kScatter, call.coded = false;
-  agree &= all_agree(call, random_values<T>(outputs, true), code, inputs, same);
-  call.op = Op::kGather;
-  return agree && all_agree(call, x, code, outputs, same);
+  agree &= all_agree(kSelect, call, x, code, outputs, same);
+  call.coded = false;
+  agree &= all_agree(kScatter, call, random_values<T>(outputs, true), code, inputs, same);
+  return agree && all_agree(kGather, call, x, code, outputs, same);
 }
 
 template <typename T>
-bool resamples_alike(Call call, Index inputs, Index outputs) {
+bool resamples_alike(const Call& plain, Index inputs, Index outputs) {
   const Filter filters[] = {Filter::kMean,    Filter::kMean,   Filter::kMeanPadded,
                             Filter::kNearest, Filter::kLinear, Filter::kCubic};
-  const Geometry& g = call.geometry;
+  const Geometry& g = plain.geometry;
   const int rank = g.input_cells() == g.w.input && g.output_cells() == g.w.output ? 1 : 3;
-  call.op = Op::kResample, call.resampling = {filters[rng() % 6], {}, false, rng() % 2 == 0, rank};
-  if (call.resampling.transposed) std::swap(inputs, outputs);
+  const ResampleCall call{plain, {filters[rng() % 6], {}, false, rng() % 2 == 0, rank}};
+  if (call.settings.transposed) std::swap(inputs, outputs);
   std::vector<uint8_t> no_code;
-  return all_agree(call, random_values<T>(inputs, false), no_code, outputs, [](T a, T b) {
-    return std::abs(widen(a) - widen(b)) <= (kIsHalf<T> ? 1e-2 : 1e-4) * (1 + std::abs(widen(b)));
-  });
+  return all_agree(kResample, call, random_values<T>(inputs, false), no_code, outputs,
+                   [](T a, T b) {
+                     return std::abs(widen(a) - widen(b)) <=
+                            (kIsHalf<T> ? 1e-2 : 1e-4) * (1 + std::abs(widen(b)));
+                   });
 }
 
 bool one_case() {
@@ -112,7 +117,7 @@ bool one_case() {
   TwoThreads services;
   const Dtype dtypes[] = {Dtype::kFloat32, Dtype::kFloat16, Dtype::kBFloat16, Dtype::kUInt8,
                           Dtype::kFloat64};
-  const Call call{Op::kSelect, g, dtypes[rng() % 5], CodeType::kByte, services};
+  const Call call{g, dtypes[rng() % 5], CodeType::kByte, services};
   const Index inputs = g.outer * g.inner * g.input_cells(),
               outputs = g.outer * g.inner * g.output_cells();
   return with_element(call.dtype, [&](auto element) {
@@ -131,8 +136,8 @@ int main() {
   int failed = 0;
   for (int i = 0; i < kCases; ++i) failed += !one_case();
   const Table& table = cpu::tables().front();
-  for (const Op op : {Op::kSelect, Op::kScatter, Op::kGather, Op::kResample}) {
-    for (const Table::Entry& entry : table.entries[static_cast<int>(op)]) {
+  for (const auto op : {kSelect.name(), kScatter.name(), kGather.name(), kResample.name()}) {
+    for (const Table::Entry& entry : table.entries_of(op)) {
       if (!reached.count(entry.label)) ++failed, std::printf("%s never ran\n", entry.label.c_str());
     }
   }

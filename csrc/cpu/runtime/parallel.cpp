@@ -25,11 +25,11 @@ using Seconds = std::chrono::duration<double>;
 // The slowest kernels do this much work in a fraction of a second.
 constexpr double kBriefWork = 1 << 23;
 
-// In elements. A family whose work grows with its taps heeds interrupts itself.
+// In elements.
 double work_of(const Call& call) {
   const Geometry& g = call.geometry;
   const double taps = double(g.d.kernel) * double(g.h.kernel) * double(g.w.kernel);
-  const double reads = call.op == Op::kOther ? 0 : double(g.outer * g.inner * g.output_cells());
+  const double reads = call.reads_every_tap ? double(g.outer * g.inner * g.output_cells()) : 0;
   return greater(double(elements_of(call)), reads * taps / 16);
 }
 

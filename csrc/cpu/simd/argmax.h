@@ -17,6 +17,9 @@ inline bool is_selectable(const Call& call) {
   return call.has_floats() || call.dtype == Dtype::kUInt8;
 }
 
+// Whether a select writes byte codes, or none.
+inline bool has_narrow_codes(const Call& call) { return !call.coded || call.has_byte_codes(); }
+
 // Gives f(input, values, code) for those, with byte codes or none, or with kWide, any tap codes.
 template <bool kWide, typename F>
 bool with_selectable(const Call& call, const Buffers& b, const F& f) {

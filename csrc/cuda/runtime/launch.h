@@ -142,11 +142,6 @@ inline bool has_tuned_types(const Call& call) {
   return call.has_floats() && fits_32_bits(call.geometry);
 }
 
-inline bool is_global_pool(const Call& call) {
-  return has_tuned_types(call) && call.geometry.is_global() &&
-         (call.op == Op::kResample ? is_pool(call.resampling.filter) : call.has_tap_codes());
-}
-
 template <typename I>
 AxisOf<I> axis_in(const Axis& a) {
   return {I(a.input),    I(a.output), I(a.kernel), I(a.stride),

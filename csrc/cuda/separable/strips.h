@@ -2,6 +2,7 @@
 // small launch fills the tables on the device, so the whole can be captured in a graph.
 #pragma once
 
+#include "core/bands.h"
 #include "cuda/runtime/address.h"
 #include "cuda/runtime/pack.h"
 

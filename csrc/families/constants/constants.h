@@ -5,9 +5,11 @@
 
 namespace poolgrad {
 
-// The settings of a call named "constant".
 struct Constant {
   Index bytes;
 };
+
+using ConstantCall = CallWith<Constant>;
+inline constexpr Op<ConstantCall> kConstant{"constant"};
 
 }  // namespace poolgrad

@@ -1,8 +1,6 @@
 // A copy of a CPU tensor, such as a footprint, for which the host does not wait.
 #include "families/constants/constants.h"
-
-#include <torch/csrc/stable/library.h>
-
+#include "torch/definitions.h"
 #include "torch/devices.h"
 #include "torch/tensors.h"
 
@@ -18,20 +16,18 @@ Tensor constant(const Tensor& like, const Tensor& values) {
   const Shapes shapes(values, "values", Side::kInput, {count, count, 1, 1, 1, 0, 0}, false);
   Memory host(values), memory(like);
   Tensor result = memory.empty(shapes, Side::kInput, values.scalar_type());
-  const Constant settings{count * Index(values.element_size())};
-  Call call{Op::kOther, shapes.geometry(), Dtype::kUInt8, CodeType::kFlat, memory};
-  call.name = "constant", call.own_settings = &settings;
-  serve(memory.cuda(), call,
-        {host.dense(values, shapes, Side::kInput), nullptr, result.data_ptr(), nullptr});
+  const ConstantCall call{{shapes.geometry(), Dtype::kUInt8, CodeType::kFlat, memory},
+                          {count * Index(values.element_size())}};
+  const void* source = host.dense(values, shapes, Side::kInput);
+  serve(memory.cuda(), kConstant.request(call, {source, nullptr, result.data_ptr(), nullptr}));
   return result;
 }
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_FRAGMENT(poolgrad, m) {
-  m.def("constant(Tensor like, Tensor values) -> Tensor");
-}
-
-STABLE_TORCH_LIBRARY_IMPL(poolgrad, CPU, m) { m.impl("constant", TORCH_BOX(&constant)); }
+constexpr Definition kOps[] = {
+    {TORCH_BOX(&constant), "constant(Tensor like, Tensor values) -> Tensor"},
+};
+POOLGRAD_DEFINE(kOps)
 
 }  // namespace poolgrad

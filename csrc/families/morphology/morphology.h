@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/border.h"
+#include "core/kernel.h"
 #include "core/policy.h"
 
 namespace poolgrad {
@@ -37,6 +38,14 @@ struct StructuringElement {
   const uint8_t* on;
   const void* weight;
 };
+
+struct MorphBuffers : Buffers {
+  StructuringElement footprint;
+};
+
+using MorphologyCall = CallWith<Morphology>;
+inline constexpr Op<MorphologyCall, MorphBuffers> kMorph{"morph"};
+inline constexpr Op<MorphologyCall> kMorphTapSums{"morph_tap_sums"};
 
 // The best tap so far, by the rule of policy.h.
 template <typename T>

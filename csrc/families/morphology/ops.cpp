@@ -1,15 +1,13 @@
-// The ops of dilation and erosion, and of the soft skeleton. As in ops.cpp, a schema may only gain
-// trailing arguments with defaults.
+// The ops of dilation and erosion, and of the soft skeleton.
 #include "families/morphology/morphology.h"
-
-#include <torch/csrc/stable/library.h>
 
 #include <cmath>
 
 #include "families/morphology/skeleton.h"
+#include "families/pools/ops.h"
 #include "torch/borders.h"
+#include "torch/definitions.h"
 #include "torch/devices.h"
-#include "torch/ops.h"
 #include "torch/tensors.h"
 
 namespace poolgrad {
@@ -73,11 +71,7 @@ struct Morphing {
     return memory.dense(tensor, taps, Side::kInput);
   }
 
-  Call call(const char* name) {
-    Call call{Op::kOther, geometry, dtype, shapes.tap_code_type(), memory};
-    call.name = name, call.own_settings = &settings;
-    return call;
-  }
+  MorphologyCall call() { return {{geometry, dtype, shapes.tap_code_type(), memory}, settings}; }
 
   void take(const Tensor& footprint, const std::optional<Tensor>& weight) {
     taps.on = static_cast<const uint8_t*>(dense_taps(footprint, "footprint", ScalarType::Bool));
@@ -95,10 +89,10 @@ struct Morphing {
     Tensor values = memory.empty(shapes, Side::kOutput, first.scalar_type());
     if (values.numel() == 0) return values;
     settings.weighted = taps.weight != nullptr;
-    Call morph = call("morph");
+    MorphologyCall morph = call();
     morph.minimum = minimum, morph.coded = code != nullptr;
-    serve(memory.cuda(), morph,
-          {memory.dense(first, shapes, Side::kInput), nullptr, values.data_ptr(), code, &taps});
+    const void* source = memory.dense(first, shapes, Side::kInput);
+    serve(memory.cuda(), kMorph.request(morph, {{source, nullptr, values.data_ptr(), code}, taps}));
     return values;
   }
 
@@ -141,9 +135,9 @@ Tensor morph_tap_sums(const Tensor& values, const Tensor& code, const Sizes& win
   }
   Tensor sums = torch::stable::new_empty(values, op.kernel, op.wide_type("values"));
   if (values.numel() == 0) return torch::stable::zero_(sums);
-  serve(op.memory.cuda(), op.call("morph_tap_sums"),
-        {op.memory.dense(values, op.shapes, Side::kOutput),
-         op.memory.dense(code, op.shapes, Side::kOutput), sums.data_ptr(), nullptr});
+  const Buffers buffers{op.memory.dense(values, op.shapes, Side::kOutput),
+                        op.memory.dense(code, op.shapes, Side::kOutput), sums.data_ptr(), nullptr};
+  serve(op.memory.cuda(), kMorphTapSums.request(op.call(), buffers));
   return sums;
 }
 
@@ -175,15 +169,15 @@ Tensor run_skeleton(const Tensor& input, const Tensor* grad, Index rank, bool ch
   if (result.numel() == 0) return result;
   const Geometry& g = shapes.geometry();
   // After so many erosions each plane is flat, and further ones change nothing.
-  const skeleton::Settings settings{lesser(iterations, g.d.input + g.h.input + g.w.input) + 1,
-                                    name.empty() ? INFINITY : slack, name.c_str()};
+  const SkeletonSettings settings{lesser(iterations, g.d.input + g.h.input + g.w.input) + 1,
+                                  name.empty() ? INFINITY : slack, name.c_str()};
   product(result.numel(), 64, "the input's size");
   if (grad) product(64 * result.numel(), settings.ridges, "the input's size times the iterations");
-  Call call{Op::kOther, g, dtype, CodeType::kByte, memory};
-  call.name = grad ? "skeleton_backward" : "skeleton", call.own_settings = &settings;
-  serve(memory.cuda(), call,
-        {memory.dense(input, shapes, Side::kInput),
-         grad ? memory.dense(*grad, shapes, Side::kOutput) : nullptr, result.data_ptr(), nullptr});
+  const SkeletonCall call{{g, dtype, CodeType::kByte, memory}, settings};
+  const Buffers buffers{memory.dense(input, shapes, Side::kInput),
+                        grad ? memory.dense(*grad, shapes, Side::kOutput) : nullptr,
+                        result.data_ptr(), nullptr};
+  serve(memory.cuda(), (grad ? kSkeletonBackward : kSkeleton).request(call, buffers));
   return result;
 }
 
@@ -199,30 +193,23 @@ Tensor soft_skeleton_backward(const Tensor& grad, const Tensor& input, int64_t r
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_FRAGMENT(poolgrad, m) {
-  m.def(
-      "morph(Tensor input, Tensor footprint, Tensor? weight, SymInt[] windows, bool channels_last, "
-      "bool minimum, str padding_mode) -> (Tensor, Tensor)");
-  m.def(
-      "morph_values(Tensor input, Tensor footprint, Tensor? weight, SymInt[] windows, "
-      "bool channels_last, bool minimum, str padding_mode) -> Tensor");
-  m.def(
-      "morph_tap_sums(Tensor values, Tensor code, SymInt[] windows, bool channels_last, "
-      "str padding_mode) -> Tensor");
-  m.def(
-      "skeleton(Tensor input, int rank, bool channels_last, int iterations, str name=\"\", float "
-      "slack=0.) -> Tensor");
-  m.def(
-      "skeleton_backward(Tensor grad, Tensor input, int rank, bool channels_last, int iterations) "
-      "-> Tensor");
-}
-
-STABLE_TORCH_LIBRARY_IMPL(poolgrad, CPU, m) {
-  m.impl("morph", TORCH_BOX(&morph));
-  m.impl("morph_values", TORCH_BOX(&morph_values));
-  m.impl("morph_tap_sums", TORCH_BOX(&morph_tap_sums));
-  m.impl("skeleton", TORCH_BOX(&soft_skeleton));
-  m.impl("skeleton_backward", TORCH_BOX(&soft_skeleton_backward));
-}
+constexpr Definition kOps[] = {
+    {TORCH_BOX(&morph),
+     "morph(Tensor input, Tensor footprint, Tensor? weight, SymInt[] windows, "
+     "bool channels_last, bool minimum, str padding_mode) -> (Tensor, Tensor)"},
+    {TORCH_BOX(&morph_values),
+     "morph_values(Tensor input, Tensor footprint, Tensor? weight, SymInt[] windows, "
+     "bool channels_last, bool minimum, str padding_mode) -> Tensor"},
+    {TORCH_BOX(&morph_tap_sums),
+     "morph_tap_sums(Tensor values, Tensor code, SymInt[] windows, bool channels_last, "
+     "str padding_mode) -> Tensor"},
+    {TORCH_BOX(&soft_skeleton),
+     "skeleton(Tensor input, int rank, bool channels_last, int iterations, str name=\"\", "
+     "float slack=0.) -> Tensor"},
+    {TORCH_BOX(&soft_skeleton_backward),
+     "skeleton_backward(Tensor grad, Tensor input, int rank, bool channels_last, int iterations) "
+     "-> Tensor"},
+};
+POOLGRAD_DEFINE(kOps)
 
 }  // namespace poolgrad

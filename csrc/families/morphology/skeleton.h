@@ -12,15 +12,21 @@
 #include "core/kernel.h"
 #include "core/policy.h"
 
-namespace poolgrad::skeleton {
+namespace poolgrad {
 
-struct Settings {
+struct SkeletonSettings {
   Index ridges;  // one more than the iterations
   // Probabilities may pass 0 and 1 by this much, and others by infinitely much. An error calls them
   // by their name.
   double slack;
   const char* name;
 };
+
+using SkeletonCall = CallWith<SkeletonSettings>;
+inline constexpr Op<SkeletonCall> kSkeleton{"skeleton"};
+inline constexpr Op<SkeletonCall> kSkeletonBackward{"skeleton_backward"};
+
+namespace skeleton {
 
 // A NaN is not: it gives a NaN, which a gradient scaler expects to see.
 template <typename W>
@@ -220,9 +226,9 @@ class Cell {
 
 // Either op, on the tensors as they are. `each(pass)` is to run a pass on every Cell.
 template <typename W, typename Each>
-void run_on_cells(const Call& call, const Buffers& b, const Each& each) {
+void run_on_cells(const SkeletonCall& call, const Buffers& b, const Each& each) {
   const Geometry& g = call.geometry;
-  const Index ridges = call.settings<Settings>().ridges;
+  const Index ridges = call.settings.ridges;
   const Index count = g.outer * g.input_cells() * g.inner;
   const auto allocate = [&](Index images) {
     return static_cast<W*>(call.services.allocate(images * count * sizeof(W)));
@@ -234,4 +240,5 @@ void run_on_cells(const Call& call, const Buffers& b, const Each& each) {
   backward(ridges, input, grad, result, {allocate(2), allocate(ridges), codes, count}, each);
 }
 
-}  // namespace poolgrad::skeleton
+}  // namespace skeleton
+}  // namespace poolgrad

@@ -2,8 +2,7 @@
 // geometry gives only the sizes and the kernel.
 #pragma once
 
-#include "core/element.h"
-#include "core/geometry.h"
+#include "core/kernel.h"
 
 namespace poolgrad {
 
@@ -65,6 +64,9 @@ class Fractional {
   Index last_[3], count_[3];
   double spacing_[3];
 };
+
+using FractionalCall = CallWith<Fractional>;
+inline constexpr Op<FractionalCall> kFractional{"fractional"};
 
 // The first maximum of some taps, or their last NaN.
 template <typename T>

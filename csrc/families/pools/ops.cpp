@@ -1,18 +1,38 @@
-// The native ops: each checks its arguments, allocates its result and calls one kernel.
-// Exported programs store these schemas, so they may only gain trailing arguments with defaults.
-#include "torch/ops.h"
+// The ops of the primitives: each checks its arguments, allocates its result and calls one kernel.
+#include "families/pools/ops.h"
 
-#include <torch/csrc/stable/library.h>
-
+#include "families/pools/checks.h"
 #include "families/pools/cpu/reference/reference.h"
 #include "families/pools/fractional.h"
 #include "families/pools/padded_call.h"
+#include "families/pools/pools.h"
 #include "torch/borders.h"
+#include "torch/definitions.h"
 #include "torch/devices.h"
 #include "torch/tensors.h"
 
 namespace poolgrad {
 namespace {
+
+// Kernels work along W, so a column is better seen as a row. Codes and indices stay the same.
+// Gives the number of axes dropped.
+int drop_unit_axes(Call& call) {
+  Geometry& g = call.geometry;
+  int dropped = 0;
+  while (dropped < 2 && g.w.input == 1 && g.w.is_identity() && g.d.input * g.h.input > 1) {
+    g.w = g.h, g.h = g.d, g.d = {}, ++dropped;
+  }
+  return dropped;
+}
+
+void drop_unit_axes(ResampleCall& call) {
+  Resampling& r = call.settings;
+  if (!is_pool(r.filter)) return;
+  for (int left = drop_unit_axes(static_cast<Call&>(call)); left > 0; --left) {
+    // A sum's divisor is the product of its scales.
+    r.scale[2] *= r.scale[1], r.scale[1] = r.scale[0], --r.rank;
+  }
+}
 
 // One call of an op, described by its first tensor.
 struct Invocation {
@@ -26,16 +46,18 @@ struct Invocation {
   Tensor empty(Side side, ScalarType type) const { return memory.empty(shapes, side, type); }
   const void* dense(const Tensor& tensor, Side side) { return memory.dense(tensor, shapes, side); }
 
-  Call call(Op op, CodeType type) {
-    if (border != Border::kNone && op != Op::kResample && is_flat(type)) {
-      refuse("a padding_mode needs a code of taps; got flat indices");
-    }
-    return {op, coded_geometry(shapes, type, border), dtype, type, memory};
+  Call call(CodeType type) {
+    Call call{coded_geometry(shapes, type, border), dtype, type, memory};
+    call.reads_every_tap = true;
+    return call;
   }
 
   // A trusted code is one that select or keep_last made. Made-up ones are safe with every kernel,
   // but on the CPU, where it needs no synchronisation, they are also refused.
   const void* dense_code(const Call& call, const Tensor& code, bool trusted) {
+    if (border != Border::kNone && !call.has_tap_codes()) {
+      refuse("a padding_mode needs a code of taps; got flat indices");
+    }
     const void* data = dense(code, Side::kOutput);
     if (trusted || !call.has_tap_codes() || memory.cuda()) return data;
     const Geometry& g = call.geometry;
@@ -43,26 +65,27 @@ struct Invocation {
     return data;
   }
 
-  void run(const Call& call, const Buffers& buffers) const {
-    const auto unpadded = [&](Call piece, const Buffers& its) {
+  template <typename OwnCall>
+  void run(const Op<OwnCall>& op, const OwnCall& call, const Buffers& buffers,
+           Access access = Access::kReads) const {
+    const auto unpadded = [&](const Geometry& g, const Buffers& its) {
+      OwnCall piece = call.with(g);
       drop_unit_axes(piece);
-      serve(memory.cuda(), piece, its);
+      serve(memory.cuda(), op.request(piece, its));
     };
-    if (border == Border::kNone) return unpadded(call, buffers);
-    PaddedCall(memory.cuda(), call, border, buffers, unpadded).run();
+    if (border == Border::kNone) return unpadded(call.geometry, buffers);
+    PaddedCall(memory.cuda(), call, access, border, buffers, unpadded).run();
   }
 
-  // Kernels work along W, so a column is better seen as a row. Codes and indices stay the same.
-  static void drop_unit_axes(Call& call) {
-    Geometry& g = call.geometry;
-    Resampling& r = call.resampling;
-    if (call.op == Op::kResample && !is_pool(r.filter)) return;
-    for (int i = 0; i < 2 && g.w.input == 1 && g.w.is_identity() && g.d.input * g.h.input > 1;
-         ++i) {
-      g.w = g.h, g.h = g.d, g.d = {};
-      // A sum's divisor is the product of its scales.
-      r.scale[2] *= r.scale[1], r.scale[1] = r.scale[0], --r.rank;
+  // Gives false unless the device has a kernel that folds this call's padding as it goes.
+  bool scatters_in_one(const Call& plain, const Buffers& buffers) const {
+    if (border == Border::kNone) return false;
+    const BorderCall call{plain, border};
+    for (const Table::Entry& e : table_for(memory.cuda()).entries_of(kPaddedScatter.name())) {
+      if (!e.preferred(call, e.lanes) || !e.kernel.supports(call)) continue;
+      return serve(memory.cuda(), kPaddedScatter.request(call, buffers)), true;
     }
+    return false;
   }
 
   const Shapes shapes;
@@ -74,9 +97,9 @@ struct Invocation {
 Tensor run_select(Invocation& op, const Tensor& input, bool minimum, void* code) {
   Tensor values = op.empty(Side::kOutput, input.scalar_type());
   if (values.numel() == 0) return values;
-  Call call = op.call(Op::kSelect, op.shapes.tap_code_type());
+  Call call = op.call(op.shapes.tap_code_type());
   call.minimum = minimum, call.coded = code != nullptr;
-  op.run(call, {op.dense(input, Side::kInput), nullptr, values.data_ptr(), code});
+  op.run(kSelect, call, {op.dense(input, Side::kInput), nullptr, values.data_ptr(), code});
   return values;
 }
 
@@ -101,10 +124,11 @@ Tensor scatter(const Tensor& values, const Tensor& code, const Sizes& windows, b
   const CodeType code_type = check_code(code, values, op.shapes, trusted);
   Tensor result = op.empty(Side::kInput, values.scalar_type());
   if (values.numel() == 0) return torch::stable::zero_(result);
-  Call call = op.call(Op::kScatter, code_type);
+  Call call = op.call(code_type);
   call.distinct = trusted;
-  op.run(call, {op.dense(values, Side::kOutput), op.dense_code(call, code, trusted),
-                result.data_ptr(), nullptr});
+  const Buffers buffers{op.dense(values, Side::kOutput), op.dense_code(call, code, trusted),
+                        result.data_ptr(), nullptr};
+  if (!op.scatters_in_one(call, buffers)) op.run(kScatter, call, buffers, Access::kWrites);
   return result;
 }
 
@@ -114,9 +138,10 @@ Tensor gather(const Tensor& input, const Tensor& code, const Sizes& windows, boo
   const CodeType code_type = check_code(code, input, op.shapes, trusted);
   Tensor result = op.empty(Side::kOutput, input.scalar_type());
   if (result.numel() == 0) return result;
-  const Call call = op.call(Op::kGather, code_type);
-  op.run(call, {op.dense(input, Side::kInput), op.dense_code(call, code, trusted),
-                result.data_ptr(), nullptr});
+  const Call call = op.call(code_type);
+  op.run(kGather, call,
+         {op.dense(input, Side::kInput), op.dense_code(call, code, trusted), result.data_ptr(),
+          nullptr});
   return result;
 }
 
@@ -130,8 +155,9 @@ Tensor locate(const Tensor& code, const Sizes& windows, bool channels_last, bool
   }
   Tensor indices = op.empty(Side::kOutput, ScalarType::Long);
   if (indices.numel() == 0) return indices;
-  const Call call = op.call(Op::kLocate, code_type);
-  op.run(call, {nullptr, op.dense_code(call, code, trusted), indices.data_ptr(), nullptr});
+  const Call call = op.call(code_type);
+  op.run(kLocate, call, {nullptr, op.dense_code(call, code, trusted), indices.data_ptr(), nullptr},
+         Access::kLocates);
   return indices;
 }
 
@@ -143,7 +169,7 @@ Tensor keep_last(const Tensor& indices, const Sizes& windows, bool channels_last
   const CodeType code_type = op.shapes.kept_code_type();
   Tensor kept = op.empty(Side::kOutput, scalar_type_of(code_type));
   if (kept.numel() == 0) return kept;
-  op.run(op.call(Op::kKeepLast, code_type),
+  op.run(kKeepLast, op.call(code_type),
          {nullptr, op.dense(indices, Side::kOutput), kept.data_ptr(), nullptr});
   return kept;
 }
@@ -160,10 +186,10 @@ Tensor resample(const Tensor& input, const Sizes& windows, bool channels_last,
   }
   Tensor result = op.empty(transposed ? Side::kInput : Side::kOutput, input.scalar_type());
   if (input.numel() == 0 || result.numel() == 0) return torch::stable::zero_(result);
-  Call call = op.call(Op::kResample, CodeType::kFlat);
-  call.resampling = resampling;
+  ResampleCall call{op.call(CodeType::kFlat), resampling};
   if (is_pool(resampling.filter)) call.geometry = call.geometry.with_even_windows_fixed();
-  op.run(call, {op.dense(input, from), nullptr, result.data_ptr(), nullptr});
+  op.run(kResample, call, {op.dense(input, from), nullptr, result.data_ptr(), nullptr},
+         transposed ? Access::kWrites : Access::kReads);
   return result;
 }
 
@@ -189,46 +215,35 @@ Tensor fractional(const Tensor& input, const Tensor& samples, const Sizes& windo
   if (indices.numel() == 0) return indices;
   const Shapes rows(samples, "samples", Side::kInput, {rank, 1, 1, 1, 1, 0, 0}, false);
   const Fractional places(g, rank, op.memory.dense(samples, rows, Side::kInput), dtype_of(samples));
-  Call call = op.call(Op::kOther, CodeType::kFlat);
-  call.name = "fractional", call.own_settings = &places;
-  serve(op.memory.cuda(), call,
-        {op.dense(input, Side::kInput), nullptr, indices.data_ptr(), nullptr});
+  const Buffers buffers{op.dense(input, Side::kInput), nullptr, indices.data_ptr(), nullptr};
+  serve(op.memory.cuda(), kFractional.request({op.call(CodeType::kFlat), places}, buffers));
   return indices;
 }
 
-STABLE_TORCH_LIBRARY(poolgrad, m) {
-  m.def(
-      "select(Tensor input, SymInt[] windows, bool channels_last, bool minimum, str "
-      "padding_mode='') -> (Tensor, Tensor)");
-  m.def(
-      "select_values(Tensor input, SymInt[] windows, bool channels_last, bool minimum, str "
-      "padding_mode='') -> Tensor");
-  m.def(
-      "scatter(Tensor values, Tensor code, SymInt[] windows, bool channels_last, bool trusted, str "
-      "padding_mode='') -> Tensor");
-  m.def(
-      "gather(Tensor input, Tensor code, SymInt[] windows, bool channels_last, bool trusted, str "
-      "padding_mode='') -> Tensor");
-  m.def(
-      "locate(Tensor code, SymInt[] windows, bool channels_last, bool trusted, str "
-      "padding_mode='') -> Tensor");
-  m.def("fractional(Tensor input, Tensor samples, SymInt[] windows, bool channels_last) -> Tensor");
-  m.def("keep_last(Tensor indices, SymInt[] windows, bool channels_last) -> Tensor");
-  m.def(
-      "resample(Tensor input, SymInt[] windows, bool channels_last, str filter, float[] scales, "
-      "bool align_corners, bool transposed, str padding_mode='') -> Tensor");
-}
-
-// These serve CUDA tensors too, which reach them through _ops.py.
-STABLE_TORCH_LIBRARY_IMPL(poolgrad, CPU, m) {
-  m.impl("select", TORCH_BOX(&select));
-  m.impl("select_values", TORCH_BOX(&select_values));
-  m.impl("scatter", TORCH_BOX(&scatter));
-  m.impl("gather", TORCH_BOX(&gather));
-  m.impl("locate", TORCH_BOX(&locate));
-  m.impl("fractional", TORCH_BOX(&fractional));
-  m.impl("keep_last", TORCH_BOX(&keep_last));
-  m.impl("resample", TORCH_BOX(&resample));
-}
+constexpr Definition kOps[] = {
+    {TORCH_BOX(&select),
+     "select(Tensor input, SymInt[] windows, bool channels_last, bool minimum, "
+     "str padding_mode='') -> (Tensor, Tensor)"},
+    {TORCH_BOX(&select_values),
+     "select_values(Tensor input, SymInt[] windows, bool channels_last, bool minimum, "
+     "str padding_mode='') -> Tensor"},
+    {TORCH_BOX(&scatter),
+     "scatter(Tensor values, Tensor code, SymInt[] windows, bool channels_last, bool trusted, "
+     "str padding_mode='') -> Tensor"},
+    {TORCH_BOX(&gather),
+     "gather(Tensor input, Tensor code, SymInt[] windows, bool channels_last, bool trusted, "
+     "str padding_mode='') -> Tensor"},
+    {TORCH_BOX(&locate),
+     "locate(Tensor code, SymInt[] windows, bool channels_last, bool trusted, "
+     "str padding_mode='') -> Tensor"},
+    {TORCH_BOX(&fractional),
+     "fractional(Tensor input, Tensor samples, SymInt[] windows, bool channels_last) -> Tensor"},
+    {TORCH_BOX(&keep_last),
+     "keep_last(Tensor indices, SymInt[] windows, bool channels_last) -> Tensor"},
+    {TORCH_BOX(&resample),
+     "resample(Tensor input, SymInt[] windows, bool channels_last, str filter, float[] scales, "
+     "bool align_corners, bool transposed, str padding_mode='') -> Tensor"},
+};
+POOLGRAD_DEFINE(kOps)
 
 }  // namespace poolgrad

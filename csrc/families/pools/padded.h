@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/border.h"
-#include "core/element.h"
+#include "core/kernel.h"
 
 namespace poolgrad {
 
@@ -59,5 +59,14 @@ struct Piece {
     return narrow<T>(sum);
   }
 };
+
+using PieceCall = CallWith<Piece>;
+inline constexpr Op<PieceCall> kPad{"pad"};
+inline constexpr Op<PieceCall> kFold{"fold"};
+inline constexpr Op<PieceCall> kUnpad{"unpad"};
+
+// A scatter that folds the padding as it goes. A device need not have it.
+using BorderCall = CallWith<Border>;
+inline constexpr Op<BorderCall> kPaddedScatter{"padded_scatter"};
 
 }  // namespace poolgrad

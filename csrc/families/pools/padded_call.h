@@ -14,11 +14,14 @@ inline Geometry on_padded_input(Geometry g) {
   return g;
 }
 
+// What an op does with the cells of the padded input.
+enum class Access { kReads, kWrites, kLocates };
+
 template <typename Serve>
 class PaddedCall {
  public:
-  // `serve_piece(call, buffers)` runs an unpadded call.
-  PaddedCall(bool cuda, const Call& call, Border border, const Buffers& buffers,
+  // `serve_piece(geometry, buffers)` runs the call on unpadded windows.
+  PaddedCall(bool cuda, const Call& call, Access access, Border border, const Buffers& buffers,
              const Serve& serve_piece)
       : cuda_(cuda),
         call_(call),
@@ -29,15 +32,14 @@ class PaddedCall {
         whole_{border,          counted(border, g_.d), counted(border, g_.h), counted(border, g_.w),
                {0, g_.d.input}, {0, g_.h.input},       {0, g_.w.input}},
         cell_bytes_(g_.inner * size_of(call.dtype)),
-        folds_(call.op == Op::kScatter || call.resampling.transposed) {}
+        access_(access) {}
 
   void run() {
     const cpu::Interruptible interruptible;
-    if (call_.op == Op::kLocate) {
-      serve_piece_(call_.with(padded_), buffers_);
-      return serve_own("unpad", g_, whole_, nullptr, buffers_.result);
+    if (access_ == Access::kLocates) {
+      serve_piece_(padded_, buffers_);
+      return serve_own(kUnpad, g_, whole_, nullptr, buffers_.result);
     }
-    if (call_.op == Op::kScatter && scatters_in_one()) return;
     // The size depends on neither the batch nor the threads, and so no order of sums does.
     const Index piece_bytes = cuda_ ? 16 << 20 : 2 << 20;
     if (const Index slices = piece_bytes / cell_bytes_ / whole_.cells(); slices > 0) {
@@ -47,18 +49,6 @@ class PaddedCall {
   }
 
  private:
-  // A device may have a kernel that folds the padding as it goes.
-  bool scatters_in_one() const {
-    Call call = call_;
-    call.op = Op::kOther, call.name = "padded_scatter", call.own_settings = &whole_.border;
-    for (const Table::Entry& e : table_for(cuda_).entries[static_cast<int>(Op::kOther)]) {
-      if (!e.is_for(call) || !e.preferred(call, e.lanes) || !e.kernel.supports(call)) continue;
-      serve(cuda_, call, buffers_);
-      return true;
-    }
-    return false;
-  }
-
   void in_slices(Index slices) {
     scratch_ = allocate(slices * whole_.cells());
     for (Index first = 0; first < g_.outer; first += slices) {
@@ -92,7 +82,7 @@ class PaddedCall {
           lesser(a.input, greater(rows.end, a.origin(windows.end - 1) + a.reach() + 1));
       Geometry g = padded_;
       g.outer = 1, (g.*kAxes[cut]).input = bottom - top, (g.*kAxes[cut]).output = windows.size();
-      if (!folds_) rows = {top, bottom};
+      if (access_ == Access::kReads) rows = {top, bottom};
       piece.*kHeld[cut] = {rows.begin - axis.low, rows.end - axis.low};
       run_piece(g, piece, slice, windows.begin * row_outputs, (rows.begin - top) * row_cells);
     };
@@ -115,7 +105,7 @@ class PaddedCall {
       }
     };
     for (Index slice = 0; slice < g_.outer; ++slice) {
-      if (folds_) {
+      if (access_ == Access::kWrites) {
         fold_rows(slice, {0, axis.input}, false);
         if (whole_.border == Border::kZeros) continue;
         fold_rows(slice, {-axis.low, 0}, true);
@@ -137,23 +127,21 @@ class PaddedCall {
     const void* code = moved(buffers_.code, outputs * code_bytes);
     Geometry own = g_;
     own.outer = g.outer;
-    if (folds_) {
-      serve_piece_(call_.with(g),
-                   {moved(buffers_.source, outputs * cell_bytes_), code, scratch_, nullptr});
-      serve_own("fold", own, piece, scratch_ + skipped * cell_bytes_,
+    if (access_ == Access::kWrites) {
+      serve_piece_(g, {moved(buffers_.source, outputs * cell_bytes_), code, scratch_, nullptr});
+      serve_own(kFold, own, piece, scratch_ + skipped * cell_bytes_,
                 moved(buffers_.result, inputs * cell_bytes_));
     } else {
-      serve_own("pad", own, piece, moved(buffers_.source, inputs * cell_bytes_), scratch_);
-      serve_piece_(call_.with(g), {scratch_, code, moved(buffers_.result, outputs * cell_bytes_),
-                                   moved(buffers_.result_code, outputs * code_bytes)});
+      serve_own(kPad, own, piece, moved(buffers_.source, inputs * cell_bytes_), scratch_);
+      serve_piece_(g, {scratch_, code, moved(buffers_.result, outputs * cell_bytes_),
+                       moved(buffers_.result_code, outputs * code_bytes)});
     }
   }
 
-  void serve_own(const char* name, const Geometry& g, const Piece& piece, const void* source,
+  void serve_own(const Op<PieceCall>& op, const Geometry& g, const Piece& piece, const void* source,
                  void* result) const {
-    Call call{Op::kOther, g, call_.dtype, CodeType::kFlat, call_.services};
-    call.name = name, call.own_settings = &piece;
-    serve(cuda_, call, {source, nullptr, result, nullptr});
+    const PieceCall call{{g, call_.dtype, CodeType::kFlat, call_.services}, piece};
+    serve(cuda_, op.request(call, {source, nullptr, result, nullptr}));
   }
 
   char* allocate(Index cells) const {
@@ -171,7 +159,7 @@ class PaddedCall {
   const Serve& serve_piece_;
   const Piece whole_;
   const Index cell_bytes_;
-  const bool folds_;
+  const Access access_;
   char* scratch_ = nullptr;
 };
 

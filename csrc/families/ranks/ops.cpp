@@ -1,11 +1,8 @@
 // The ops that take a quantile of each window. Their codes are those of `select`, so `scatter`,
-// `gather` and `locate` follow them. As in ops.cpp, a schema may only gain trailing arguments with
-// defaults.
+// `gather` and `locate` follow them.
 #include "families/ranks/ranks.h"
-
-#include <torch/csrc/stable/library.h>
-
 #include "torch/borders.h"
+#include "torch/definitions.h"
 #include "torch/devices.h"
 #include "torch/tensors.h"
 
@@ -74,10 +71,10 @@ class Ranking {
   Tensor run(void* code) {
     Tensor values = memory_.empty(shapes_, Side::kOutput, input_.scalar_type());
     if (values.numel() == 0) return values;
-    Call call{Op::kOther, geometry_, Dtype::kUInt8, shapes_.tap_code_type(), memory_};
-    call.name = "quantile", call.own_settings = &rule_, call.coded = code != nullptr;
+    QuantileCall call{{geometry_, Dtype::kUInt8, shapes_.tap_code_type(), memory_}, rule_};
+    call.coded = code != nullptr;
     const void* source = memory_.dense(input_, shapes_, Side::kInput);
-    serve(memory_.cuda(), call, {source, nullptr, values.data_ptr(), code});
+    serve(memory_.cuda(), kQuantile.request(call, {source, nullptr, values.data_ptr(), code}));
     return values;
   }
 
@@ -142,18 +139,14 @@ Tensor quantile_values(const Tensor& input, const std::optional<Tensor>& footpri
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_FRAGMENT(poolgrad, m) {
-  m.def(
-      "quantile(Tensor input, Tensor? footprint, SymInt[] windows, bool channels_last, float q, "
-      "str padding_mode) -> (Tensor, Tensor)");
-  m.def(
-      "quantile_values(Tensor input, Tensor? footprint, SymInt[] windows, bool channels_last, "
-      "float q, str padding_mode) -> Tensor");
-}
-
-STABLE_TORCH_LIBRARY_IMPL(poolgrad, CPU, m) {
-  m.impl("quantile", TORCH_BOX(&quantile));
-  m.impl("quantile_values", TORCH_BOX(&quantile_values));
-}
+constexpr Definition kOps[] = {
+    {TORCH_BOX(&quantile),
+     "quantile(Tensor input, Tensor? footprint, SymInt[] windows, bool channels_last, float q, "
+     "str padding_mode) -> (Tensor, Tensor)"},
+    {TORCH_BOX(&quantile_values),
+     "quantile_values(Tensor input, Tensor? footprint, SymInt[] windows, bool channels_last, "
+     "float q, str padding_mode) -> Tensor"},
+};
+POOLGRAD_DEFINE(kOps)
 
 }  // namespace poolgrad

@@ -56,7 +56,6 @@ struct Footprint {
   }
 };
 
-// The settings of a call named "quantile". It is `coded` if it writes codes.
 struct Quantile {
   double q;
   Border border;
@@ -67,10 +66,13 @@ struct Quantile {
   POOLGRAD_SHARED Index rank_among(Index count) const { return Index(q * double(count - 1)); }
 };
 
+using QuantileCall = CallWith<Quantile>;
+inline constexpr Op<QuantileCall> kQuantile{"quantile"};
+
 // Gives f(order, source, result), with the elements' bits in signed integers of their size.
 template <typename F>
-bool with_order(const Call& call, const Buffers& b, const F& f) {
-  const Encoding& e = call.settings<Quantile>().encoding;
+bool with_order(const QuantileCall& call, const Buffers& b, const F& f) {
+  const Encoding& e = call.settings.encoding;
   const auto as = [&](auto key) {
     using Key = decltype(key);
     return f(Order<Key>(e), static_cast<const Key*>(b.source), static_cast<Key*>(b.result));

@@ -1,11 +1,9 @@
 // The ops that pool boxes of feature maps into bins, and their adjoints. `sizes` is the count of
 // images, a map's height and width, and a box's bins down and across. A box is a row of (image, x1,
-// y1, x2, y2). As in ops.cpp, a schema may only gain trailing arguments with defaults.
+// y1, x2, y2).
 #include "families/regions/cpu/reference.h"
-
-#include <torch/csrc/stable/library.h>
-
 #include "torch/checks.h"
+#include "torch/definitions.h"
 #include "torch/devices.h"
 #include "torch/tensors.h"
 
@@ -78,40 +76,40 @@ class Pooling {
     r_.maps = strides_of(maps_), r_.bins = r_.values = strides_of(bins_);
   }
 
-  Tensor align(const char* name, Index sampling_ratio, bool aligned) {
+  Tensor align(const RegionsOp& op, Index sampling_ratio, bool aligned) {
     if (sampling_ratio > kMaxSamplingRatio) {
       refuse("sampling_ratio must be at most ", kMaxSamplingRatio, "; got ", sampling_ratio);
     }
     r_.sampling_ratio = greater<Index>(sampling_ratio, 0), r_.aligned = aligned;
-    return run(name, nullptr, nullptr);
+    return run(op, nullptr, nullptr);
   }
 
   std::tuple<Tensor, Tensor> select() {
     r_.maximum = true;
     const Tensor code = memory_.empty(bins_, Side::kInput, ScalarType::Int);
-    return {run("roi_pool", nullptr, code.data_ptr()), code};
+    return {run(kRoiPool, nullptr, code.data_ptr()), code};
   }
 
-  Tensor follow(const char* name, const Tensor& code) {
+  Tensor follow(const RegionsOp& op, const Tensor& code) {
     r_.maximum = true;
     bins_.expect(code, "code", Side::kInput);
     check_device(code, "code", source_);
     if (code.scalar_type() != ScalarType::Int) {
       refuse("code must be Int; got ", toString(code.scalar_type()));
     }
-    return run(name, code.numel() ? memory_.dense(code, bins_, Side::kInput) : nullptr, nullptr);
+    return run(op, code.numel() ? memory_.dense(code, bins_, Side::kInput) : nullptr, nullptr);
   }
 
  private:
-  Tensor run(const char* name, const void* code, void* result_code) {
+  Tensor run(const RegionsOp& op, const void* code, void* result_code) {
     const void* const boxes = r_.boxes ? checked_boxes() : nullptr;
     Tensor result = memory_.empty(transposed_ ? maps_ : bins_, Side::kInput, source_.scalar_type());
     if (result.numel() == 0) return result;
     if (r_.boxes == 0) return torch::stable::zero_(result);
     const void* const source = transposed_ ? values() : memory_.dense(source_, maps_, Side::kInput);
-    Call call{Op::kOther, maps_.geometry(), dtype_of(source_), CodeType::kInt32, memory_};
-    call.name = name, call.own_settings = &r_;
-    serve(memory_.cuda(), call, {source, code, result.data_ptr(), result_code, boxes});
+    const RegionsCall call{{maps_.geometry(), dtype_of(source_), CodeType::kInt32, memory_}, r_};
+    serve(memory_.cuda(),
+          op.request(call, {{source, code, result.data_ptr(), result_code}, boxes}));
     return result;
   }
 
@@ -149,14 +147,14 @@ class Pooling {
 Tensor roi_align(const Tensor& input, const Tensor& boxes, const Sizes& sizes, bool channels_last,
                  double scale, int64_t sampling_ratio, bool aligned) {
   return Pooling(input, false, boxes, sizes, channels_last, scale)
-      .align("roi_align", sampling_ratio, aligned);
+      .align(kRoiAlign, sampling_ratio, aligned);
 }
 
 Tensor roi_align_transposed(const Tensor& values, const Tensor& boxes, const Sizes& sizes,
                             bool channels_last, double scale, int64_t sampling_ratio,
                             bool aligned) {
   return Pooling(values, true, boxes, sizes, channels_last, scale)
-      .align("roi_align_transposed", sampling_ratio, aligned);
+      .align(kRoiAlignTransposed, sampling_ratio, aligned);
 }
 
 std::tuple<Tensor, Tensor> roi_pool(const Tensor& input, const Tensor& boxes, const Sizes& sizes,
@@ -166,40 +164,33 @@ std::tuple<Tensor, Tensor> roi_pool(const Tensor& input, const Tensor& boxes, co
 
 Tensor roi_gather(const Tensor& input, const Tensor& boxes, const Tensor& code, const Sizes& sizes,
                   bool channels_last, double scale) {
-  return Pooling(input, false, boxes, sizes, channels_last, scale).follow("roi_gather", code);
+  return Pooling(input, false, boxes, sizes, channels_last, scale).follow(kRoiGather, code);
 }
 
 Tensor roi_scatter(const Tensor& values, const Tensor& boxes, const Tensor& code,
                    const Sizes& sizes, bool channels_last, double scale) {
-  return Pooling(values, true, boxes, sizes, channels_last, scale).follow("roi_scatter", code);
+  return Pooling(values, true, boxes, sizes, channels_last, scale).follow(kRoiScatter, code);
 }
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_FRAGMENT(poolgrad, m) {
-  m.def(
-      "roi_align(Tensor input, Tensor boxes, SymInt[] sizes, bool channels_last, "
-      "float spatial_scale, int sampling_ratio, bool aligned) -> Tensor");
-  m.def(
-      "roi_align_transposed(Tensor values, Tensor boxes, SymInt[] sizes, bool channels_last, "
-      "float spatial_scale, int sampling_ratio, bool aligned) -> Tensor");
-  m.def(
-      "roi_pool(Tensor input, Tensor boxes, SymInt[] sizes, bool channels_last, "
-      "float spatial_scale) -> (Tensor, Tensor)");
-  m.def(
-      "roi_gather(Tensor input, Tensor boxes, Tensor code, SymInt[] sizes, bool channels_last, "
-      "float spatial_scale) -> Tensor");
-  m.def(
-      "roi_scatter(Tensor values, Tensor boxes, Tensor code, SymInt[] sizes, bool channels_last, "
-      "float spatial_scale) -> Tensor");
-}
-
-STABLE_TORCH_LIBRARY_IMPL(poolgrad, CPU, m) {
-  m.impl("roi_align", TORCH_BOX(&roi_align));
-  m.impl("roi_align_transposed", TORCH_BOX(&roi_align_transposed));
-  m.impl("roi_pool", TORCH_BOX(&roi_pool));
-  m.impl("roi_gather", TORCH_BOX(&roi_gather));
-  m.impl("roi_scatter", TORCH_BOX(&roi_scatter));
-}
+constexpr Definition kOps[] = {
+    {TORCH_BOX(&roi_align),
+     "roi_align(Tensor input, Tensor boxes, SymInt[] sizes, bool channels_last, "
+     "float spatial_scale, int sampling_ratio, bool aligned) -> Tensor"},
+    {TORCH_BOX(&roi_align_transposed),
+     "roi_align_transposed(Tensor values, Tensor boxes, SymInt[] sizes, bool channels_last, "
+     "float spatial_scale, int sampling_ratio, bool aligned) -> Tensor"},
+    {TORCH_BOX(&roi_pool),
+     "roi_pool(Tensor input, Tensor boxes, SymInt[] sizes, bool channels_last, "
+     "float spatial_scale) -> (Tensor, Tensor)"},
+    {TORCH_BOX(&roi_gather),
+     "roi_gather(Tensor input, Tensor boxes, Tensor code, SymInt[] sizes, bool channels_last, "
+     "float spatial_scale) -> Tensor"},
+    {TORCH_BOX(&roi_scatter),
+     "roi_scatter(Tensor values, Tensor boxes, Tensor code, SymInt[] sizes, bool channels_last, "
+     "float spatial_scale) -> Tensor"},
+};
+POOLGRAD_DEFINE(kOps)
 
 }  // namespace poolgrad

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "core/bands.h"
 #include "core/kernel.h"
 #include "core/policy.h"
 
@@ -25,8 +26,7 @@ struct Strides {
   }
 };
 
-// The settings of a Call. Its buffers' `own_buffers` are the boxes: rows of (image, x1, y1, x2, y2)
-// in the wide type. None of the counts is 0.
+// None of the counts is 0.
 struct Regions {
   Index images, channels, boxes;
   int32_t height, width;  // of a map
@@ -47,6 +47,19 @@ struct Regions {
   POOLGRAD_SHARED int32_t row_of(int32_t code) const { return code >> column_bits; }
   POOLGRAD_SHARED int32_t column_of(int32_t code) const { return code & ((1 << column_bits) - 1); }
 };
+
+using RegionsCall = CallWith<Regions>;
+
+struct BoxBuffers : Buffers {
+  const void* boxes;  // rows of (image, x1, y1, x2, y2), in the wide type
+};
+
+using RegionsOp = Op<RegionsCall, BoxBuffers>;
+inline constexpr RegionsOp kRoiAlign{"roi_align"};
+inline constexpr RegionsOp kRoiAlignTransposed{"roi_align_transposed"};
+inline constexpr RegionsOp kRoiPool{"roi_pool"};
+inline constexpr RegionsOp kRoiGather{"roi_gather"};
+inline constexpr RegionsOp kRoiScatter{"roi_scatter"};
 
 template <typename W>
 POOLGRAD_SHARED bool names_an_image(const Regions& r, W image) {
@@ -182,7 +195,7 @@ POOLGRAD_SHARED T gather_bin(const Regions& r, const T* map, Interval rows, Inte
 
 // Gives f(source, result) with their types, for float64 too.
 template <typename F>
-bool with_map_types(const Call& call, const Buffers& b, const F& f) {
+bool with_map_types(const RegionsCall& call, const BoxBuffers& b, const F& f) {
   if (call.has_floats()) return with_floats(call, b, f);
   return f(static_cast<const double*>(b.source), static_cast<double*>(b.result));
 }

@@ -1,7 +1,7 @@
 // The ops of the ReLU that keeps a bit for each element. They take tensors of one axis, and have no
-// derivatives of their own. As in ops.cpp, a schema may only gain trailing arguments with defaults.
-#include <torch/csrc/stable/library.h>
-
+// derivatives of their own.
+#include "families/relu/relu.h"
+#include "torch/definitions.h"
 #include "torch/devices.h"
 #include "torch/tensors.h"
 
@@ -35,7 +35,7 @@ class Rectifier {
              input_.stride(0));
     }
     Tensor bits = memory_.empty(shapes_, Side::kOutput, ScalarType::Byte);
-    run("relu_pack", {source, nullptr, result.mutable_data_ptr(), bits.data_ptr()});
+    run(kReluPack, {source, nullptr, result.mutable_data_ptr(), bits.data_ptr()});
     return bits;
   }
 
@@ -46,16 +46,15 @@ class Rectifier {
       refuse("bits must be Byte; got ", toString(bits.scalar_type()));
     }
     Tensor result = empty_result();
-    run("relu_unpack", {memory_.dense(input_, shapes_, Side::kInput),
-                        memory_.dense(bits, shapes_, Side::kOutput), result.data_ptr(), nullptr});
+    run(kReluUnpack, {memory_.dense(input_, shapes_, Side::kInput),
+                      memory_.dense(bits, shapes_, Side::kOutput), result.data_ptr(), nullptr});
     return result;
   }
 
  private:
-  void run(const char* name, const Buffers& buffers) {
-    Call call{Op::kOther, shapes_.geometry(), dtype_of(input_), CodeType::kByte, memory_};
-    call.name = name;
-    serve(memory_.cuda(), call, buffers);
+  void run(const Op<>& op, const Buffers& buffers) {
+    const Call call{shapes_.geometry(), dtype_of(input_), CodeType::kByte, memory_};
+    serve(memory_.cuda(), op.request(call, buffers));
   }
 
   const Tensor& input_;
@@ -77,16 +76,11 @@ Tensor relu_unpack(const Tensor& input, const Tensor& bits) {
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_FRAGMENT(poolgrad, m) {
-  m.def("relu_pack(Tensor input) -> (Tensor, Tensor)");
-  m.def("relu_pack_in_place(Tensor(a!) input) -> Tensor");
-  m.def("relu_unpack(Tensor input, Tensor bits) -> Tensor");
-}
-
-STABLE_TORCH_LIBRARY_IMPL(poolgrad, CPU, m) {
-  m.impl("relu_pack", TORCH_BOX(&relu_pack));
-  m.impl("relu_pack_in_place", TORCH_BOX(&relu_pack_in_place));
-  m.impl("relu_unpack", TORCH_BOX(&relu_unpack));
-}
+constexpr Definition kOps[] = {
+    {TORCH_BOX(&relu_pack), "relu_pack(Tensor input) -> (Tensor, Tensor)"},
+    {TORCH_BOX(&relu_pack_in_place), "relu_pack_in_place(Tensor(a!) input) -> Tensor"},
+    {TORCH_BOX(&relu_unpack), "relu_unpack(Tensor input, Tensor bits) -> Tensor"},
+};
+POOLGRAD_DEFINE(kOps)
 
 }  // namespace poolgrad

@@ -9,7 +9,12 @@
 
 #include "core/kernel.h"
 
-namespace poolgrad::relu {
+namespace poolgrad {
+
+inline constexpr Op<> kReluPack{"relu_pack"};
+inline constexpr Op<> kReluUnpack{"relu_unpack"};
+
+namespace relu {
 
 // Floats are handled as the signed integers of their bits, so only their width needs its own code.
 // In that order, the negative numbers and -0 come up to -inf, and every NaN after it.
@@ -84,4 +89,5 @@ void with_pass(const Call& call, const Buffers& b, const F& f) {
                     : f(pass_of<int64_t>(call, b, 0xfff0000000000000));
 }
 
-}  // namespace poolgrad::relu
+}  // namespace relu
+}  // namespace poolgrad

@@ -1,10 +1,8 @@
 // The ops that resize class scores and reduce them at once. The classes are the axis before those
-// of the windows. As in ops.cpp, a schema may only gain trailing arguments with defaults.
+// of the windows.
 #include "families/resize/cpu/reference.h"
-
-#include <torch/csrc/stable/library.h>
-
 #include "torch/checks.h"
+#include "torch/definitions.h"
 #include "torch/devices.h"
 #include "torch/tensors.h"
 
@@ -110,22 +108,25 @@ struct Resizing {
   }
 
   // On a GPU, where a check here would have to wait, the kernels check the target.
-  LossBuffers loss_buffers(const Tensor& target, const Tensor& weight) {
+  LossTensors loss_tensors(const Tensor& target, const Tensor& weight) {
     const Shapes row(weight, "weight", Side::kInput, {settings.classes, 1, 1, 1, 1, 0, 0}, false);
     const void* labels = dense_cells(target);
-    if (!memory.cuda()) cpu::check_target(call(""), labels);
+    if (!memory.cuda()) cpu::check_target(call(), labels);
     return {labels, memory.dense(weight, row, Side::kInput), nullptr, nullptr};
   }
 
-  Call call(const char* name) {
-    Call call{Op::kOther, shapes.geometry(), dtype, CodeType::kFlat, memory};
-    call.name = name, call.own_settings = &settings;
-    return call;
+  ResizeCall call() { return {{shapes.geometry(), dtype, CodeType::kFlat, memory}, settings}; }
+
+  Buffers buffers(const Tensor& result) {
+    return {memory.dense(input, shapes, Side::kInput), nullptr, result.data_ptr(), nullptr};
   }
 
-  void run(const char* name, const Tensor& result, const LossBuffers* more = nullptr) {
-    const void* scores = memory.dense(input, shapes, Side::kInput);
-    serve(memory.cuda(), call(name), {scores, nullptr, result.data_ptr(), nullptr, more});
+  void run(const Op<ResizeCall>& op, const Tensor& result) {
+    serve(memory.cuda(), op.request(call(), buffers(result)));
+  }
+
+  void run(const Op<ResizeCall, LossBuffers>& op, const Tensor& result, const LossTensors& loss) {
+    serve(memory.cuda(), op.request(call(), {buffers(result), loss}));
   }
 
   const Tensor& input;
@@ -144,7 +145,7 @@ Tensor resize_argmax(const Tensor& input, const Sizes& windows, bool channels_la
   if ((op.settings.classes - 1) >> bits) {
     refuse("dtype must hold ", op.settings.classes, " classes; got ", toString(dtype));
   }
-  if (labels.numel() > 0) op.run("resize_argmax", labels);
+  if (labels.numel() > 0) op.run(kResizeArgmax, labels);
   return labels;
 }
 
@@ -153,7 +154,7 @@ Tensor resize_threshold(const Tensor& input, const Sizes& windows, bool channels
   Resizing op(input, windows, channels_last, filters, align_corners, /*least_classes=*/0);
   op.settings.classes = op.shapes.geometry().inner, op.settings.threshold = threshold;
   Tensor above = op.memory.empty(op.shapes, Side::kOutput, ScalarType::Bool);
-  if (above.numel() > 0) op.run("resize_threshold", above);
+  if (above.numel() > 0) op.run(kResizeThreshold, above);
   return above;
 }
 
@@ -165,9 +166,9 @@ std::tuple<Tensor, Tensor> resize_loss(const Tensor& input, const Tensor& target
   op.set_loss(target, weight, ignore_index, smoothing);
   Tensor losses = op.empty_cells(op.wide_type()), cell_weights = op.empty_cells(op.wide_type());
   if (losses.numel() == 0) return {losses, cell_weights};
-  LossBuffers more = op.loss_buffers(target, weight);
-  more.cell_weights = cell_weights.data_ptr();
-  op.run("resize_loss", losses, &more);
+  LossTensors loss = op.loss_tensors(target, weight);
+  loss.cell_weights = cell_weights.data_ptr();
+  op.run(kResizeLoss, losses, loss);
   return {losses, cell_weights};
 }
 
@@ -181,36 +182,30 @@ Tensor resize_loss_backward(const Tensor& grad, const Tensor& input, const Tenso
   op.check_wide(grad, "grad");
   Tensor result = op.memory.empty(op.shapes, Side::kInput, input.scalar_type());
   if (grad.numel() == 0) return torch::stable::zero_(result);
-  LossBuffers more = op.loss_buffers(target, weight);
-  more.grad = op.dense_cells(grad);
-  op.run("resize_loss_backward", result, &more);
+  LossTensors loss = op.loss_tensors(target, weight);
+  loss.grad = op.dense_cells(grad);
+  op.run(kResizeLossBackward, result, loss);
   return result;
 }
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_FRAGMENT(poolgrad, m) {
-  m.def(
-      "resize_argmax(Tensor input, SymInt[] windows, bool channels_last, str filters, "
-      "bool align_corners, ScalarType dtype) -> Tensor");
-  m.def(
-      "resize_threshold(Tensor input, SymInt[] windows, bool channels_last, str filters, "
-      "bool align_corners, float threshold) -> Tensor");
-  m.def(
-      "resize_loss(Tensor input, Tensor target, Tensor weight, SymInt[] windows, "
-      "bool channels_last, str filters, bool align_corners, int ignore_index, "
-      "float label_smoothing) -> (Tensor, Tensor)");
-  m.def(
-      "resize_loss_backward(Tensor grad, Tensor input, Tensor target, Tensor weight, "
-      "SymInt[] windows, bool channels_last, str filters, bool align_corners, int ignore_index, "
-      "float label_smoothing) -> Tensor");
-}
-
-STABLE_TORCH_LIBRARY_IMPL(poolgrad, CPU, m) {
-  m.impl("resize_argmax", TORCH_BOX(&resize_argmax));
-  m.impl("resize_threshold", TORCH_BOX(&resize_threshold));
-  m.impl("resize_loss", TORCH_BOX(&resize_loss));
-  m.impl("resize_loss_backward", TORCH_BOX(&resize_loss_backward));
-}
+constexpr Definition kOps[] = {
+    {TORCH_BOX(&resize_argmax),
+     "resize_argmax(Tensor input, SymInt[] windows, bool channels_last, str filters, "
+     "bool align_corners, ScalarType dtype) -> Tensor"},
+    {TORCH_BOX(&resize_threshold),
+     "resize_threshold(Tensor input, SymInt[] windows, bool channels_last, str filters, "
+     "bool align_corners, float threshold) -> Tensor"},
+    {TORCH_BOX(&resize_loss),
+     "resize_loss(Tensor input, Tensor target, Tensor weight, SymInt[] windows, "
+     "bool channels_last, str filters, bool align_corners, int ignore_index, "
+     "float label_smoothing) -> (Tensor, Tensor)"},
+    {TORCH_BOX(&resize_loss_backward),
+     "resize_loss_backward(Tensor grad, Tensor input, Tensor target, Tensor weight, "
+     "SymInt[] windows, bool channels_last, str filters, bool align_corners, int ignore_index, "
+     "float label_smoothing) -> Tensor"},
+};
+POOLGRAD_DEFINE(kOps)
 
 }  // namespace poolgrad

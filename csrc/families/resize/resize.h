@@ -3,6 +3,7 @@
 // of it must be inlined.
 #pragma once
 
+#include "core/bands.h"
 #include "core/kernel.h"
 
 // Unrolled by nvcc, loops over any number of taps take many more registers.
@@ -14,7 +15,6 @@
 
 namespace poolgrad {
 
-// The settings of resize_argmax, resize_threshold, resize_loss and resize_loss_backward.
 struct Resize {
   Filter filter[3];  // for D, H and W: nearest, linear, cubic, or the mean of adaptive windows
   bool align_corners;
@@ -26,11 +26,21 @@ struct Resize {
 };
 
 // All but the target are in the scores' wide type, as is the loss itself.
-struct LossBuffers {
+struct LossTensors {
   const void *target, *class_weights;
   const void* grad;    // of each cell's loss, in a backward
   void* cell_weights;  // what each cell adds to the divisor of a mean, in a forward
 };
+
+struct LossBuffers : Buffers {
+  LossTensors loss;
+};
+
+using ResizeCall = CallWith<Resize>;
+inline constexpr Op<ResizeCall> kResizeArgmax{"resize_argmax"};
+inline constexpr Op<ResizeCall> kResizeThreshold{"resize_threshold"};
+inline constexpr Op<ResizeCall, LossBuffers> kResizeLoss{"resize_loss"};
+inline constexpr Op<ResizeCall, LossBuffers> kResizeLossBackward{"resize_loss_backward"};
 
 // Gives f(a value of the type), which is one of the integers.
 template <typename F>
@@ -153,9 +163,9 @@ struct AxisTaps {
 template <typename W>
 struct Resizer {
   // The tables are left for the device to fill.
-  explicit Resizer(const Call& call) {
+  explicit Resizer(const ResizeCall& call) {
     const Geometry& g = call.geometry;
-    const Resize& r = call.settings<Resize>();
+    const Resize& r = call.settings;
     const Axis* axes[] = {&g.d, &g.h, &g.w};
     AxisTaps<W>* taps[] = {&d, &h, &w};
     for (int i = 0; i < 3; ++i) {
@@ -181,9 +191,9 @@ struct Resizer {
 
 // Of axis 0 (D), 1 (H) or 2 (W).
 template <typename W>
-Bands<W> resize_bands(const Call& call, int axis) {
+Bands<W> resize_bands(const ResizeCall& call, int axis) {
   const Geometry& g = call.geometry;
-  const Resize& r = call.settings<Resize>();
+  const Resize& r = call.settings;
   const Axis axes[] = {g.d, g.h, g.w};
   return {axes[axis], r.filter[axis], 0, r.align_corners && blends(r.filter[axis])};
 }
@@ -191,11 +201,11 @@ Bands<W> resize_bands(const Call& call, int axis) {
 // What fills the table of such an axis.
 template <typename W>
 struct TableFiller {
-  TableFiller(const Call& call, const Resizer<W>& r, int axis)
+  TableFiller(const ResizeCall& call, const Resizer<W>& r, int axis)
       : taps(axis == 0   ? r.d
              : axis == 1 ? r.h
                          : r.w),
-        filter(call.settings<Resize>().filter[axis]),
+        filter(call.settings.filter[axis]),
         bands(resize_bands<W>(call, axis)) {}
 
   POOLGRAD_SHARED void operator()(Index o) const { taps.fill(bands, filter, o); }

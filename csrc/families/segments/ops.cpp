@@ -1,11 +1,8 @@
 // The ops on groups of rows, whose tensors are [..., channels, rows or groups], and those on the
-// winners of a linear layer. As in ops.cpp, a schema may only gain trailing arguments with
-// defaults.
+// winners of a linear layer.
 #include "families/segments/segments.h"
-
-#include <torch/csrc/stable/library.h>
-
 #include "torch/checks.h"
+#include "torch/definitions.h"
 #include "torch/devices.h"
 #include "torch/tensors.h"
 
@@ -83,12 +80,9 @@ class Tensors {
     return memory_.dense(tensor, shapes(tensor, 1, channels_last), Side::kOutput);
   }
 
-  template <typename Settings>
-  void run(const char* name, const Geometry& g, const Settings& settings, const Buffers& buffers) {
-    Call call{Op::kOther, g, dtype_of(first_), CodeType::kFlat, memory_};
-    call.name = name, call.own_settings = &settings;
-    serve(memory_.cuda(), call, buffers);
-  }
+  Call call(const Geometry& g) { return {g, dtype_of(first_), CodeType::kFlat, memory_}; }
+
+  void run(const Request& request) const { serve(memory_.cuda(), request); }
 
  private:
   // With the tensor on the output's side, and on the input's, its like with another last axis.
@@ -154,19 +148,21 @@ class Grouped : public Tensors {
 
   Tensor empty_counts() const { return empty(joined(leading_, {s.size}), ScalarType::Int); }
 
-  Tensor reduce(const char* name, Reduction reduction, Tensor& result_code) {
+  Tensor reduce(const Op<SegmentsCall>& op, Reduction reduction, Tensor& result_code) {
     s.reduction = reduction;
     Tensor result = empty_result(source_.scalar_type());
     if (result.numel() == 0) return torch::stable::zero_(result_code), result;
     const void* data = source_data();
-    run(name, geometry(), s, {data, code_, result.data_ptr(), result_code.data_ptr()});
+    run(op.request({call(geometry()), s},
+                   {data, code_, result.data_ptr(), result_code.data_ptr()}));
     return result;
   }
 
-  Tensor move(const char* name) {
+  Tensor move(const Op<SegmentsCall>& op) {
     Tensor result = empty_result(source_.scalar_type());
     if (result.numel() == 0) return result;
-    run(name, geometry(), s, {dense(source_, channels_last_), code_, result.data_ptr(), nullptr});
+    const void* data = dense(source_, channels_last_);
+    run(op.request({call(geometry()), s}, {data, code_, result.data_ptr(), nullptr}));
     return result;
   }
 
@@ -203,7 +199,8 @@ Tensor segment_mask(const Tensor& mask) {
   if (kept.numel() == 0) return kept;
   Geometry g;
   g.w.input = g.w.output = kept.numel();
-  tensors.run("segment_mask", g, g, {tensors.dense(mask), nullptr, kept.data_ptr(), nullptr});
+  const Buffers buffers{tensors.dense(mask), nullptr, kept.data_ptr(), nullptr};
+  tensors.run(kSegmentMask.request(tensors.call(g), buffers));
   return kept;
 }
 
@@ -213,8 +210,7 @@ std::tuple<Tensor, Tensor> segment_select(const Tensor& input, const Tensor& gro
   Grouped op(input, "input", Side::kInput, size, channels_last);
   op.take_groups(groups, by, covering);
   Tensor winners = op.empty_result(ScalarType::Int);
-  return {op.reduce("segment_select", minimum ? Reduction::kMin : Reduction::kMax, winners),
-          winners};
+  return {op.reduce(kSegmentSelect, minimum ? Reduction::kMin : Reduction::kMax, winners), winners};
 }
 
 std::tuple<Tensor, Tensor> segment_sum(const Tensor& input, const Tensor& groups,
@@ -223,33 +219,33 @@ std::tuple<Tensor, Tensor> segment_sum(const Tensor& input, const Tensor& groups
   Grouped op(input, "input", Side::kInput, size, channels_last);
   op.take_groups(groups, by, covering);
   Tensor counts = op.empty_counts();
-  return {op.reduce("segment_sum", mean ? Reduction::kMean : Reduction::kSum, counts), counts};
+  return {op.reduce(kSegmentSum, mean ? Reduction::kMean : Reduction::kSum, counts), counts};
 }
 
 Tensor segment_spread(const Tensor& values, const Tensor& groups, const std::string& by,
                       int64_t rows, bool channels_last) {
   Grouped op(values, "values", Side::kOutput, rows, channels_last);
   op.take_groups(groups, by);
-  return op.move("segment_spread");
+  return op.move(kSegmentSpread);
 }
 
 Tensor segment_scatter(const Tensor& values, const Tensor& winners, int64_t rows,
                        bool channels_last) {
   Grouped op(values, "values", Side::kOutput, rows, channels_last);
   op.take_winners(winners);
-  return op.move("segment_scatter");
+  return op.move(kSegmentScatter);
 }
 
 Tensor segment_gather(const Tensor& input, const Tensor& winners, bool channels_last) {
   leading(winners, "winners", 2);
   Grouped op(input, "input", Side::kInput, from_end(winners, 1), channels_last);
   op.take_winners(winners);
-  return op.move("segment_gather");
+  return op.move(kSegmentGather);
 }
 
 // Of grad [..., features], input [..., rows, width] and weight [features, width], gives the null
 // one.
-Tensor linear_derivative(const char* name, const Tensor* grad, const Tensor* input,
+Tensor linear_derivative(const Op<LinearGatherCall>& op, const Tensor* grad, const Tensor* input,
                          const Tensor* weight, const Tensor& winners, Index rows = 0) {
   const Tensor& first = grad ? *grad : *input;
   const ScalarType type = first.scalar_type();
@@ -282,58 +278,51 @@ Tensor linear_derivative(const char* name, const Tensor* grad, const Tensor* inp
   }
   Geometry g;
   g.outer = s.samples, g.inner = s.width, g.w.input = s.rows, g.w.output = s.features;
-  tensors.run(name, g, s, {nullptr, tensors.dense(winners), result.data_ptr(), nullptr});
+  const Buffers buffers{nullptr, tensors.dense(winners), result.data_ptr(), nullptr};
+  tensors.run(op.request({tensors.call(g), s}, buffers));
   return result;
 }
 
 Tensor linear_gather(const Tensor& input, const Tensor& weight, const Tensor& winners) {
-  return linear_derivative("linear_gather", nullptr, &input, &weight, winners);
+  return linear_derivative(kLinearGather, nullptr, &input, &weight, winners);
 }
 
 Tensor linear_gather_grad_input(const Tensor& grad, const Tensor& weight, const Tensor& winners,
                                 int64_t rows) {
-  return linear_derivative("linear_gather_grad_input", &grad, nullptr, &weight, winners, rows);
+  return linear_derivative(kLinearGatherGradInput, &grad, nullptr, &weight, winners, rows);
 }
 
 Tensor linear_gather_grad_weight(const Tensor& grad, const Tensor& input, const Tensor& winners) {
-  return linear_derivative("linear_gather_grad_weight", &grad, &input, nullptr, winners);
+  return linear_derivative(kLinearGatherGradWeight, &grad, &input, nullptr, winners);
 }
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_FRAGMENT(poolgrad, m) {
-  m.def("segment_mask(Tensor mask) -> Tensor");
-  m.def(
-      "segment_select(Tensor input, Tensor groups, str by, SymInt size, bool channels_last, "
-      "bool minimum, bool covering=False) -> (Tensor, Tensor)");
-  m.def(
-      "segment_sum(Tensor input, Tensor groups, str by, SymInt size, bool channels_last, "
-      "bool mean, bool covering=False) -> (Tensor, Tensor)");
-  m.def(
-      "segment_spread(Tensor values, Tensor groups, str by, SymInt rows, bool channels_last) "
-      "-> Tensor");
-  m.def(
-      "segment_scatter(Tensor values, Tensor winners, SymInt rows, bool channels_last) -> Tensor");
-  m.def("segment_gather(Tensor input, Tensor winners, bool channels_last) -> Tensor");
-  // Its kernel calls torch's matrix product, and is in Python.
-  m.def("linear_max(Tensor input, Tensor weight, Tensor? bias, Tensor? mask) -> (Tensor, Tensor)");
-  m.def("linear_gather(Tensor input, Tensor weight, Tensor winners) -> Tensor");
-  m.def(
-      "linear_gather_grad_input(Tensor grad, Tensor weight, Tensor winners, SymInt rows) "
-      "-> Tensor");
-  m.def("linear_gather_grad_weight(Tensor grad, Tensor input, Tensor winners) -> Tensor");
-}
-
-STABLE_TORCH_LIBRARY_IMPL(poolgrad, CPU, m) {
-  m.impl("segment_mask", TORCH_BOX(&segment_mask));
-  m.impl("segment_select", TORCH_BOX(&segment_select));
-  m.impl("segment_sum", TORCH_BOX(&segment_sum));
-  m.impl("segment_spread", TORCH_BOX(&segment_spread));
-  m.impl("segment_scatter", TORCH_BOX(&segment_scatter));
-  m.impl("segment_gather", TORCH_BOX(&segment_gather));
-  m.impl("linear_gather", TORCH_BOX(&linear_gather));
-  m.impl("linear_gather_grad_input", TORCH_BOX(&linear_gather_grad_input));
-  m.impl("linear_gather_grad_weight", TORCH_BOX(&linear_gather_grad_weight));
-}
+constexpr Definition kOps[] = {
+    {TORCH_BOX(&segment_mask), "segment_mask(Tensor mask) -> Tensor"},
+    {TORCH_BOX(&segment_select),
+     "segment_select(Tensor input, Tensor groups, str by, SymInt size, bool channels_last, "
+     "bool minimum, bool covering=False) -> (Tensor, Tensor)"},
+    {TORCH_BOX(&segment_sum),
+     "segment_sum(Tensor input, Tensor groups, str by, SymInt size, bool channels_last, "
+     "bool mean, bool covering=False) -> (Tensor, Tensor)"},
+    {TORCH_BOX(&segment_spread),
+     "segment_spread(Tensor values, Tensor groups, str by, SymInt rows, bool channels_last) "
+     "-> Tensor"},
+    {TORCH_BOX(&segment_scatter),
+     "segment_scatter(Tensor values, Tensor winners, SymInt rows, bool channels_last) -> Tensor"},
+    {TORCH_BOX(&segment_gather),
+     "segment_gather(Tensor input, Tensor winners, bool channels_last) -> Tensor"},
+    // Its kernel calls torch's matrix product, and is in Python.
+    {nullptr,
+     "linear_max(Tensor input, Tensor weight, Tensor? bias, Tensor? mask) -> (Tensor, Tensor)"},
+    {TORCH_BOX(&linear_gather),
+     "linear_gather(Tensor input, Tensor weight, Tensor winners) -> Tensor"},
+    {TORCH_BOX(&linear_gather_grad_input),
+     "linear_gather_grad_input(Tensor grad, Tensor weight, Tensor winners, SymInt rows) -> Tensor"},
+    {TORCH_BOX(&linear_gather_grad_weight),
+     "linear_gather_grad_weight(Tensor grad, Tensor input, Tensor winners) -> Tensor"},
+};
+POOLGRAD_DEFINE(kOps)
 
 }  // namespace poolgrad

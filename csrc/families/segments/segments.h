@@ -1,5 +1,4 @@
-// Ops on groups of rows that the data decides, and on the winners of a linear layer: their
-// settings.
+// Ops on groups of rows that the data decides, and on the winners of a linear layer.
 #pragma once
 
 #include "core/kernel.h"
@@ -15,8 +14,10 @@ enum class GroupBy {
 
 enum class Reduction { kMax, kMin, kSum, kMean };
 
-// What segment_mask takes. Its geometry is one row of numbers, and it gives a bool for each. Any
-// other float is a weight or a term to add, and so is a negative integer.
+// Its geometry is one row of numbers, and it gives a bool for each.
+inline constexpr Op<> kSegmentMask{"segment_mask"};
+
+// What that takes. Any other float is a weight or a term to add, and so is a negative integer.
 template <typename W>
 POOLGRAD_SHARED bool is_mask_entry(W value) {
   return std::is_integral_v<W> ? value >= 0 : (value == 0) | (value == 1);
@@ -35,8 +36,8 @@ struct Steps {
 // groups. Both fit in int32. The kernels check the groups.
 //
 //                     source   code      result   result_code
-//   segment_select    rows     groups    groups   winners: int32, a row or -1, laid out as the
-//   result segment_sum       rows     groups    groups   counts: int32, [samples, size]
+//   segment_select    rows     groups    groups   winners: int32, like the result; a row or -1
+//   segment_sum       rows     groups    groups   counts: int32, [samples, size]
 //   segment_spread    groups   groups    rows
 //   segment_scatter   groups   winners   rows
 //   segment_gather    rows     winners   groups
@@ -58,6 +59,13 @@ struct Segments {
     return {count * channels, channels_last ? channels : 1, channels_last ? 1 : count};
   }
 };
+
+using SegmentsCall = CallWith<Segments>;
+inline constexpr Op<SegmentsCall> kSegmentSelect{"segment_select"};
+inline constexpr Op<SegmentsCall> kSegmentSum{"segment_sum"};
+inline constexpr Op<SegmentsCall> kSegmentSpread{"segment_spread"};
+inline constexpr Op<SegmentsCall> kSegmentScatter{"segment_scatter"};
+inline constexpr Op<SegmentsCall> kSegmentGather{"segment_gather"};
 
 // A long group is reduced in pieces of 2^bits members, counted from its start, so that its result
 // depends on nothing but its own rows. With all the groups' members in one list, each stretch of
@@ -95,6 +103,11 @@ struct LinearGather {
 
   POOLGRAD_SHARED bool is_row(int64_t winner) const { return winner >= 0 && winner < rows; }
 };
+
+using LinearGatherCall = CallWith<LinearGather>;
+inline constexpr Op<LinearGatherCall> kLinearGather{"linear_gather"};
+inline constexpr Op<LinearGatherCall> kLinearGatherGradInput{"linear_gather_grad_input"};
+inline constexpr Op<LinearGatherCall> kLinearGatherGradWeight{"linear_gather_grad_weight"};
 
 // Calls f with a value of a floating-point type.
 template <typename F>

@@ -1,13 +1,11 @@
 // The ops of separable weighted windows. `weights` holds those of each axis in turn, in the input's
-// wide type. As in ops.cpp, a schema may only gain trailing arguments with defaults.
+// wide type.
 //
 // Without a padding mode, padding is zeros. All but the pools also take the mode "inside", in which
 // it does not count.
 #include "families/weighted/weighted.h"
-
-#include <torch/csrc/stable/library.h>
-
 #include "torch/borders.h"
+#include "torch/definitions.h"
 #include "torch/devices.h"
 #include "torch/tensors.h"
 
@@ -113,7 +111,7 @@ struct Weighing {
       refuse("with padding_mode 'inside', padding must be less than the kernel; got ", windows);
     }
     b.scales = memory.allocate(2 * weights * sizeof(double));
-    run("weighted_scales");
+    run(kWeightedScales);
   }
 
   void refuse_clipping() const {
@@ -155,14 +153,12 @@ struct Weighing {
     return result(b.results[0], mean ? resized(1) : shapes, Side::kOutput, wide);
   }
 
-  void run(const char* name, const Geometry& geometry) {
+  void run(const WeightedOp& op, const Geometry& geometry) {
     if (is_empty()) return;
-    Call call{Op::kOther, geometry, dtype, CodeType::kFlat, memory};
-    call.name = name, call.own_settings = &settings;
-    serve(memory.cuda(), call, {nullptr, nullptr, nullptr, nullptr, &b});
+    serve(memory.cuda(), op.request({{geometry, dtype, CodeType::kFlat, memory}, settings}, b));
   }
 
-  void run(const char* name) { run(name, shapes.geometry()); }
+  void run(const WeightedOp& op) { run(op, shapes.geometry()); }
 
   const Tensor& input;
   const Sizes& windows;
@@ -186,7 +182,7 @@ Tensor weighted_pool(const Tensor& input, const Tensor& weights, const Sizes& wi
   op.set_weights(weights);
   op.b.input = op.view(input, "input", op.shapes, from, input.scalar_type());
   const Tensor result = op.result(op.b.results[0], op.shapes, to, input.scalar_type());
-  return op.run("weighted_pool"), result;
+  return op.run(kWeightedPool), result;
 }
 
 // For each tap along an axis, the sum over all windows of `grad` times the input under that tap.
@@ -212,7 +208,7 @@ Tensor weighted_pool_lags(const Tensor& grad, const Tensor& input, const Sizes& 
   op.b.input.data = const_cast<void*>(op.memory.dense(input, op.shapes, Side::kInput));
   op.b.other.data = const_cast<void*>(op.memory.dense(grad, op.shapes, Side::kOutput));
   op.b.results[0] = {lags.data_ptr(), op.dtype, {1, 0, 0, 0, 0}};
-  return op.run("weighted_lags", line), lags;
+  return op.run(kWeightedLags, line), lags;
 }
 
 std::tuple<Tensor, Tensor> local_variance(const Tensor& input, const Tensor& weights,
@@ -221,7 +217,7 @@ std::tuple<Tensor, Tensor> local_variance(const Tensor& input, const Tensor& wei
   Weighing op(input, Side::kInput, windows, channels_last, mode);
   op.set_inputs(nullptr, weights);
   const std::tuple results{op.result(0), op.result(1)};
-  return op.run("local_moments"), results;
+  return op.run(kLocalMoments), results;
 }
 
 // Both means, both variances, and the covariance.
@@ -231,7 +227,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> local_covariance(
   Weighing op(input, Side::kInput, windows, channels_last, mode);
   op.set_inputs(&other, weights);
   const std::tuple results{op.result(0), op.result(1), op.result(2), op.result(3), op.result(4)};
-  return op.run("local_moments"), results;
+  return op.run(kLocalMoments), results;
 }
 
 // The gradient by u of the sum of by_mean * mean(u) + by_input * cov(u, input) + by_other * cov(u,
@@ -248,7 +244,7 @@ Tensor local_moments_backward(const Tensor& by_mean, const Tensor& by_input, con
   op.settings.measure = Measure::kOffsets;
   const Tensor gradient =
       op.result(op.b.gradients[0], op.shapes, Side::kInput, input.scalar_type());
-  return op.run("local_gradient"), gradient;
+  return op.run(kLocalGradient), gradient;
 }
 
 // For each window, or with `mean`, for each plane, whose axes are kept.
@@ -259,7 +255,7 @@ Tensor local_similarity(const Tensor& input, const Tensor& target, const Tensor&
   Weighing op(input, Side::kInput, windows, channels_last, mode);
   op.set_inputs(&target, weights);
   const Tensor values = op.set_measure(measure, constants, mean);
-  return op.run("local_moments"), values;
+  return op.run(kLocalMoments), values;
 }
 
 // Each plane's mean and, in the wide type, its gradients; or with a `grad`, those of the sum of
@@ -278,39 +274,36 @@ std::tuple<Tensor, Tensor, Tensor> local_similarity_gradients(
     return op.result(op.b.gradients[side], op.shapes, Side::kInput, op.wide);
   };
   const std::tuple results{means, gradient(0, by_input), gradient(1, by_target)};
-  return op.run(by_input || by_target ? "local_gradient" : "local_moments"), results;
+  return op.run(by_input || by_target ? kLocalGradient : kLocalMoments), results;
 }
 
 }  // namespace
 
-#define WINDOWS "SymInt[] windows, bool channels_last, str padding_mode"
-
-STABLE_TORCH_LIBRARY_FRAGMENT(poolgrad, m) {
-  m.def("weighted_pool(Tensor input, Tensor weights, " WINDOWS ", bool transposed) -> Tensor");
-  m.def("weighted_pool_lags(Tensor grad, Tensor input, " WINDOWS ", int axis) -> Tensor");
-  m.def("local_variance(Tensor input, Tensor weights, " WINDOWS ") -> (Tensor, Tensor)");
-  m.def("local_covariance(Tensor input, Tensor other, Tensor weights, " WINDOWS
-        ") -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
-  m.def(
-      "local_moments_backward(Tensor by_mean, Tensor by_input, Tensor by_other, Tensor input, "
-      "Tensor other, Tensor weights, " WINDOWS ") -> Tensor");
-  m.def("local_similarity(Tensor input, Tensor target, Tensor weights, " WINDOWS
-        ", str measure, float[] constants, bool mean) -> Tensor");
-  m.def(
-      "local_similarity_gradients(Tensor input, Tensor target, Tensor weights, Tensor? "
-      "grad, " WINDOWS
-      ", str measure, float[] constants, bool by_input, bool by_target) "
-      "-> (Tensor, Tensor, Tensor)");
-}
-
-STABLE_TORCH_LIBRARY_IMPL(poolgrad, CPU, m) {
-  m.impl("weighted_pool", TORCH_BOX(&weighted_pool));
-  m.impl("weighted_pool_lags", TORCH_BOX(&weighted_pool_lags));
-  m.impl("local_variance", TORCH_BOX(&local_variance));
-  m.impl("local_covariance", TORCH_BOX(&local_covariance));
-  m.impl("local_moments_backward", TORCH_BOX(&local_moments_backward));
-  m.impl("local_similarity", TORCH_BOX(&local_similarity));
-  m.impl("local_similarity_gradients", TORCH_BOX(&local_similarity_gradients));
-}
+constexpr Definition kOps[] = {
+    {TORCH_BOX(&weighted_pool),
+     "weighted_pool(Tensor input, Tensor weights, SymInt[] windows, bool channels_last, "
+     "str padding_mode, bool transposed) -> Tensor"},
+    {TORCH_BOX(&weighted_pool_lags),
+     "weighted_pool_lags(Tensor grad, Tensor input, SymInt[] windows, bool channels_last, "
+     "str padding_mode, int axis) -> Tensor"},
+    {TORCH_BOX(&local_variance),
+     "local_variance(Tensor input, Tensor weights, SymInt[] windows, bool channels_last, "
+     "str padding_mode) -> (Tensor, Tensor)"},
+    {TORCH_BOX(&local_covariance),
+     "local_covariance(Tensor input, Tensor other, Tensor weights, SymInt[] windows, "
+     "bool channels_last, str padding_mode) -> (Tensor, Tensor, Tensor, Tensor, Tensor)"},
+    {TORCH_BOX(&local_moments_backward),
+     "local_moments_backward(Tensor by_mean, Tensor by_input, Tensor by_other, Tensor input, "
+     "Tensor other, Tensor weights, SymInt[] windows, bool channels_last, str padding_mode) "
+     "-> Tensor"},
+    {TORCH_BOX(&local_similarity),
+     "local_similarity(Tensor input, Tensor target, Tensor weights, SymInt[] windows, "
+     "bool channels_last, str padding_mode, str measure, float[] constants, bool mean) -> Tensor"},
+    {TORCH_BOX(&local_similarity_gradients),
+     "local_similarity_gradients(Tensor input, Tensor target, Tensor weights, Tensor? grad, "
+     "SymInt[] windows, bool channels_last, str padding_mode, str measure, float[] constants, "
+     "bool by_input, bool by_target) -> (Tensor, Tensor, Tensor)"},
+};
+POOLGRAD_DEFINE(kOps)
 
 }  // namespace poolgrad

@@ -105,15 +105,14 @@ struct Spreading : Ends<W> {
 };
 
 template <typename Op>
-Op ends_of(const Call& call, const Weighted& settings, const WeightedBuffers& b) {
+Op ends_of(const WeightedCall& call, const Weighted& settings, const WeightedBuffers& b) {
   return {{settings, b, sweeps_of(call.geometry, settings)}};
 }
 
 // Calls run(op) for each pass of local_gradient.
 template <typename W, typename Run>
-void for_each_pass(const Call& call, const Buffers& b, const Run& run) {
-  const GradientPasses<W> passes{call.geometry, call.settings<Weighted>(),
-                                 b.more<WeightedBuffers>()};
+void for_each_pass(const WeightedCall& call, const WeightedBuffers& b, const Run& run) {
+  const GradientPasses<W> passes{call.geometry, call.settings, b};
   void* const maps = call.services.allocate(call.geometry.outer * passes.slice() * sizeof(W));
   const WeightedBuffers first = passes.forward(static_cast<W*>(maps));
   run(ends_of<Measuring<W, 2>>(call, passes.settings, first));
@@ -329,31 +328,29 @@ void add_up(const Device& device, W* terms, Index slices, Index count, Index inn
 template <typename Device>
 class Stages {
  public:
-  explicit Stages(const Call& call) : call_(call), device_{call} {}
+  explicit Stages(const WeightedCall& call) : call_(call), device_{call} {}
 
-  static bool pool(const Call& call, const Buffers& b) {
+  static bool pool(const WeightedCall& call, const WeightedBuffers& b) {
     return with_wide(call, [&](auto w) { serve<Pooling<decltype(w)>>(call, b); });
   }
 
-  static bool scales(const Call& call, const Buffers& buffers) {
-    const WeightedBuffers& b = buffers.more<WeightedBuffers>();
+  static bool scales(const WeightedCall& call, const WeightedBuffers& b) {
     return with_wide(call, [&](auto w) {
       using W = decltype(w);
       Device{call}.each(3, {1, 1, 1}, 1,
-                        ScaleStage<W>{sweeps_of(call.geometry, call.settings<Weighted>()),
+                        ScaleStage<W>{sweeps_of(call.geometry, call.settings),
                                       static_cast<const W*>(b.weights), static_cast<W*>(b.scales)});
     });
   }
 
-  static bool moments(const Call& call, const Buffers& b) {
+  static bool moments(const WeightedCall& call, const WeightedBuffers& b) {
     return with_wide(call, [&](auto w) {
       using W = decltype(w);
-      call.settings<Weighted>().inputs == 1 ? serve<Measuring<W, 1>>(call, b)
-                                            : serve<Measuring<W, 2>>(call, b);
+      call.settings.inputs == 1 ? serve<Measuring<W, 1>>(call, b) : serve<Measuring<W, 2>>(call, b);
     });
   }
 
-  static bool gradient(const Call& call, const Buffers& b) {
+  static bool gradient(const WeightedCall& call, const WeightedBuffers& b) {
     Stages stages(call);
     return with_wide(call, [&](auto w) {
       for_each_pass<decltype(w)>(call, b, [&](const auto& op) { stages.run(op); });
@@ -362,13 +359,13 @@ class Stages {
 
  private:
   template <typename F>
-  static bool with_wide(const Call& call, const F& f) {
+  static bool with_wide(const WeightedCall& call, const F& f) {
     return call.dtype == Dtype::kFloat64 ? f(double{}) : f(float{}), true;
   }
 
   template <typename Op>
-  static void serve(const Call& call, const Buffers& b) {
-    Stages(call).run(ends_of<Op>(call, call.settings<Weighted>(), b.more<WeightedBuffers>()));
+  static void serve(const WeightedCall& call, const WeightedBuffers& b) {
+    Stages(call).run(ends_of<Op>(call, call.settings, b));
   }
 
   void* reserve(size_t bytes) {
@@ -413,7 +410,7 @@ class Stages {
     }
   }
 
-  const Call& call_;
+  const WeightedCall& call_;
   const Device device_;
   void* memory_ = nullptr;
   size_t capacity_ = 0;

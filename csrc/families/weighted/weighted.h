@@ -107,6 +107,14 @@ struct WeightedBuffers {
   View gradients[2], grad, slopes[3], offsets[2];
 };
 
+using WeightedCall = CallWith<Weighted>;
+using WeightedOp = Op<WeightedCall, WeightedBuffers>;
+inline constexpr WeightedOp kWeightedPool{"weighted_pool"};
+inline constexpr WeightedOp kWeightedLags{"weighted_lags"};
+inline constexpr WeightedOp kWeightedScales{"weighted_scales"};
+inline constexpr WeightedOp kLocalMoments{"local_moments"};
+inline constexpr WeightedOp kLocalGradient{"local_gradient"};
+
 // The passes of local_gradient, and the maps between them: [outer, D, H, map, W, inner].
 template <typename W>
 struct GradientPasses {

@@ -1,3 +1,10 @@
-#include "core/table.h"
+#include "families/constants/constants.h"
 
-static const poolgrad::Rows kRows({{"constant.reference"}});
+namespace poolgrad::cpu {
+namespace {
+
+constexpr Row kRows[] = {kConstant.row("constant.reference")};
+[[maybe_unused]] const bool offered = offer(kRows);
+
+}  // namespace
+}  // namespace poolgrad::cpu

@@ -6,11 +6,11 @@
 namespace poolgrad::cpu {
 namespace {
 
-bool copy(const Call& call, const Buffers& b) {
-  return std::memcpy(b.result, b.source, call.settings<Constant>().bytes), true;
+bool copy(const ConstantCall& call, const Buffers& b) {
+  return std::memcpy(b.result, b.source, call.settings.bytes), true;
 }
 
-constexpr Kernel kKernels[] = {{"constant.reference", always, copy}};
+constexpr Kernel kKernels[] = {kConstant.kernel<always, copy>("constant.reference")};
 [[maybe_unused]] const bool offered = offer(kKernels, "");
 
 }  // namespace

@@ -21,9 +21,9 @@ struct WriteArguments {
 
 namespace {
 
-bool copy(const Call& call, const Buffers& b) {
+bool copy(const ConstantCall& call, const Buffers& b) {
   const Machine machine(call.services);
-  const Index total = call.settings<Constant>().bytes;
+  const Index total = call.settings.bytes;
   for (Index first = 0; first < total; first += WriteArguments::kBytes) {
     const Index count = lesser(total - first, WriteArguments::kBytes);
     WriteArguments body{static_cast<uint8_t*>(b.result) + first, {}};
@@ -33,7 +33,7 @@ bool copy(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"constant.any", always, copy}};
+constexpr Kernel kKernels[] = {kConstant.kernel<always, copy>("constant.any")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -1,3 +1,10 @@
-#include "core/table.h"
+#include "families/constants/constants.h"
 
-static const poolgrad::Rows kRows({{"constant.any"}});
+namespace poolgrad::cuda {
+namespace {
+
+constexpr Row kRows[] = {kConstant.row("constant.any")};
+[[maybe_unused]] const bool offered = offer(kRows);
+
+}  // namespace
+}  // namespace poolgrad::cuda

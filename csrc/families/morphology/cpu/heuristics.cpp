@@ -1,11 +1,19 @@
-#include "core/table.h"
+#include "families/morphology/morphology.h"
+#include "families/morphology/skeleton.h"
 
-static const poolgrad::Rows kRows({
-    {"morph.chords"},
-    {"morph.reference"},
-    {"morph_tap_sums.reference"},
-    {"skeleton.levels"},
-    {"skeleton.reference"},
-    {"skeleton_backward.levels"},
-    {"skeleton_backward.reference"},
-});
+namespace poolgrad::cpu {
+namespace {
+
+constexpr Row kRows[] = {
+    kMorph.row("morph.chords"),
+    kMorph.row("morph.reference"),
+    kMorphTapSums.row("morph_tap_sums.reference"),
+    kSkeleton.row("skeleton.levels"),
+    kSkeleton.row("skeleton.reference"),
+    kSkeletonBackward.row("skeleton_backward.levels"),
+    kSkeletonBackward.row("skeleton_backward.reference"),
+};
+[[maybe_unused]] const bool offered = offer(kRows);
+
+}  // namespace
+}  // namespace poolgrad::cpu

@@ -57,14 +57,14 @@ struct Tiles {
 
 // What the threads of a call share.
 struct Plan {
-  Plan(const Call& call, const Buffers& b)
+  Plan(const MorphologyCall& call, const MorphBuffers& b)
       : g(call.geometry.with_planes_stacked()),
-        m(call.settings<Morphology>()),
+        m(call.settings),
         rows(row_functions(call, m.weighted)),
         tiles(g, rows.lane_bytes, threads_for(call)),
-        chords(chords_of(g, m, b.more<StructuringElement>().on)),
+        chords(chords_of(g, m, b.footprint.on)),
         lengths(table_lengths(chords, greater(kFewTables, kBudget / tiles.bytes))) {
-    const void* const weight = b.more<StructuringElement>().weight;
+    const void* const weight = b.footprint.weight;
     for (const Chord& chord : chords) {
       const Index at = m.entry(chord.first);
       const double w = !weight                ? 0
@@ -100,7 +100,7 @@ struct Plan {
 
 class TileMorpher {
  public:
-  TileMorpher(const Call& call, const Buffers& b, const Plan& plan)
+  TileMorpher(const MorphologyCall& call, const MorphBuffers& b, const Plan& plan)
       : call_(call),
         buffers_(b),
         plan_(plan),
@@ -271,8 +271,8 @@ class TileMorpher {
     }
   }
 
-  const Call& call_;
-  const Buffers& buffers_;
+  const MorphologyCall& call_;
+  const MorphBuffers& buffers_;
   const Plan& plan_;
   const Geometry& g_;
   const Tiles& t_;
@@ -288,9 +288,9 @@ class TileMorpher {
 };
 
 // Integers have no gradient, and so no use for codes.
-bool supports(const Call& call) { return !call.coded || call.dtype <= Dtype::kFloat64; }
+bool supports(const MorphologyCall& call) { return !call.coded || call.dtype <= Dtype::kFloat64; }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const MorphologyCall& call, const MorphBuffers& b) {
   const Plan plan(call, b);
   if (plan.chords.empty() || !plan.keeps_padding) return false;
   const auto morph = [&](Range tasks) {
@@ -301,7 +301,7 @@ bool run(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"morph.chords", supports, run}};
+constexpr Kernel kKernels[] = {kMorph.kernel<supports, run>("morph.chords")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -25,10 +25,10 @@ void for_each_element(const Call& call, const F& f) {
   });
 }
 
-bool morph(const Call& call, const Buffers& b) {
+bool morph(const MorphologyCall& call, const MorphBuffers& b) {
   const Geometry& g = call.geometry;
-  const Morphology& m = call.settings<Morphology>();
-  const StructuringElement& footprint = b.more<StructuringElement>();
+  const Morphology& m = call.settings;
+  const StructuringElement& footprint = b.footprint;
   std::vector<Point> taps;
   for (Index code = 0; code < g.taps(); ++code) {
     if (footprint.on[m.entry(g.tap_of(code))]) taps.push_back(g.tap_of(code));
@@ -59,7 +59,7 @@ bool morph(const Call& call, const Buffers& b) {
 
 // Sums of fixed pieces, and then of those, so that the order does not depend on the threads.
 template <typename T, typename Code>
-void sum_by_tap(const Call& call, const T* values, const Code* code, Wide<T>* result) {
+void sum_by_tap(const MorphologyCall& call, const T* values, const Code* code, Wide<T>* result) {
   const Geometry& g = call.geometry;
   // The bin after the last tap's takes all the codes that name none.
   const Index taps = g.taps(), bins = round_up(taps + 1, 16), count = elements_of(call);
@@ -74,14 +74,14 @@ void sum_by_tap(const Call& call, const T* values, const Code* code, Wide<T>* re
     }
   });
   for (Index i = bins; i < pieces * bins; ++i) sums[i % bins] += sums[i];
-  const Morphology& m = call.settings<Morphology>();
+  const Morphology& m = call.settings;
   for (Index entry = 0; entry < m.entries(); ++entry) {
     const Index tap = m.code_at(g, entry);
     result[entry] = tap < 0 ? 0 : static_cast<Wide<T>>(sums[tap]);
   }
 }
 
-bool tap_sums(const Call& call, const Buffers& b) {
+bool tap_sums(const MorphologyCall& call, const Buffers& b) {
   with_element(call.dtype, [&](auto element) {
     using T = decltype(element);
     if constexpr (!std::is_integral_v<T>) {
@@ -95,8 +95,8 @@ bool tap_sums(const Call& call, const Buffers& b) {
 }
 
 template <typename W>
-void check_range(const Call& call, const W* input) {
-  const skeleton::Settings& settings = call.settings<skeleton::Settings>();
+void check_range(const SkeletonCall& call, const W* input) {
+  const SkeletonSettings& settings = call.settings;
   const W* const end = input + elements_of(call);
   const W* const wrong =
       std::find_if(input, end, [&](W v) { return skeleton::is_outside(v, W(settings.slack)); });
@@ -107,7 +107,7 @@ void check_range(const Call& call, const W* input) {
       ". Pass logits through a sigmoid or softmax, and a 0/255 mask as mask > 0");
 }
 
-bool soft_skeleton(const Call& call, const Buffers& b) {
+bool soft_skeleton(const SkeletonCall& call, const Buffers& b) {
   call.dtype == Dtype::kFloat32 ? check_range(call, static_cast<const float*>(b.source))
                                 : check_range(call, static_cast<const double*>(b.source));
   const auto each = [&](const auto& pass) {
@@ -120,10 +120,12 @@ bool soft_skeleton(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"morph.reference", always, morph},
-                               {"morph_tap_sums.reference", always, tap_sums},
-                               {"skeleton.reference", always, soft_skeleton},
-                               {"skeleton_backward.reference", always, soft_skeleton}};
+constexpr Kernel kKernels[] = {
+    kMorph.kernel<always, morph>("morph.reference"),
+    kMorphTapSums.kernel<always, tap_sums>("morph_tap_sums.reference"),
+    kSkeleton.kernel<always, soft_skeleton>("skeleton.reference"),
+    kSkeletonBackward.kernel<always, soft_skeleton>("skeleton_backward.reference"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "");
 
 }  // namespace

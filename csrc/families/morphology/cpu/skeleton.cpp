@@ -170,8 +170,8 @@ void run_adjoint(const skeleton::Adjoint<L> adjoint, const Layout layout, Range 
 template <typename L>
 class Skeletonizer {
  public:
-  Skeletonizer(const Call& call, const Buffers& b)
-      : call_(call), g_(call.geometry), ridges_(call.settings<skeleton::Settings>().ridges), b_(b) {
+  Skeletonizer(const SkeletonCall& call, const Buffers& b)
+      : call_(call), g_(call.geometry), ridges_(call.settings.ridges), b_(b) {
     constexpr Index kCellsPerThread = 1 << 15;
     for (Index* side : {&padded_.w, &padded_.h, &padded_.d}) {
       if (*side > 1 || g_.input_cells() == 1) layout_.steps[axes_++] = plane_, plane_ *= ++*side;
@@ -266,7 +266,7 @@ class Skeletonizer {
   bool pack(const void* tensor, L* buffer, Range cells) const {
     bool nans = false;
     const L* const x = static_cast<const L*>(tensor);
-    const L slack = L(call_.settings<skeleton::Settings>().slack);
+    const L slack = L(call_.settings.slack);
     for_each_part(
         cells, [&, slack, inner = g_.inner](Index cell, Index element, Index count, Index padding) {
           int found = 0;
@@ -287,7 +287,7 @@ class Skeletonizer {
     });
   }
 
-  const Call& call_;
+  const SkeletonCall& call_;
   const Geometry& g_;
   const Index ridges_;
   const Buffers& b_;
@@ -300,13 +300,15 @@ class Skeletonizer {
   skeleton::Workspace<L> work_{};
 };
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const SkeletonCall& call, const Buffers& b) {
   return call.dtype == Dtype::kFloat32 ? Skeletonizer<float>(call, b).run()
                                        : Skeletonizer<double>(call, b).run();
 }
 
-constexpr Kernel kKernels[] = {{"skeleton.levels", always, run},
-                               {"skeleton_backward.levels", always, run}};
+constexpr Kernel kKernels[] = {
+    kSkeleton.kernel<always, run>("skeleton.levels"),
+    kSkeletonBackward.kernel<always, run>("skeleton_backward.levels"),
+};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -1,4 +1,5 @@
-#include "core/table.h"
+#include "families/morphology/morphology.h"
+#include "families/morphology/skeleton.h"
 
 namespace poolgrad::cuda {
 namespace {
@@ -14,15 +15,16 @@ bool has_planes_for_tiles(const Call& call, int /*lanes*/) {
   return call.geometry.h.input >= 8 && call.geometry.w.input >= 16;
 }
 
-const Rows kRows({
-    {"morph.tiles", has_rows_for_strips},
-    {"morph.chords"},
-    {"morph_tap_sums.bins"},
-    {"skeleton.tiles", has_planes_for_tiles},
-    {"skeleton.levels"},
-    {"skeleton_backward.tiles", has_planes_for_tiles},
-    {"skeleton_backward.levels"},
-});
+constexpr Row kRows[] = {
+    kMorph.row<has_rows_for_strips>("morph.tiles"),
+    kMorph.row("morph.chords"),
+    kMorphTapSums.row("morph_tap_sums.bins"),
+    kSkeleton.row<has_planes_for_tiles>("skeleton.tiles"),
+    kSkeleton.row("skeleton.levels"),
+    kSkeletonBackward.row<has_planes_for_tiles>("skeleton_backward.tiles"),
+    kSkeletonBackward.row("skeleton_backward.levels"),
+};
+[[maybe_unused]] const bool offered = offer(kRows);
 
 }  // namespace
 }  // namespace poolgrad::cuda

@@ -44,19 +44,19 @@ struct ListLookups {
 };
 
 // A run must be short of the footprint, or too few chords would use its table.
-inline int levels_for(const Call& call, int most) {
-  if (call.settings<Morphology>().weighted) return 0;
+inline int levels_for(const MorphologyCall& call, int most) {
+  if (call.settings.weighted) return 0;
   int levels = 0;
   while (levels < most && run_length(levels + 1) + 2 <= call.geometry.w.kernel) ++levels;
   return levels;
 }
 
-inline ListLookups list_lookups(const Machine& machine, const Call& call, const Buffers& b,
-                                int levels) {
+inline ListLookups list_lookups(const Machine& machine, const MorphologyCall& call,
+                                const MorphBuffers& b, int levels) {
   const Geometry& g = call.geometry;
   const ListLookups list{g,
-                         call.settings<Morphology>(),
-                         b.more<StructuringElement>().on,
+                         call.settings,
+                         b.footprint.on,
                          levels,
                          allocate<int32_t>(call, g.d.kernel * g.h.kernel),
                          allocate<RunLookup>(call, g.taps())};

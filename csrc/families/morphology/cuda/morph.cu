@@ -106,10 +106,10 @@ struct JoinChords {
 namespace {
 
 template <typename I, typename T>
-void morph_as(const Call& call, const Buffers& b, const T* x, T* y) {
+void morph_as(const MorphologyCall& call, const MorphBuffers& b, const T* x, T* y) {
   const Geometry& g = call.geometry;
-  const Morphology& m = call.settings<Morphology>();
-  const StructuringElement& footprint = b.more<StructuringElement>();
+  const Morphology& m = call.settings;
+  const StructuringElement& footprint = b.footprint;
   const Machine machine(call.services);
   const int levels = levels_for(call, 4);
   const ListLookups list = list_lookups(machine, call, b, levels);
@@ -128,7 +128,7 @@ void morph_as(const Call& call, const Buffers& b, const T* x, T* y) {
                           call.code_type});
 }
 
-bool morph(const Call& call, const Buffers& b) {
+bool morph(const MorphologyCall& call, const MorphBuffers& b) {
   Geometry padded = call.geometry;
   padded.w.input += padded.w.reach();
   return with_elements(call, b, [&](auto* x, auto* y) {
@@ -143,7 +143,7 @@ bool morph(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"morph.chords", always, morph}};
+constexpr Kernel kKernels[] = {kMorph.kernel<always, morph>("morph.chords")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

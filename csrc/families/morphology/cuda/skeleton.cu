@@ -113,11 +113,11 @@ struct LaunchPass {
   }
 };
 
-bool soft_skeleton(const Call& call, const Buffers& b) {
+bool soft_skeleton(const SkeletonCall& call, const Buffers& b) {
   const Machine machine(call.services);
   Geometry g = call.geometry;
   if (g.d.input == 1) std::swap(g.d, g.h);  // The taps keep their order.
-  const float slack = float(call.settings<skeleton::Settings>().slack);
+  const float slack = float(call.settings.slack);
   if (call.dtype == Dtype::kFloat64) {
     skeleton::run_on_cells<double>(call, b, LaunchPass<double, Index>{machine, g, slack});
     return true;
@@ -128,8 +128,10 @@ bool soft_skeleton(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"skeleton.levels", always, soft_skeleton},
-                               {"skeleton_backward.levels", always, soft_skeleton}};
+constexpr Kernel kKernels[] = {
+    kSkeleton.kernel<always, soft_skeleton>("skeleton.levels"),
+    kSkeletonBackward.kernel<always, soft_skeleton>("skeleton_backward.levels"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

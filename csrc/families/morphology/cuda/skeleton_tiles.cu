@@ -227,14 +227,14 @@ struct TileAdjoints : PlaneTiles {
 
 namespace {
 
-bool supports(const Call& call) {
+bool supports(const SkeletonCall& call) {
   const Geometry& g = call.geometry;
   return call.dtype == Dtype::kFloat32 && g.d.input == 1 && fits_32_bits(g) &&
          g.outer * PlaneTiles(g, kMostPasses).tiles.items() <= Machine::max_offset();
 }
 
 template <typename Block>
-void launch_tiles(const Call& call, const Block& block) {
+void launch_tiles(const SkeletonCall& call, const Block& block) {
   Machine(call.services)
       .run(call.geometry.outer * block.tiles.items(), 2 * Block::kCells * sizeof(float), block);
 }
@@ -243,8 +243,9 @@ void launch_tiles(const Call& call, const Block& block) {
 Index next_share(Index total, Index most) { return ceil_div(total, ceil_div(total, most)); }
 
 template <bool kCoded>
-void run_levels(const Call& call, const Buffers& b, const skeleton::Workspace<float>& work) {
-  const skeleton::Settings& settings = call.settings<skeleton::Settings>();
+void run_levels(const SkeletonCall& call, const Buffers& b,
+                const skeleton::Workspace<float>& work) {
+  const SkeletonSettings& settings = call.settings;
   const int32_t inner = int32_t(call.geometry.inner);
   Planes<const float> input{static_cast<const float*>(b.source), inner};
   for (Index first = 0, turn = 0; first < settings.ridges; ++turn) {
@@ -264,9 +265,9 @@ void run_levels(const Call& call, const Buffers& b, const skeleton::Workspace<fl
 }
 
 // The images lie between launches, so fewer launches need fewer of them.
-skeleton::Workspace<float> workspace(const Call& call, bool is_backward) {
+skeleton::Workspace<float> workspace(const SkeletonCall& call, bool is_backward) {
   const Geometry& g = call.geometry;
-  const Index ridges = call.settings<skeleton::Settings>().ridges;
+  const Index ridges = call.settings.ridges;
   const Index count = g.outer * g.input_cells() * g.inner;
   const Index images = lesser<Index>((ridges - 1) / (kMostPasses - 1), 2);
   return {images ? allocate<float>(call, images * count) : nullptr,
@@ -274,14 +275,14 @@ skeleton::Workspace<float> workspace(const Call& call, bool is_backward) {
           is_backward ? allocate<uint8_t>(call, (ridges + 1) * count) : nullptr, count};
 }
 
-bool forward(const Call& call, const Buffers& b) {
+bool forward(const SkeletonCall& call, const Buffers& b) {
   run_levels<false>(call, b, workspace(call, false));
   return true;
 }
 
-bool backward(const Call& call, const Buffers& b) {
+bool backward(const SkeletonCall& call, const Buffers& b) {
   const Geometry& g = call.geometry;
-  const Index ridges = call.settings<skeleton::Settings>().ridges;
+  const Index ridges = call.settings.ridges;
   const skeleton::Workspace<float> work = workspace(call, true);
   run_levels<true>(call, b, work);
   launch(Machine(call.services), g.outer, Grid<int32_t>({g.inner, g.h.input, g.w.input}, 1),
@@ -299,8 +300,10 @@ bool backward(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"skeleton.tiles", supports, forward},
-                               {"skeleton_backward.tiles", supports, backward}};
+constexpr Kernel kKernels[] = {
+    kSkeleton.kernel<supports, forward>("skeleton.tiles"),
+    kSkeletonBackward.kernel<supports, backward>("skeleton_backward.tiles"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -58,11 +58,11 @@ namespace {
 
 // The pieces depend on the sizes alone, and so the order of the sums does not depend on the GPU.
 template <typename T, typename Code>
-void sum_by_tap(const Call& call, const T* values, const Code* code, Wide<T>* result) {
+void sum_by_tap(const MorphologyCall& call, const T* values, const Code* code, Wide<T>* result) {
   using Block = BinByTap<T, Code>;
   constexpr Index kLeastPiece = 4096, kMostBlocks = 2048;
   const Geometry& g = call.geometry;
-  const Morphology& m = call.settings<Morphology>();
+  const Morphology& m = call.settings;
   const Index count = g.outer * g.output_cells() * g.inner;
   const Index ranges = ceil_div<Index>(g.taps(), kTapBins);
   const Index piece = round_up(ceil_div(count, ceil_div(kMostBlocks, ranges)), kLeastPiece);
@@ -75,7 +75,7 @@ void sum_by_tap(const Call& call, const T* values, const Code* code, Wide<T>* re
          AddTapPieces<Wide<T>>{g, m, sums, pieces, ranges * kTapBins, result});
 }
 
-bool tap_sums(const Call& call, const Buffers& b) {
+bool tap_sums(const MorphologyCall& call, const Buffers& b) {
   with_element(call.dtype, [&](auto element) {
     using T = decltype(element);
     if constexpr (!std::is_integral_v<T>) {
@@ -88,7 +88,7 @@ bool tap_sums(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"morph_tap_sums.bins", always, tap_sums}};
+constexpr Kernel kKernels[] = {kMorphTapSums.kernel<always, tap_sums>("morph_tap_sums.bins")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -250,15 +250,15 @@ struct WeightedMorphTile : MorphTile {
 
 namespace {
 
-bool supports(const Call& call) {
+bool supports(const MorphologyCall& call) {
   const bool is_narrow = call.has_floats() || size_of(call.dtype) <= 2;
   return is_narrow && fits_32_bits(call.geometry) &&
-         call.settings<Morphology>().entries() <= Machine::max_offset();
+         call.settings.entries() <= Machine::max_offset();
 }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const MorphologyCall& call, const MorphBuffers& b) {
   const Machine machine(call.services);
-  const Morphology& m = call.settings<Morphology>();
+  const Morphology& m = call.settings;
   const auto plan = [&](int levels) {
     return BorderedTiles::plan(machine, with_slices_stacked(call.geometry), m.border,
                                {kMorphStrip, size_of(call.dtype), 4 * (levels + 1), 0});
@@ -281,7 +281,7 @@ bool run(const Call& call, const Buffers& b) {
                        call.code_type == CodeType::kByte ? 1 : 4};
   const auto launch = [&](auto block) { machine.run(tiles->blocks, tiles->shared_bytes, block); };
   if (m.weighted) {
-    const auto* const weight = static_cast<const float*>(b.more<StructuringElement>().weight);
+    const auto* const weight = static_cast<const float*>(b.footprint.weight);
     launch(WeightedMorphTile{tile, weight + m.entry({0, 0, 0}), int32_t(m.size.h * m.size.w),
                              int32_t(m.size.w), call.dtype, call.minimum ? -1.f : 1.f});
   } else {
@@ -294,7 +294,7 @@ bool run(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"morph.tiles", supports, run}};
+constexpr Kernel kKernels[] = {kMorph.kernel<supports, run>("morph.tiles")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -1,9 +1,11 @@
 // The primitives' CPU kernels in the order they are tried, and when each is preferred. Nothing here
 // bears on whether a result is right. Where a row of `benchmarks/run.py` shows a threshold, it is
 // named.
-#include "core/table.h"
 #include "cpu/runtime/parallel.h"
 #include "families/pools/cpu/indirection.h"
+#include "families/pools/fractional.h"
+#include "families/pools/padded.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -176,6 +178,10 @@ bool sparse_scatter(const Call& call, int lanes) {
   return g.outer * g.inner >= 64 && g.outer >= 4 * threads_for(call);
 }
 
+bool sparse_volume_scatter(const Call& call, int lanes) {
+  return call.geometry.d.stride > 1 && sparse_scatter(call, lanes);
+}
+
 // Where a result is nearly all zeros, the reference is quicker: it clears it, and fills it in.
 bool has_dense_gradient(const Call& call, int lanes) {
   const Geometry& g = call.geometry;
@@ -205,9 +211,9 @@ bool tiles_gather(const Call& call, int /*lanes*/) {
 // sums does not depend on it.
 
 // Filling short cells takes more stores than whole rows do.
-bool reduction_resample(const Call& call, int lanes) {
+bool reduction_resample(const ResampleCall& call, int lanes) {
   const Index inner = call.geometry.inner;
-  return inner == 1 || !call.resampling.transposed || inner >= 8 * lanes;
+  return inner == 1 || !call.settings.transposed || inner >= 8 * lanes;
 }
 
 bool is_not_global(const Call& call, int lanes) {
@@ -216,97 +222,97 @@ bool is_not_global(const Call& call, int lanes) {
 
 // A call and its transpose take the same kernel, so that they round their coordinates alike
 // (audio-resample).
-bool signals_resample(const Call& call, int /*lanes*/) {
+bool signals_resample(const ResampleCall& call, int /*lanes*/) {
   const Geometry& g = call.geometry;
-  if (call.resampling.rank > 1 || g.outer * g.inner > 64) return false;
+  if (call.settings.rank > 1 || g.outer * g.inner > 64) return false;
   // Where bands repeat often enough, one table serves all along the signal.
-  const Index factor = call.resampling.bands<float>(g, 2).exact_factor();
+  const Index factor = call.settings.bands<float>(g, 2).exact_factor();
   return factor == 0 || factor * g.inner > 128;
 }
 
 // A table of bands costs more than the sums of a few rows, unless its bands soon repeat
 // (long-average, uneven-adaptive).
-bool any_resample(const Call& call, int /*lanes*/) {
+bool any_resample(const ResampleCall& call, int /*lanes*/) {
   const Geometry& g = call.geometry;
   if (!call.has_floats()) return true;
   const bool long_rows = g.inner < 8 && g.w.input >= 4096 && g.w.dilation == 1;
   const bool few_rows =
       g.outer * g.d.output * g.h.output * g.inner < 16 && (g.w.adaptive || g.w.stride >= 32);
-  return is_pool(call.resampling.filter) && long_rows && few_rows && g.w.overlap() <= 4;
+  return is_pool(call.settings.filter) && long_rows && few_rows && g.w.overlap() <= 4;
 }
 
-bool channels_resample(const Call& call, int lanes) {
-  return lanes < kAvx512 || (call.resampling.rank > 1 && !call.geometry.is_global());
+bool channels_resample(const ResampleCall& call, int lanes) {
+  return lanes < kAvx512 || (call.settings.rank > 1 && !call.geometry.is_global());
 }
 
 // Narrow planes whose windows overlap much (video-poolformer).
-bool indirect_planes_resample(const Call& call, int /*lanes*/) {
+bool indirect_planes_resample(const ResampleCall& call, int /*lanes*/) {
   const Geometry& g = call.geometry;
-  return is_pool(call.resampling.filter) && g.w.input <= 24 &&
+  return is_pool(call.settings.filter) && g.w.input <= 24 &&
          band_entries(call) >= 11 * double(greater(g.input_cells(), g.output_cells()));
 }
 
 // Rows too short to pay for their own set-up (cifar-average).
-bool plane_stencil_resample(const Call& call, int /*lanes*/) {
+bool plane_stencil_resample(const ResampleCall& call, int /*lanes*/) {
   constexpr Index kShortRow = 38;  // elements read and written for a row of results
   const Geometry& g = call.geometry;
-  const Index rows = call.resampling.transposed ? g.d.input * g.h.input : g.d.output * g.h.output;
+  const Index rows = call.settings.transposed ? g.d.input * g.h.input : g.d.output * g.h.output;
   return rows >= 2 && (g.input_cells() + g.output_cells()) * g.inner <= kShortRow * rows;
 }
 
-const Rows kRows({
-    {"select.running", running_select},
-    {"select.flattened", flattened_select},
-    {"select.disjoint", fills_lanes},
-    {"select.fixed", fixed_select},
-    {"select.indirect_channels", indirect_channels_select},
-    {"select.indirect_planes", indirect_planes_select},
-    {"select.lanes", lanes_select},
-    {"select.reduction", reduction_select},
-    {"select.tiles", tiles_select},
-    {"select.channels", channels_select},
-    {"select.reduction", has_long_window_rows},
-    {"select.lanes", has_some_planes},
-    {"select.any"},
-    {"select.reference"},
+constexpr Row kRows[] = {
+    kSelect.row<running_select>("select.running"),
+    kSelect.row<flattened_select>("select.flattened"),
+    kSelect.row<fills_lanes>("select.disjoint"),
+    kSelect.row<fixed_select>("select.fixed"),
+    kSelect.row<indirect_channels_select>("select.indirect_channels"),
+    kSelect.row<indirect_planes_select>("select.indirect_planes"),
+    kSelect.row<lanes_select>("select.lanes"),
+    kSelect.row<reduction_select>("select.reduction"),
+    kSelect.row<tiles_select>("select.tiles"),
+    kSelect.row<channels_select>("select.channels"),
+    kSelect.row<has_long_window_rows>("select.reduction"),
+    kSelect.row<has_some_planes>("select.lanes"),
+    kSelect.row("select.any"),
+    kSelect.row("select.reference"),
 
-    {"scatter.flattened", flattened_follow},
-    {"scatter.disjoint"},
-    {"scatter.sparse",
-     [](const Call& c, int lanes) { return c.geometry.d.stride > 1 && sparse_scatter(c, lanes); }},
-    {"scatter.fixed", fixed_scatter},
-    {"scatter.sparse", sparse_scatter},
-    {"scatter.indirect_planes", has_small_planes},
-    {"scatter.channels", channels_scatter},
-    {"scatter.tiles", has_dense_gradient},
-    {"scatter.reference"},
+    kScatter.row<flattened_follow>("scatter.flattened"),
+    kScatter.row("scatter.disjoint"),
+    kScatter.row<sparse_volume_scatter>("scatter.sparse"),
+    kScatter.row<fixed_scatter>("scatter.fixed"),
+    kScatter.row<sparse_scatter>("scatter.sparse"),
+    kScatter.row<has_small_planes>("scatter.indirect_planes"),
+    kScatter.row<channels_scatter>("scatter.channels"),
+    kScatter.row<has_dense_gradient>("scatter.tiles"),
+    kScatter.row("scatter.reference"),
 
-    {"gather.flattened", flattened_follow},
-    {"gather.channels", channels_gather},
-    {"gather.tiles", tiles_gather},
-    {"gather.reference"},
+    kGather.row<flattened_follow>("gather.flattened"),
+    kGather.row<channels_gather>("gather.channels"),
+    kGather.row<tiles_gather>("gather.tiles"),
+    kGather.row("gather.reference"),
 
-    {"locate.reference"},
+    kLocate.row("locate.reference"),
 
-    {"keep_last.reference"},
+    kKeepLast.row("keep_last.reference"),
 
-    {"resample.reduction", reduction_resample},
-    {"resample.disjoint", is_not_global},
-    {"resample.signals", signals_resample},
-    {"resample.any", any_resample},
-    {"resample.channels", channels_resample},
-    {"resample.indirect_planes", indirect_planes_resample},
-    {"resample.plane_stencil", plane_stencil_resample},
-    {"resample.planes"},
-    {"resample.any"},
-    {"resample.reference"},
+    kResample.row<reduction_resample>("resample.reduction"),
+    kResample.row<is_not_global>("resample.disjoint"),
+    kResample.row<signals_resample>("resample.signals"),
+    kResample.row<any_resample>("resample.any"),
+    kResample.row<channels_resample>("resample.channels"),
+    kResample.row<indirect_planes_resample>("resample.indirect_planes"),
+    kResample.row<plane_stencil_resample>("resample.plane_stencil"),
+    kResample.row("resample.planes"),
+    kResample.row("resample.any"),
+    kResample.row("resample.reference"),
 
-    {"fractional.reference"},
+    kFractional.row("fractional.reference"),
 
-    {"pad.reference"},
-    {"fold.reference"},
-    {"unpad.reference"},
-});
+    kPad.row("pad.reference"),
+    kFold.row("fold.reference"),
+    kUnpad.row("unpad.reference"),
+};
+[[maybe_unused]] const bool offered = offer(kRows);
 
 }  // namespace
 }  // namespace poolgrad::cpu

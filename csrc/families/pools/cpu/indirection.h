@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "core/kernel.h"
 #include "families/pools/cpu/band_table.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cpu {
 
@@ -16,10 +16,10 @@ inline bool can_list_taps(const Geometry& g) {
 }
 
 // The entries in all the bands of a plane, or somewhat more.
-inline double band_entries(const Call& call) {
+inline double band_entries(const ResampleCall& call) {
   double entries = 1;
   for (int i = 0; i < 3; ++i) {
-    const Bands<float> bands = call.resampling.bands<float>(call.geometry, i);
+    const Bands<float> bands = call.settings.bands<float>(call.geometry, i);
     const Axis& a = bands.axis();
     const Index longest = bands.pools() ? a.kernel : bands.uniform() ? 1 : bands.longest();
     entries *= double(a.output) * double(lesser(longest, a.input));

@@ -6,3 +6,4 @@
 #include "families/pools/cpu/readers.h"
 #include "families/pools/cpu/reference/select_one.h"
 #include "families/pools/cpu/spans.h"
+#include "families/pools/pools.h"

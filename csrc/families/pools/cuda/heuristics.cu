@@ -1,7 +1,9 @@
 // The primitives' CUDA kernels in the order they are tried, and when each is preferred. These
 // thresholds come from counting instructions and traffic, and not from a GPU's timings.
-#include "core/table.h"
 #include "cuda/runtime/machine.h"
+#include "families/pools/fractional.h"
+#include "families/pools/padded.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 namespace {
@@ -54,43 +56,44 @@ bool has_planes_for_threads(const Call& call, int) {
   return call.geometry.inner > 1 || !has_windows_for_threads(call, 0);
 }
 
-const Rows kRows({
-    {"select.reduction"},
-    {"select.fixed"},
-    {"select.running"},
-    {"select.any"},
+constexpr Row kRows[] = {
+    kSelect.row("select.reduction"),
+    kSelect.row("select.fixed"),
+    kSelect.row("select.running"),
+    kSelect.row("select.any"),
 
-    {"scatter.broadcast"},
-    {"scatter.fixed"},
-    {"scatter.columns", has_columns_and_overlap},
-    {"scatter.winners", has_many_readers},
-    {"scatter.any"},
-    {"scatter.unpool", has_planes_for_blocks},
-    {"scatter.flat"},
+    kScatter.row("scatter.broadcast"),
+    kScatter.row("scatter.fixed"),
+    kScatter.row<has_columns_and_overlap>("scatter.columns"),
+    kScatter.row<has_many_readers>("scatter.winners"),
+    kScatter.row("scatter.any"),
+    kScatter.row<has_planes_for_blocks>("scatter.unpool"),
+    kScatter.row("scatter.flat"),
 
-    {"gather.fixed", has_small_windows},
-    {"gather.unpool", has_planes_for_blocks},
-    {"gather.any"},
+    kGather.row<has_small_windows>("gather.fixed"),
+    kGather.row<has_planes_for_blocks>("gather.unpool"),
+    kGather.row("gather.any"),
 
-    {"locate.any"},
+    kLocate.row("locate.any"),
 
-    {"keep_last.unpool", has_planes_for_blocks},
-    {"keep_last.flat"},
+    kKeepLast.row<has_planes_for_blocks>("keep_last.unpool"),
+    kKeepLast.row("keep_last.flat"),
 
-    {"resample.broadcast"},
-    {"resample.reduction", has_planes_for_threads},
-    {"resample.fixed"},
-    {"resample.disjoint", has_windows_for_threads},
-    {"resample.separable"},
-    {"resample.any"},
+    kResample.row("resample.broadcast"),
+    kResample.row<has_planes_for_threads>("resample.reduction"),
+    kResample.row("resample.fixed"),
+    kResample.row<has_windows_for_threads>("resample.disjoint"),
+    kResample.row("resample.separable"),
+    kResample.row("resample.any"),
 
-    {"fractional.any"},
+    kFractional.row("fractional.any"),
 
-    {"padded_scatter.columns", has_columns_for_threads},
-    {"pad.any"},
-    {"fold.any"},
-    {"unpad.any"},
-});
+    kPaddedScatter.row<has_columns_for_threads>("padded_scatter.columns"),
+    kPad.row("pad.any"),
+    kFold.row("fold.any"),
+    kUnpad.row("unpad.any"),
+};
+[[maybe_unused]] const bool offered = offer(kRows);
 
 }  // namespace
 }  // namespace poolgrad::cuda

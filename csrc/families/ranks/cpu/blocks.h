@@ -23,9 +23,9 @@ bool clips(const Geometry& g, Border border) {
 
 // What all the threads know of a call's blocks.
 struct Plan {
-  explicit Plan(const Call& call)
+  explicit Plan(const QuantileCall& call)
       : g(call.geometry),
-        rule(call.settings<Quantile>()),
+        rule(call.settings),
         axes{BlockAxis(g.d), BlockAxis(g.h), BlockAxis(g.w)} {
     size_blocks();
     const auto& [d, h, w] = axes;

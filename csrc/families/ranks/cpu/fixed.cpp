@@ -25,10 +25,10 @@ class KeyRows {
     bool counts, unsettled;
   };
 
-  KeyRows(const Call& call, Order<Key> order, Index width)
+  KeyRows(const QuantileCall& call, Order<Key> order, Index width)
       : lanes(order),
         g_(call.geometry),
-        border_(call.settings<Quantile>().border),
+        border_(call.settings.border),
         held_(kRows + static_cast<int>(g_.h.reach())),
         // An odd number of cache lines keeps the rows in different sets.
         pitch_((ceil_div((width + g_.w.reach()) * g_.inner + kCount, kLine) | 1) * kLine),
@@ -112,9 +112,9 @@ class KeyRows {
 template <typename Key, int kSide>
 class MedianTiles {
  public:
-  MedianTiles(const Call& call, Order<Key> order, Index width)
+  MedianTiles(const QuantileCall& call, Order<Key> order, Index width)
       : g_(call.geometry),
-        border_(call.settings<Quantile>().border),
+        border_(call.settings.border),
         ring_(call, order, width),
         spare_(width * g_.inner + kCount) {}
 
@@ -249,7 +249,7 @@ class MedianTiles {
 };
 
 template <int kSide, typename Key>
-void select_tiles(const Call& call, Order<Key> order, const Key* x, Key* y, uint8_t* code) {
+void select_tiles(const QuantileCall& call, Order<Key> order, const Key* x, Key* y, uint8_t* code) {
   constexpr Index kTileRows = 32 * kRows, kRowBytes = 4096, kFewestColumns = 16;
   const Geometry& g = call.geometry;
   const Index most = greater(kRowBytes / Index{sizeof(Key)} / g.inner, kFewestColumns);
@@ -270,13 +270,13 @@ void select_tiles(const Call& call, Order<Key> order, const Key* x, Key* y, uint
   });
 }
 
-bool supports(const Call& call) {
-  const Quantile& rule = call.settings<Quantile>();
+bool supports(const QuantileCall& call) {
+  const Quantile& rule = call.settings;
   return call.code_type == CodeType::kByte &&
          (is_square_median(call.geometry, rule, 3) || is_square_median(call.geometry, rule, 5));
 }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const QuantileCall& call, const Buffers& b) {
   return with_order(call, b, [&](auto order, auto* x, auto* y) {
     uint8_t* const code = static_cast<uint8_t*>(b.result_code);
     call.geometry.w.kernel == 3 ? select_tiles<3>(call, order, x, y, code)
@@ -285,7 +285,7 @@ bool run(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"quantile.fixed", supports, run}};
+constexpr Kernel kKernels[] = {kQuantile.kernel<supports, run>("quantile.fixed")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -1,13 +1,11 @@
 // The kernels of `quantile`. `benchmarks/ranks_growth.py` shows where one overtakes another.
 #include "families/ranks/ranks.h"
 
-#include "core/table.h"
-
 namespace poolgrad::cpu {
 namespace {
 
 // With less overlap, sorting every cell costs more than selecting from each window.
-bool shares_a_sort(const Call& call, int /*lanes*/) { return sharing(call.geometry) >= 3; }
+bool shares_a_sort(const QuantileCall& call, int /*lanes*/) { return sharing(call.geometry) >= 3; }
 
 // The share of the windows in which every tap counts.
 double whole_windows(const Geometry& g, Border border) {
@@ -17,8 +15,8 @@ double whole_windows(const Geometry& g, Border border) {
 
 // A network's cost grows with the bytes of a window. It is higher where the taps must be searched
 // for the winner, and about threefold where some do not count.
-bool network_quantile(const Call& call, int lanes) {
-  const Quantile& rule = call.settings<Quantile>();
+bool network_quantile(const QuantileCall& call, int lanes) {
+  const Quantile& rule = call.settings;
   const Geometry& g = call.geometry;
   // Fewer windows do not pay for building a network, should its size change from call to call.
   if (g.outer * g.inner * g.output_cells() < rule.taps) return false;
@@ -27,12 +25,13 @@ bool network_quantile(const Call& call, int lanes) {
   return cost <= (call.coded ? 144 : 176) || sharing(g) < 8;
 }
 
-const Rows kRows({
-    {"quantile.fixed"},
-    {"quantile.network", network_quantile},
-    {"quantile.sliding", shares_a_sort},
-    {"quantile.reference"},
-});
+constexpr Row kRows[] = {
+    kQuantile.row("quantile.fixed"),
+    kQuantile.row<network_quantile>("quantile.network"),
+    kQuantile.row<shares_a_sort>("quantile.sliding"),
+    kQuantile.row("quantile.reference"),
+};
+[[maybe_unused]] const bool offered = offer(kRows);
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -18,7 +18,8 @@ namespace {
 template <typename Key>
 class Batch {
  public:
-  Batch(const Call& call, const Plan& plan, bool clipped, Order<Key> order, const Buffers& b)
+  Batch(const QuantileCall& call, const Plan& plan, bool clipped, Order<Key> order,
+        const Buffers& b)
       : plan_(plan),
         program_(clipped ? *plan.clipped : *plan.whole),
         clipped_(clipped),
@@ -205,14 +206,14 @@ class Batch {
   Index run_count_ = 0, filled_ = 0;
 };
 
-bool supports(const Call& call) {
-  const Quantile& rule = call.settings<Quantile>();
+bool supports(const QuantileCall& call) {
+  const Quantile& rule = call.settings;
   const bool lanes_count_taps = call.coded || clips(call.geometry, rule.border);
   const Index most = rule.encoding.bytes == 1 && lanes_count_taps ? kMaxByteTaps : kMostTaps;
   return rule.taps >= 1 && rule.taps <= most && call.geometry.taps() <= kMostCells;
 }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const QuantileCall& call, const Buffers& b) {
   const Plan plan(call);
   const Point size{plan.axes[0].blocks(), plan.axes[1].blocks(), plan.axes[2].blocks()};
   const Index groups = ceil_div(plan.g.outer, Blocks::group_size(plan.g));
@@ -235,7 +236,7 @@ bool run(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"quantile.network", supports, run}};
+constexpr Kernel kKernels[] = {kQuantile.kernel<supports, run>("quantile.network")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -36,9 +36,9 @@ Key nth_key(Key* keys, Key* spare, Index count, Index rank) {
 }
 
 template <typename Key>
-void select_each(const Call& call, Order<Key> order, const Key* x, Key* y, void* code) {
+void select_each(const QuantileCall& call, Order<Key> order, const Key* x, Key* y, void* code) {
   const Geometry g = call.geometry;
-  const Quantile rule = call.settings<Quantile>();
+  const Quantile rule = call.settings;
   const Index most = rule.border == Border::kNone ? lesser(rule.taps, g.input_cells()) : rule.taps;
   parallel(weighed(call, 8), g.outer * g.output_cells() * g.inner, [&](Range outputs) {
     const Scratch<Key> scratch(2 * most);
@@ -70,13 +70,13 @@ void select_each(const Call& call, Order<Key> order, const Key* x, Key* y, void*
   });
 }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const QuantileCall& call, const Buffers& b) {
   return with_order(call, b, [&](auto order, auto* x, auto* y) {
     return select_each(call, order, x, y, b.result_code), true;
   });
 }
 
-constexpr Kernel kKernels[] = {{"quantile.reference", always, run}};
+constexpr Kernel kKernels[] = {kQuantile.kernel<always, run>("quantile.reference")};
 [[maybe_unused]] const bool offered = offer(kKernels, "");
 
 }  // namespace

@@ -13,7 +13,7 @@ namespace {
 
 // Larger tiles sort fewer cells twice, but spread a window over more ranks.
 struct TileShape {
-  explicit TileShape(const Call& call)
+  explicit TileShape(const QuantileCall& call)
       : axes{BlockAxis(call.geometry.d), BlockAxis(call.geometry.h), BlockAxis(call.geometry.w)} {
     constexpr Index kShortestSide[] = {1, 1024, 48, 16};  // by the number of axes that slide
     const int sliding = axes[0].shares() + axes[1].shares() + axes[2].shares();
@@ -38,8 +38,7 @@ struct Plan : TileShape {
     std::vector<int32_t> leaving, entering;  // from the first cell of the window that it starts at
   };
 
-  explicit Plan(const Call& call)
-      : TileShape(call), g(call.geometry), rule(call.settings<Quantile>()) {
+  explicit Plan(const QuantileCall& call) : TileShape(call), g(call.geometry), rule(call.settings) {
     const Index pitches[] = {axes[1].cells() * axes[2].cells(), axes[2].cells(), 1};
     codes.assign(cells(), -1);
     for (Index d = 0; d < g.d.kernel; ++d) {
@@ -279,11 +278,11 @@ class TileSelector {
   const Scratch<int32_t> winners_;
 };
 
-bool supports(const Call& call) {
-  return call.settings<Quantile>().taps >= 1 && TileShape(call).cells() < Index{1} << 30;
+bool supports(const QuantileCall& call) {
+  return call.settings.taps >= 1 && TileShape(call).cells() < Index{1} << 30;
 }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const QuantileCall& call, const Buffers& b) {
   const Plan plan(call);
   const Geometry& g = plan.g;
   const Point size{plan.axes[0].blocks(), plan.axes[1].blocks(), plan.axes[2].blocks()};
@@ -302,7 +301,7 @@ bool run(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"quantile.sliding", supports, run}};
+constexpr Kernel kKernels[] = {kQuantile.kernel<supports, run>("quantile.sliding")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -228,11 +228,11 @@ struct CountInMasks : SortedTiles<Key> {
 
 namespace {
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const QuantileCall& call, const Buffers& b) {
   return with_key(call, [&](auto key) {
     using Key = decltype(key);
     const SortedShape tile(call, [&](const SortedShape& shape) {
-      return SortedCells<Key>::bytes(shape.sorted) + mask_bytes(shape, call.settings<Quantile>()) <=
+      return SortedCells<Key>::bytes(shape.sorted) + mask_bytes(shape, call.settings) <=
              kMaxSharedBytes;
     });
     const CountInMasks<Key> block{{call, b, tile},
@@ -243,12 +243,12 @@ bool run(const Call& call, const Buffers& b) {
     // The masks take the place of the sort's second buffer.
     const Index sorted = SortedCells<Key>::bytes(tile.sorted);
     launch_blocks(call, call.geometry.outer * block.tiles.items(),
-                  sorted + greater(sorted, mask_bytes(tile, call.settings<Quantile>())), block);
+                  sorted + greater(sorted, mask_bytes(tile, call.settings)), block);
     return true;
   });
 }
 
-constexpr Kernel kKernels[] = {{"quantile.masks", fits_a_sorted_tile, run}};
+constexpr Kernel kKernels[] = {kQuantile.kernel<fits_a_sorted_tile, run>("quantile.masks")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -182,18 +182,18 @@ bool has_shape(const Geometry& g, Index side, Index depth) {
   return g.d.kernel == depth && g.h.kernel == side && g.w.kernel == side;
 }
 
-bool supports(const Call& call) {
+bool supports(const QuantileCall& call) {
   const Geometry& g = call.geometry;
-  const Quantile& rule = call.settings<Quantile>();
+  const Quantile& rule = call.settings;
   return has_32_bit_offsets(call) && has_dense_windows(g) && rule.encoding.bytes <= 4 &&
          rule.q == 0.5 && !rule.footprint.marks && call.code_type == CodeType::kByte &&
          (rule.border != Border::kNone || !g.has_empty_window()) &&
          (has_shape(g, 3, 1) || has_shape(g, 5, 1) || has_shape(g, 7, 1) || has_shape(g, 3, 3));
 }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const QuantileCall& call, const Buffers& b) {
   const Machine machine(call.services);
-  const Quantile& rule = call.settings<Quantile>();
+  const Quantile& rule = call.settings;
   const Geometry g = with_slices_stacked(call.geometry);
   const auto tiles =
       BorderedTiles::plan(machine, g, rule.border, {kMedianStrip, rule.encoding.bytes, 4, 2});
@@ -207,7 +207,7 @@ bool run(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"quantile.fixed", supports, run}};
+constexpr Kernel kKernels[] = {kQuantile.kernel<supports, run>("quantile.fixed")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

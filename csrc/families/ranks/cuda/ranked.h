@@ -9,15 +9,15 @@ namespace poolgrad::cuda {
 // Gives f(key), with a value of the call's type of key. A register has 32 bits anyway, so narrower
 // elements go in the high bits of such a key, and need no kernels of their own.
 template <typename F>
-bool with_key(const Call& call, const F& f) {
-  return call.settings<Quantile>().encoding.bytes == 8 ? f(int64_t{}) : f(int32_t{});
+bool with_key(const QuantileCall& call, const F& f) {
+  return call.settings.encoding.bytes == 8 ? f(int64_t{}) : f(int32_t{});
 }
 
 template <typename Key, typename I>
 struct Ranked {
-  Ranked(const Call& call, const Buffers& b)
+  Ranked(const QuantileCall& call, const Buffers& b)
       : g(geometry_in<I>(call.geometry)),
-        rule(call.settings<Quantile>()),
+        rule(call.settings),
         spare_bits(8 * (int{sizeof(Key)} - rule.encoding.bytes)),
         order({sizeof(Key), rule.encoding.is_signed, rule.encoding.infinity << spare_bits}),
         x(static_cast<const char*>(b.source)),
@@ -80,11 +80,11 @@ struct Ranked {
   CodeType code_type;
 };
 
-inline bool has_32_bit_offsets(const Call& call) { return fits_32_bits(call.geometry); }
+inline bool has_32_bit_offsets(const QuantileCall& call) { return fits_32_bits(call.geometry); }
 
 // Runs blocks 0 to count - 1, in as many launches as the limits need.
 template <typename Block>
-void launch_blocks(const Call& call, Index count, Index shared_bytes, Block block) {
+void launch_blocks(const QuantileCall& call, Index count, Index shared_bytes, Block block) {
   const Machine machine(call.services);
   const Index most = ceil_div<Index>(Machine::max_threads(), Block::kThreads);
   for (block.first = 0; block.first < count; block.first += most) {

@@ -129,7 +129,7 @@ struct RadixSelectWindow {
 
 namespace {
 
-bool bisect(const Call& call, const Buffers& b) {
+bool bisect(const QuantileCall& call, const Buffers& b) {
   const Geometry& g = call.geometry;
   return with_key(call, [&](auto key) {
     with_index(g, [&](auto index) {
@@ -141,7 +141,7 @@ bool bisect(const Call& call, const Buffers& b) {
   });
 }
 
-bool radix_select(const Call& call, const Buffers& b) {
+bool radix_select(const QuantileCall& call, const Buffers& b) {
   const Geometry& g = call.geometry;
   return with_key(call, [&](auto key) {
     using Block = RadixSelectWindow<decltype(key)>;
@@ -152,8 +152,10 @@ bool radix_select(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"quantile.reduction", has_32_bit_offsets, radix_select},
-                               {"quantile.any", always, bisect}};
+constexpr Kernel kKernels[] = {
+    kQuantile.kernel<has_32_bit_offsets, radix_select>("quantile.reduction"),
+    kQuantile.kernel<always, bisect>("quantile.any"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -11,12 +11,10 @@ namespace poolgrad::cuda {
 constexpr int kSortThreads = 128, kSortRun = 9;
 constexpr uint16_t kUncountedCell = 0x8000;  // added to a cell
 
-inline bool has_long_keys(const Call& call) {
-  return call.settings<Quantile>().encoding.bytes == 8;
-}
+inline bool has_long_keys(const QuantileCall& call) { return call.settings.encoding.bytes == 8; }
 
 // A larger window would leave its tile too few.
-inline bool fits_a_sorted_tile(const Call& call) {
+inline bool fits_a_sorted_tile(const QuantileCall& call) {
   return has_32_bit_offsets(call) && call.geometry.taps() <= (has_long_keys(call) ? 1024 : 2048);
 }
 
@@ -24,7 +22,7 @@ inline bool fits_a_sorted_tile(const Call& call) {
 struct SortedShape {
   // It grows no further than fits(shape) allows.
   template <typename Fits>
-  SortedShape(const Call& call, const Fits& fits)
+  SortedShape(const QuantileCall& call, const Fits& fits)
       : d(call.geometry.d), h(call.geometry.h), w(call.geometry.w) {
     const Index room = kSortRun * clamped<Index>(Index{1} << ceil_log2(call.geometry.taps()),
                                                  kSortThreads, has_long_keys(call) ? 256 : 448);
@@ -78,7 +76,7 @@ struct SortedTiles {
   static constexpr bool kCooperates = true;
   using Sorted = SortedCells<Key>;
 
-  SortedTiles(const Call& call, const Buffers& b, const SortedShape& shape)
+  SortedTiles(const QuantileCall& call, const Buffers& b, const SortedShape& shape)
       : p(call, b),
         tile(shape),
         tiles({shape.d.blocks(), shape.h.blocks(), shape.w.blocks()}, call.geometry.inner),

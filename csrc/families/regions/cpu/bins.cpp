@@ -55,10 +55,10 @@ struct Pool {
 template <typename Op>
 class Planes {
  public:
-  Planes(const Call& call, const Buffers& b, const Boxes& table)
+  Planes(const RegionsCall& call, const BoxBuffers& b, const Boxes& table)
       : call_(call),
         b_(b),
-        r_(call.settings<Regions>()),
+        r_(call.settings),
         table_(table),
         map_(call, r_.cells() * kBlock),
         bins_(call, r_.bin_count() * kBlock * (1 + Op::kCodes)),
@@ -128,8 +128,8 @@ class Planes {
     }
   }
 
-  const Call& call_;
-  const Buffers& b_;
+  const RegionsCall& call_;
+  const BoxBuffers& b_;
   const Regions& r_;
   const Boxes& table_;
   const PerThread<float> map_, bins_;
@@ -137,8 +137,8 @@ class Planes {
 };
 
 template <typename Op>
-bool run(const Call& call, const Buffers& b) {
-  const Regions& r = call.settings<Regions>();
+bool run(const RegionsCall& call, const BoxBuffers& b) {
+  const Regions& r = call.settings;
   const Boxes table = make_box_table<float>(call, b);
   const Call sized = sized_for_threads(call);
   const Index blocks = ceil_div<Index>(r.channels, kBlock);
@@ -155,8 +155,10 @@ bool run(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"roi_align.planes", has_floats, run<Align>},
-                               {"roi_pool.planes", has_floats, run<Pool>}};
+constexpr Kernel kKernels[] = {
+    kRoiAlign.kernel<has_floats, run<Align>>("roi_align.planes"),
+    kRoiPool.kernel<has_floats, run<Pool>>("roi_pool.planes"),
+};
 
 }  // namespace
 }  // namespace poolgrad::cpu

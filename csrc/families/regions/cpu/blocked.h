@@ -92,15 +92,17 @@ __attribute__((noinline)) void give(const Blocked from, T* to, const Strides s) 
 }
 
 // From the call's source, and to its result, at some offset.
-inline void take_source(const Call& call, const Buffers& b, Index at, Strides s, Blocked to) {
+inline void take_source(const RegionsCall& call, const BoxBuffers& b, Index at, Strides s,
+                        Blocked to) {
   with_floats(call, b, [&](auto* source, auto*) { return take(source + at, s, to), true; });
 }
 
-inline void give_result(const Call& call, const Buffers& b, Blocked from, Index at, Strides s) {
+inline void give_result(const RegionsCall& call, const BoxBuffers& b, Blocked from, Index at,
+                        Strides s) {
   with_floats(call, b, [&](auto*, auto* result) { return give(from, result + at, s), true; });
 }
 
-inline bool has_floats(const Call& call) { return call.has_floats(); }
+inline bool has_floats(const RegionsCall& call) { return call.has_floats(); }
 
 using Boxes = BoxTable<float>;
 using BinBand = Boxes::Band;

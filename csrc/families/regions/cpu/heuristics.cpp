@@ -3,43 +3,42 @@
 // reference is up to ten times quicker.
 #include "families/regions/regions.h"
 
-#include "core/table.h"
-
 namespace poolgrad {
 namespace {
 
 bool is_crowded(const Regions& r) { return 8.0 * r.boxes * r.bin_count() >= r.images * r.cells(); }
 
 // A thread's copy takes 64 bytes a cell. A large one is fresh memory, and must serve a few blocks.
-bool is_worth_a_copy(const Call& call, int) {
-  const Regions& r = call.settings<Regions>();
+bool is_worth_a_copy(const RegionsCall& call, int) {
+  const Regions& r = call.settings;
   if (r.cells() > 1 << 16) return r.channels >= 32;
   return r.channels >= (is_crowded(r) && r.cells() <= 1 << 14 ? 3 : 16);
 }
 
 // With few boxes, the work is writing the result, which the reference does well in float32.
-bool is_worth_spreading(const Call& call, int) {
-  const Regions& r = call.settings<Regions>();
+bool is_worth_spreading(const RegionsCall& call, int) {
+  const Regions& r = call.settings;
   if (is_crowded(r)) return r.channels >= 4;
   return r.channels >= 8 && (!r.channels_last || call.dtype != Dtype::kFloat32);
 }
 
-bool is_worth_scattering(const Call& call, int) {
-  const Regions& r = call.settings<Regions>();
+bool is_worth_scattering(const RegionsCall& call, int) {
+  const Regions& r = call.settings;
   return r.channels >= 8 && (is_crowded(r) || call.dtype != Dtype::kFloat32);
 }
 
-const Rows kRows({
-    {"roi_align.planes", is_worth_a_copy},
-    {"roi_align.reference"},
-    {"roi_align_transposed.strips", is_worth_spreading},
-    {"roi_align_transposed.reference"},
-    {"roi_pool.planes", is_worth_a_copy},
-    {"roi_pool.reference"},
-    {"roi_scatter.strips", is_worth_scattering},
-    {"roi_scatter.reference"},
-    {"roi_gather.reference"},
-});
+constexpr Row kRows[] = {
+    kRoiAlign.row<is_worth_a_copy>("roi_align.planes"),
+    kRoiAlign.row("roi_align.reference"),
+    kRoiAlignTransposed.row<is_worth_spreading>("roi_align_transposed.strips"),
+    kRoiAlignTransposed.row("roi_align_transposed.reference"),
+    kRoiPool.row<is_worth_a_copy>("roi_pool.planes"),
+    kRoiPool.row("roi_pool.reference"),
+    kRoiScatter.row<is_worth_scattering>("roi_scatter.strips"),
+    kRoiScatter.row("roi_scatter.reference"),
+    kRoiGather.row("roi_gather.reference"),
+};
+[[maybe_unused]] const bool offered = offer(kRows);
 
 }  // namespace
 }  // namespace poolgrad

@@ -90,10 +90,12 @@ void check_boxes(const Regions& r, bool doubles, const void* boxes) {
 }
 
 template <typename W>
-BoxTable<W> make_box_table(const Call& call, const Buffers& b) {
+BoxTable<W> make_box_table(const RegionsCall& call, const BoxBuffers& b) {
   using Table = BoxTable<W>;
-  const Regions& r = call.settings<Regions>();
-  const auto region = [&](Index k) { return Region<W>::of(r, &b.more<W>() + 5 * k); };
+  const Regions& r = call.settings;
+  const auto region = [&](Index k) {
+    return Region<W>::of(r, static_cast<const W*>(b.boxes) + 5 * k);
+  };
   Index* const order = allocate<Index>(call, 2 * r.boxes + r.images + 3);
   Index *const first_tap = order + r.boxes, *const starts = first_tap + r.boxes + 1;
   std::fill_n(starts, r.images + 2, 0);
@@ -123,11 +125,11 @@ BoxTable<W> make_box_table(const Call& call, const Buffers& b) {
   return {boxes, order, starts};
 }
 
-template BoxTable<float> make_box_table(const Call&, const Buffers&);
-template BoxTable<double> make_box_table(const Call&, const Buffers&);
+template BoxTable<float> make_box_table(const RegionsCall&, const BoxBuffers&);
+template BoxTable<double> make_box_table(const RegionsCall&, const BoxBuffers&);
 
-Call sized_for_threads(const Call& call) {
-  const Regions& r = call.settings<Regions>();
+Call sized_for_threads(const RegionsCall& call) {
+  const Regions& r = call.settings;
   return with_work(call, r.channels * (4.0 * r.boxes * r.bin_count() + r.images * r.cells()));
 }
 
@@ -139,9 +141,9 @@ int thread_number() {
 #endif
 }
 
-Index count_strips(const Call& call, Index planes, Index bytes_per_cell) {
+Index count_strips(const RegionsCall& call, Index planes, Index bytes_per_cell) {
   constexpr Index kStripBytes = 512 << 10;
-  const Regions& r = call.settings<Regions>();
+  const Regions& r = call.settings;
   const Index rows = greater<Index>(kStripBytes / bytes_per_cell / r.width, 1);
   const Index shared = even_pieces(planes, threads_for(sized_for_threads(call)));
   return lesser<Index>(greater(ceil_div<Index>(r.height, rows), shared), r.height);
@@ -152,8 +154,8 @@ namespace {
 // Calls f(map, row of bins, column of bins, where the bin's element lies). A plane serves all its
 // boxes while it is in the cache.
 template <typename T, typename F>
-void for_each_bin(const Call& call, const Buffers& b, const T* maps, const F& f) {
-  const Regions r = call.settings<Regions>();
+void for_each_bin(const RegionsCall& call, const BoxBuffers& b, const T* maps, const F& f) {
+  const Regions r = call.settings;
   const auto table = make_box_table<Wide<T>>(call, b);
   const Index inner = r.channels_last ? r.channels : 1, planes = r.channels / inner;
   parallel(sized_for_threads(call), planes * r.boxes * r.bins_down, [&](Range rows) {
@@ -168,8 +170,8 @@ void for_each_bin(const Call& call, const Buffers& b, const T* maps, const F& f)
   });
 }
 
-bool align(const Call& call, const Buffers& b) {
-  const Regions r = call.settings<Regions>();
+bool align(const RegionsCall& call, const BoxBuffers& b) {
+  const Regions r = call.settings;
   return with_map_types(call, b, [&](auto* maps, auto* result) {
     using T = std::decay_t<decltype(*result)>;
     for_each_bin(call, b, maps, [=](const T* map, auto& down, auto& across, Index at) {
@@ -186,8 +188,8 @@ bool align(const Call& call, const Buffers& b) {
   });
 }
 
-bool pool(const Call& call, const Buffers& b) {
-  const Regions r = call.settings<Regions>();
+bool pool(const RegionsCall& call, const BoxBuffers& b) {
+  const Regions r = call.settings;
   int32_t* const codes = static_cast<int32_t*>(b.result_code);
   return with_map_types(call, b, [&](auto* maps, auto* result) {
     for_each_bin(call, b, maps, [=](auto* map, auto& down, auto& across, Index at) {
@@ -197,8 +199,8 @@ bool pool(const Call& call, const Buffers& b) {
   });
 }
 
-bool gather(const Call& call, const Buffers& b) {
-  const Regions r = call.settings<Regions>();
+bool gather(const RegionsCall& call, const BoxBuffers& b) {
+  const Regions r = call.settings;
   const int32_t* const codes = static_cast<const int32_t*>(b.code);
   return with_map_types(call, b, [&](auto* maps, auto* result) {
     for_each_bin(call, b, maps, [=](auto* map, auto& down, auto& across, Index at) {
@@ -263,8 +265,8 @@ struct Strip {
 };
 
 template <typename T>
-void transpose(const Call& call, const Buffers& b, const T* values, T* maps) {
-  const Regions r = call.settings<Regions>();
+void transpose(const RegionsCall& call, const BoxBuffers& b, const T* values, T* maps) {
+  const Regions r = call.settings;
   const auto table = make_box_table<Wide<T>>(call, b);
   const int32_t* const codes = static_cast<const int32_t*>(b.code);
   const Index inner = r.channels_last ? r.channels : 1, planes = r.channels / inner;
@@ -288,16 +290,18 @@ void transpose(const Call& call, const Buffers& b, const T* values, T* maps) {
   });
 }
 
-bool transposed(const Call& call, const Buffers& b) {
+bool transposed(const RegionsCall& call, const BoxBuffers& b) {
   return with_map_types(
       call, b, [&](auto* values, auto* maps) { return transpose(call, b, values, maps), true; });
 }
 
-constexpr Kernel kKernels[] = {{"roi_align.reference", always, align},
-                               {"roi_align_transposed.reference", always, transposed},
-                               {"roi_pool.reference", always, pool},
-                               {"roi_gather.reference", always, gather},
-                               {"roi_scatter.reference", always, transposed}};
+constexpr Kernel kKernels[] = {
+    kRoiAlign.kernel<always, align>("roi_align.reference"),
+    kRoiAlignTransposed.kernel<always, transposed>("roi_align_transposed.reference"),
+    kRoiPool.kernel<always, pool>("roi_pool.reference"),
+    kRoiGather.kernel<always, gather>("roi_gather.reference"),
+    kRoiScatter.kernel<always, transposed>("roi_scatter.reference"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "");
 
 }  // namespace

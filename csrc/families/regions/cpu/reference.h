@@ -40,10 +40,10 @@ struct BoxTable {
 
 // For float or double. Its memory lasts until the op returns.
 template <typename W>
-BoxTable<W> make_box_table(const Call&, const Buffers&);
+BoxTable<W> make_box_table(const RegionsCall&, const BoxBuffers&);
 
 // The call as `parallel` should see it, whose work may lie on either side.
-Call sized_for_threads(const Call&);
+Call sized_for_threads(const RegionsCall&);
 
 int thread_number();
 
@@ -52,7 +52,7 @@ int thread_number();
 template <typename T>
 class PerThread {
  public:
-  POOLGRAD_SHARED PerThread(const Call& call, Index count)
+  POOLGRAD_SHARED PerThread(const RegionsCall& call, Index count)
       : threads_(threads_for(sized_for_threads(call))),
         pitch_(round_up(count, 64)),
         all_(static_cast<T*>(call.services.allocate(threads_ * pitch_ * sizeof(T)))) {}
@@ -75,6 +75,6 @@ POOLGRAD_SHARED Interval hull(Interval a, Interval b) {
 
 // The transposed ops cut each of some `planes` into so many strips of rows, and sum each in the
 // cache. Every cell adds its boxes in their order, however the rows are cut.
-Index count_strips(const Call&, Index planes, Index bytes_per_cell);
+Index count_strips(const RegionsCall&, Index planes, Index bytes_per_cell);
 
 }  // namespace poolgrad::cpu

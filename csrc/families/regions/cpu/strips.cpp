@@ -11,10 +11,10 @@ constexpr Index kMostChannels = 256;
 
 class Strip {
  public:
-  Strip(const Call& call, const Buffers& b, Index most_rows, Index pitch)
+  Strip(const RegionsCall& call, const BoxBuffers& b, Index most_rows, Index pitch)
       : call_(call),
         b_(b),
-        r_(call.settings<Regions>()),
+        r_(call.settings),
         pitch_(pitch),
         sums_(call, most_rows * r_.width * pitch),
         values_(call, r_.bin_count() * pitch),
@@ -105,8 +105,8 @@ class Strip {
     }
   }
 
-  const Call& call_;
-  const Buffers& b_;
+  const RegionsCall& call_;
+  const BoxBuffers& b_;
   const Regions& r_;
   const Index pitch_;
   const PerThread<float> sums_, values_, codes_;
@@ -114,8 +114,8 @@ class Strip {
   Index channel_ = 0, channels_ = 0;
 };
 
-bool run(const Call& call, const Buffers& b) {
-  const Regions& r = call.settings<Regions>();
+bool run(const RegionsCall& call, const BoxBuffers& b) {
+  const Regions& r = call.settings;
   const Boxes table = make_box_table<float>(call, b);
   const Index widest = ceil_div(r.channels, ceil_div(r.channels, kMostChannels));
   const Index pitch = r.channels_last ? round_up(widest, kBlock) : kBlock;
@@ -131,8 +131,10 @@ bool run(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"roi_align_transposed.strips", has_floats, run},
-                               {"roi_scatter.strips", has_floats, run}};
+constexpr Kernel kKernels[] = {
+    kRoiAlignTransposed.kernel<has_floats, run>("roi_align_transposed.strips"),
+    kRoiScatter.kernel<has_floats, run>("roi_scatter.strips"),
+};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -35,11 +35,11 @@ struct DescribeBoxes {
 };
 
 template <typename W>
-const Region<W>* describe_boxes(const Call& call, const Buffers& b) {
-  const Regions& r = call.settings<Regions>();
+const Region<W>* describe_boxes(const RegionsCall& call, const BoxBuffers& b) {
+  const Regions& r = call.settings;
   Region<W>* const regions = allocate<Region<W>>(call, r.boxes);
   launch(Machine(call.services), r.boxes, Grid<Index>({1, 1, 1}, 1),
-         DescribeBoxes<W>{r, &b.more<W>(), regions});
+         DescribeBoxes<W>{r, static_cast<const W*>(b.boxes), regions});
   return regions;
 }
 
@@ -61,8 +61,9 @@ struct AtPlaces {
 };
 
 template <typename Body>
-void launch_places(const Call& call, Index items, Index channels, Point size, const Body& body) {
-  const Index planes = call.settings<Regions>().channels_last ? 1 : channels;
+void launch_places(const RegionsCall& call, Index items, Index channels, Point size,
+                   const Body& body) {
+  const Index planes = call.settings.channels_last ? 1 : channels;
   launch(Machine(call.services), items * planes, Grid<Index>(size, channels / planes),
          AtPlaces<Body>{body, Radix<Index>(planes)});
 }
@@ -223,8 +224,8 @@ struct SumCells {
   }
 };
 
-bool align(const Call& call, const Buffers& b) {
-  const Regions& r = call.settings<Regions>();
+bool align(const RegionsCall& call, const BoxBuffers& b) {
+  const Regions& r = call.settings;
   const Index groups = ceil_div<Index>(r.channels, kChannels);
   return with_map_types(call, b, [&](auto* maps, auto* result) {
     using T = std::decay_t<decltype(*result)>;
@@ -234,8 +235,8 @@ bool align(const Call& call, const Buffers& b) {
   });
 }
 
-bool pool_or_gather(const Call& call, const Buffers& b) {
-  const Regions& r = call.settings<Regions>();
+bool pool_or_gather(const RegionsCall& call, const BoxBuffers& b) {
+  const Regions& r = call.settings;
   return with_map_types(call, b, [&](auto* maps, auto* result) {
     using T = std::decay_t<decltype(*result)>;
     launch_places(
@@ -247,8 +248,8 @@ bool pool_or_gather(const Call& call, const Buffers& b) {
 }
 
 template <bool kMaximum>
-bool transposed(const Call& call, const Buffers& b) {
-  const Regions& r = call.settings<Regions>();
+bool transposed(const RegionsCall& call, const BoxBuffers& b) {
+  const Regions& r = call.settings;
   const Index groups = ceil_div<Index>(r.channels, kChannels);
   const Index words = ceil_div<Index>(r.boxes, 32), lines = r.images + r.height + r.width;
   const BitSets sets{allocate<uint32_t>(call, words * lines), words, lines};
@@ -264,11 +265,13 @@ bool transposed(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"roi_align.bins", always, align},
-                               {"roi_align_transposed.cells", always, transposed<false>},
-                               {"roi_pool.bins", always, pool_or_gather},
-                               {"roi_gather.bins", always, pool_or_gather},
-                               {"roi_scatter.cells", always, transposed<true>}};
+constexpr Kernel kKernels[] = {
+    kRoiAlign.kernel<always, align>("roi_align.bins"),
+    kRoiAlignTransposed.kernel<always, transposed<false>>("roi_align_transposed.cells"),
+    kRoiPool.kernel<always, pool_or_gather>("roi_pool.bins"),
+    kRoiGather.kernel<always, pool_or_gather>("roi_gather.bins"),
+    kRoiScatter.kernel<always, transposed<true>>("roi_scatter.cells"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -1,8 +1,15 @@
-#include "core/table.h"
+#include "families/relu/relu.h"
 
-static const poolgrad::Rows kRows({
-    {"relu_pack.words"},
-    {"relu_pack.reference"},
-    {"relu_unpack.words"},
-    {"relu_unpack.reference"},
-});
+namespace poolgrad::cpu {
+namespace {
+
+constexpr Row kRows[] = {
+    kReluPack.row("relu_pack.words"),
+    kReluPack.row("relu_pack.reference"),
+    kReluUnpack.row("relu_unpack.words"),
+    kReluUnpack.row("relu_unpack.reference"),
+};
+[[maybe_unused]] const bool offered = offer(kRows);
+
+}  // namespace
+}  // namespace poolgrad::cpu

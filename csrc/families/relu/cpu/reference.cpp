@@ -17,8 +17,10 @@ bool by_bytes(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"relu_pack.reference", always, by_bytes<true>},
-                               {"relu_unpack.reference", always, by_bytes<false>}};
+constexpr Kernel kKernels[] = {
+    kReluPack.kernel<always, by_bytes<true>>("relu_pack.reference"),
+    kReluUnpack.kernel<always, by_bytes<false>>("relu_unpack.reference"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "");
 
 }  // namespace

@@ -61,8 +61,10 @@ bool by_words(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"relu_pack.words", supports, by_words<true>},
-                               {"relu_unpack.words", supports, by_words<false>}};
+constexpr Kernel kKernels[] = {
+    kReluPack.kernel<supports, by_words<true>>("relu_pack.words"),
+    kReluUnpack.kernel<supports, by_words<false>>("relu_unpack.words"),
+};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -1,8 +1,15 @@
-#include "core/table.h"
+#include "families/relu/relu.h"
 
-static const poolgrad::Rows kRows({
-    {"relu_pack.words"},
-    {"relu_pack.any"},
-    {"relu_unpack.words"},
-    {"relu_unpack.any"},
-});
+namespace poolgrad::cuda {
+namespace {
+
+constexpr Row kRows[] = {
+    kReluPack.row("relu_pack.words"),
+    kReluPack.row("relu_pack.any"),
+    kReluUnpack.row("relu_unpack.words"),
+    kReluUnpack.row("relu_unpack.any"),
+};
+[[maybe_unused]] const bool offered = offer(kRows);
+
+}  // namespace
+}  // namespace poolgrad::cuda

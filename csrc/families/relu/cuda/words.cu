@@ -91,10 +91,12 @@ bool by_bytes(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"relu_pack.words", has_a_byte, by_words<true>},
-                               {"relu_unpack.words", has_a_byte, by_words<false>},
-                               {"relu_pack.any", always, by_bytes<true>},
-                               {"relu_unpack.any", always, by_bytes<false>}};
+constexpr Kernel kKernels[] = {
+    kReluPack.kernel<has_a_byte, by_words<true>>("relu_pack.words"),
+    kReluUnpack.kernel<has_a_byte, by_words<false>>("relu_unpack.words"),
+    kReluPack.kernel<always, by_bytes<true>>("relu_pack.any"),
+    kReluUnpack.kernel<always, by_bytes<false>>("relu_unpack.any"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -1,12 +1,19 @@
-#include "core/table.h"
+#include "families/resize/resize.h"
 
-static const poolgrad::Rows kRows({
-    {"resize_argmax.rows"},
-    {"resize_argmax.reference"},
-    {"resize_threshold.rows"},
-    {"resize_threshold.reference"},
-    {"resize_loss.rows"},
-    {"resize_loss.reference"},
-    {"resize_loss_backward.tiles"},
-    {"resize_loss_backward.reference"},
-});
+namespace poolgrad::cpu {
+namespace {
+
+constexpr Row kRows[] = {
+    kResizeArgmax.row("resize_argmax.rows"),
+    kResizeArgmax.row("resize_argmax.reference"),
+    kResizeThreshold.row("resize_threshold.rows"),
+    kResizeThreshold.row("resize_threshold.reference"),
+    kResizeLoss.row("resize_loss.rows"),
+    kResizeLoss.row("resize_loss.reference"),
+    kResizeLossBackward.row("resize_loss_backward.tiles"),
+    kResizeLossBackward.row("resize_loss_backward.reference"),
+};
+[[maybe_unused]] const bool offered = offer(kRows);
+
+}  // namespace
+}  // namespace poolgrad::cpu

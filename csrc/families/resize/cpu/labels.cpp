@@ -28,9 +28,9 @@ POOLGRAD_INLINE void find_winners(const float* block, Index classes, Floats (&wi
   }
 }
 
-bool argmax(const Call& call, const Buffers& b) {
-  const Index classes = call.settings<Resize>().classes;
-  const Dtype type = call.settings<Resize>().label_type;
+bool argmax(const ResizeCall& call, const Buffers& b) {
+  const Index classes = call.settings.classes;
+  const Dtype type = call.settings.label_type;
   void* const labels = b.result;
   parallel_blocks(call, b, [=](const float* block, Index at, Index count) POOLGRAD_INLINE_LAMBDA {
     Floats winner[2];
@@ -50,8 +50,8 @@ bool argmax(const Call& call, const Buffers& b) {
   return true;
 }
 
-bool threshold(const Call& call, const Buffers& b) {
-  const Resize& settings = call.settings<Resize>();
+bool threshold(const ResizeCall& call, const Buffers& b) {
+  const Resize& settings = call.settings;
   const float limit = call.dtype == Dtype::kFloat32   ? threshold_for<float>(settings)
                       : call.dtype == Dtype::kFloat16 ? threshold_for<Half>(settings)
                                                       : threshold_for<BFloat16>(settings);
@@ -80,8 +80,10 @@ bool threshold(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"resize_argmax.rows", has_few_rows, argmax},
-                               {"resize_threshold.rows", has_few_rows, threshold}};
+constexpr Kernel kKernels[] = {
+    kResizeArgmax.kernel<has_few_rows, argmax>("resize_argmax.rows"),
+    kResizeThreshold.kernel<has_few_rows, threshold>("resize_threshold.rows"),
+};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -5,11 +5,11 @@
 namespace poolgrad::cpu {
 namespace {
 
-bool loss(const Call& call, const Buffers& b) {
+bool loss(const ResizeCall& call, const LossBuffers& b) {
   const Criterion criterion(call, b);
   const Index classes = criterion.settings.classes;
   float *losses = static_cast<float*>(b.result),
-        *cell_weights = static_cast<float*>(b.more<LossBuffers>().cell_weights);
+        *cell_weights = static_cast<float*>(b.loss.cell_weights);
   parallel_blocks(call, b, [&](float* block, Index at, Index count) {
     const Criterion::Labels labels = criterion.labels(at, count);
     Softmax softmax(block, classes);
@@ -86,7 +86,8 @@ POOLGRAD_INLINE void add_scaled(float* to, const float* from, float weight, Inde
 // worked out by its neighbours too, so threads share nothing. It undoes the steps of Scores.
 class Tile {
  public:
-  Tile(const Call& call, const Buffers& b, const Resizer<float>& r, Point size, Index width)
+  Tile(const ResizeCall& call, const LossBuffers& b, const Resizer<float>& r, Point size,
+       Index width)
       : call_(call),
         buffers_(b),
         r_(r),
@@ -133,7 +134,7 @@ class Tile {
       if (!box_.h.contains(tap.input)) continue;
       shares[taps++] = {hold(tap.input % r_.h.count, tap.input), tap.weight};
     }
-    const float* grad = static_cast<const float*>(buffers_.more<LossBuffers>().grad);
+    const float* grad = static_cast<const float*>(buffers_.loss.grad);
     const Index start = r_.output_cell(sample, {d_, h, 0}), classes = r_.classes;
     scores_.for_each_block(sample, d_, h, [&](float* block, Index column, Index count) {
       differentiate(criterion_, grad, block, start + column, count, shares, taps);
@@ -198,8 +199,8 @@ class Tile {
     }
   }
 
-  const Call& call_;
-  const Buffers& buffers_;
+  const ResizeCall& call_;
+  const LossBuffers& buffers_;
   const Resizer<float> r_;
   const Criterion criterion_;
   Scores scores_;
@@ -229,7 +230,7 @@ Point tile_size(const Geometry& g, const Resizer<float>& r, Index width) {
   return size;
 }
 
-bool loss_backward(const Call& call, const Buffers& b) {
+bool loss_backward(const ResizeCall& call, const LossBuffers& b) {
   const Geometry& g = call.geometry;
   const Resizer<float> r = make_resizer<float>(call);
   const Index width = segment_width(g.w.output, r.classes) + kBlock;
@@ -248,8 +249,10 @@ bool loss_backward(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"resize_loss.rows", has_few_rows, loss},
-                               {"resize_loss_backward.tiles", has_few_rows, loss_backward}};
+constexpr Kernel kKernels[] = {
+    kResizeLoss.kernel<has_few_rows, loss>("resize_loss.rows"),
+    kResizeLossBackward.kernel<has_few_rows, loss_backward>("resize_loss_backward.tiles"),
+};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -9,7 +9,7 @@
 namespace poolgrad::cpu {
 
 template <typename W>
-Resizer<W> make_resizer(const Call& call) {
+Resizer<W> make_resizer(const ResizeCall& call) {
   const Resizer<W> resizer(call);
   for (int axis = 0; axis < 3; ++axis) {
     const TableFiller<W> fill(call, resizer, axis);
@@ -22,12 +22,12 @@ Resizer<W> make_resizer(const Call& call) {
   return resizer;
 }
 
-template Resizer<float> make_resizer(const Call&);
-template Resizer<double> make_resizer(const Call&);
+template Resizer<float> make_resizer(const ResizeCall&);
+template Resizer<double> make_resizer(const ResizeCall&);
 
-void check_target(const Call& call, const void* target) {
+void check_target(const ResizeCall& call, const void* target) {
   const Geometry& g = call.geometry;
-  const Resize r = call.settings<Resize>();
+  const Resize r = call.settings;
   parallel(call, g.outer * g.inner / r.classes * g.output_cells(), [&](Range cells) {
     for (Index at = cells.begin; at < cells.end; ++at) {
       if (target_class(r, target, at) != kOutOfRange) continue;
@@ -44,7 +44,7 @@ namespace {
 
 // Gives f(resizer, scores) with their types.
 template <typename F>
-bool with_scores(const Call& call, const Buffers& b, const F& f) {
+bool with_scores(const ResizeCall& call, const Buffers& b, const F& f) {
   const auto typed = [&](auto* scores, auto*) {
     return f(make_resizer<decltype(widen(*scores))>(call), scores), true;
   };
@@ -66,22 +66,22 @@ void for_each_cell(const Resizer<W>& r, const T* scores, Range cells, const F& f
 }
 
 template <typename T, typename W, typename F>
-void parallel_cells(const Call& call, const Resizer<W>& r, const T* scores, const F& f) {
+void parallel_cells(const ResizeCall& call, const Resizer<W>& r, const T* scores, const F& f) {
   parallel(call, r.samples * call.geometry.output_cells(),
            [&](Range cells) { for_each_cell(r, scores, cells, f); });
 }
 
-bool argmax(const Call& call, const Buffers& b) {
+bool argmax(const ResizeCall& call, const Buffers& b) {
   return with_scores(call, b, [&](const auto& r, auto* scores) {
     parallel_cells(call, r, scores, [&](const auto& cell, Index at) {
-      store_label(b.result, call.settings<Resize>().label_type, at, cell.argmax());
+      store_label(b.result, call.settings.label_type, at, cell.argmax());
     });
   });
 }
 
-bool threshold(const Call& call, const Buffers& b) {
+bool threshold(const ResizeCall& call, const Buffers& b) {
   return with_scores(call, b, [&](const auto& r, auto* scores) {
-    const auto limit = threshold_for<std::decay_t<decltype(*scores)>>(call.settings<Resize>());
+    const auto limit = threshold_for<std::decay_t<decltype(*scores)>>(call.settings);
     parallel_cells(call, r, scores, [&](const auto& cell, Index at) {
       uint8_t* above = static_cast<uint8_t*>(b.result) + at * r.classes;
       for (Index c = 0; c < r.classes; ++c) above[c] = cell.score(c) > limit;
@@ -89,9 +89,9 @@ bool threshold(const Call& call, const Buffers& b) {
   });
 }
 
-bool loss(const Call& call, const Buffers& b) {
-  const Resize& settings = call.settings<Resize>();
-  const LossBuffers& more = b.more<LossBuffers>();
+bool loss(const ResizeCall& call, const LossBuffers& b) {
+  const Resize& settings = call.settings;
+  const LossTensors& more = b.loss;
   return with_scores(call, b, [&](const auto& r, auto* scores) {
     using W = decltype(widen(*scores));
     const W* weights = static_cast<const W*>(more.class_weights);
@@ -106,10 +106,10 @@ bool loss(const Call& call, const Buffers& b) {
 
 // A thread sums whole planes of the gradient, in the order of the output cells.
 template <typename T, typename W>
-void differentiate(const Call& call, const Resizer<W>& r, const T* scores, const LossBuffers& more,
-                   T* result) {
+void differentiate(const ResizeCall& call, const Resizer<W>& r, const T* scores,
+                   const LossTensors& more, T* result) {
   const Geometry& g = call.geometry;
-  const Resize& settings = call.settings<Resize>();
+  const Resize& settings = call.settings;
   const W *weights = static_cast<const W*>(more.class_weights),
           *grad = static_cast<const W*>(more.grad);
   const Index cells = g.output_cells();
@@ -136,17 +136,19 @@ void differentiate(const Call& call, const Resizer<W>& r, const T* scores, const
   });
 }
 
-bool loss_backward(const Call& call, const Buffers& b) {
+bool loss_backward(const ResizeCall& call, const LossBuffers& b) {
   return with_scores(call, b, [&](const auto& r, auto* scores) {
     using T = std::decay_t<decltype(*scores)>;
-    differentiate(call, r, scores, b.more<LossBuffers>(), static_cast<T*>(b.result));
+    differentiate(call, r, scores, b.loss, static_cast<T*>(b.result));
   });
 }
 
-constexpr Kernel kKernels[] = {{"resize_argmax.reference", always, argmax},
-                               {"resize_threshold.reference", always, threshold},
-                               {"resize_loss.reference", always, loss},
-                               {"resize_loss_backward.reference", always, loss_backward}};
+constexpr Kernel kKernels[] = {
+    kResizeArgmax.kernel<always, argmax>("resize_argmax.reference"),
+    kResizeThreshold.kernel<always, threshold>("resize_threshold.reference"),
+    kResizeLoss.kernel<always, loss>("resize_loss.reference"),
+    kResizeLossBackward.kernel<always, loss_backward>("resize_loss_backward.reference"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "");
 
 }  // namespace

@@ -29,8 +29,8 @@ constexpr Index kBlock = 2 * kLanes;
 constexpr Index kMostRows = 8, kClassesAhead = 8;
 
 // Classes are counted in float lanes, and columns in int32 lanes.
-inline bool has_few_rows(const Call& call) {
-  const Resize& r = call.settings<Resize>();
+inline bool has_few_rows(const ResizeCall& call) {
+  const Resize& r = call.settings;
   return call.has_floats() && taps_per_output(call.geometry.h, r.filter[1]) <= kMostRows &&
          r.classes <= 1 << 24 && call.geometry.w.input <= INT32_MAX;
 }
@@ -62,7 +62,7 @@ void transpose(const float* from, Index from_pitch, Index rows, Index columns, T
 
 class Scores {
  public:
-  Scores(const Call& call, const Buffers& b, const Resizer<float>& r, Index width)
+  Scores(const ResizeCall& call, const Buffers& b, const Resizer<float>& r, Index width)
       : call_(call),
         buffers_(b),
         r_(r),
@@ -219,7 +219,7 @@ class Scores {
     }
   }
 
-  const Call& call_;
+  const ResizeCall& call_;
   const Buffers& buffers_;
   const Resizer<float> r_;
   const Index row_size_, chunk_;  // floats in a kept row; blocks that are blended at once
@@ -234,7 +234,7 @@ class Scores {
 
 // Calls f(block, the number of its first cell, how many it has) for all the output.
 template <typename F>
-void parallel_blocks(const Call& call, const Buffers& b, const F& f) {
+void parallel_blocks(const ResizeCall& call, const Buffers& b, const F& f) {
   const Resizer<float> r = make_resizer<float>(call);
   const Point size = call.geometry.output_size();
   const Index rows = r.samples * size.d * size.h, width = segment_width(size.w, r.classes);

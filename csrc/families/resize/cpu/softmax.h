@@ -69,10 +69,10 @@ struct Criterion {
     float weights[kBlock];
   };
 
-  Criterion(const Call& call, const Buffers& b)
-      : settings(call.settings<Resize>()),
-        target(b.more<LossBuffers>().target),
-        weights(static_cast<const float*>(b.more<LossBuffers>().class_weights)),
+  Criterion(const ResizeCall& call, const LossBuffers& b)
+      : settings(call.settings),
+        target(b.loss.target),
+        weights(static_cast<const float*>(b.loss.class_weights)),
         smoothing(static_cast<float>(settings.smoothing)),
         share(smoothing / float(settings.classes)) {
     for (Index c = 0; c < settings.classes; ++c) total_weight += weights[c];

@@ -51,15 +51,15 @@ struct BestClass {
 
 namespace {
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const ResizeCall& call, const Buffers& b) {
   const auto tiling = ColumnTiling::plan(call, BestClass::kThreads);
   if (!tiling) return false;
-  run_columns(call, Scores(call, b), *tiling,
-              BestClass{b.result, call.settings<Resize>().label_type});
+  run_columns(call, Scores(call, b), *tiling, BestClass{b.result, call.settings.label_type});
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"resize_argmax.columns", Scores::supports, run}};
+constexpr Kernel kKernels[] = {
+    kResizeArgmax.kernel<Scores::supports, run>("resize_argmax.columns")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -24,8 +24,8 @@ struct Scores {
   using Element = T;
   using W = Wide<T>;
 
-  Scores(const Call& call, const Buffers& b)
-      : r(call), settings(call.settings<Resize>()), data(static_cast<const T*>(b.source)) {
+  Scores(const ResizeCall& call, const Buffers& b)
+      : r(call), settings(call.settings), data(static_cast<const T*>(b.source)) {
     launch(Machine(call.services), greater(r.d.outputs, greater(r.h.outputs, r.w.outputs)),
            Grid<Index>({1, 1, 1}, 1), FillTables<W>{{call, r, 0}, {call, r, 1}, {call, r, 2}});
   }
@@ -41,7 +41,7 @@ struct Scores {
   }
 
   template <typename Body>
-  void for_each_cell(const Call& call, const Body& body, Index channels = 1) const {
+  void for_each_cell(const ResizeCall& call, const Body& body, Index channels = 1) const {
     launch(Machine(call.services), r.samples, Grid<Index>(call.geometry.output_size(), channels),
            body);
   }
@@ -60,7 +60,7 @@ struct ResizeArgmax {
     store_label(labels, s.settings.label_type, s.number(item), s.cell(item).argmax());
   }
 
-  static void run(const Call& call, const Buffers& b, const S& s) {
+  static void run(const ResizeCall& call, const Buffers& b, const S& s) {
     s.for_each_cell(call, ResizeArgmax{s, b.result});
   }
 };
@@ -76,7 +76,7 @@ struct ResizeThreshold {
           uint8_t{s.cell(item).score(item.channel) > limit});
   }
 
-  static void run(const Call& call, const Buffers& b, const S& s) {
+  static void run(const ResizeCall& call, const Buffers& b, const S& s) {
     const auto limit = threshold_for<typename S::Element>(s.settings);
     s.for_each_cell(call, ResizeThreshold{s, limit, static_cast<uint8_t*>(b.result)}, s.r.classes);
   }
@@ -86,7 +86,7 @@ template <typename S>
 struct ResizeLoss {
   using W = typename S::W;
   S s;
-  LossBuffers more;
+  LossTensors more;
   W* losses;
 
   POOLGRAD_DEVICE void operator()(Item<Index> item) const {
@@ -97,8 +97,8 @@ struct ResizeLoss {
     write(static_cast<W*>(more.cell_weights) + at, label < 0 ? W(0) : read(weights + label));
   }
 
-  static void run(const Call& call, const Buffers& b, const S& s) {
-    s.for_each_cell(call, ResizeLoss{s, b.more<LossBuffers>(), static_cast<W*>(b.result)});
+  static void run(const ResizeCall& call, const LossBuffers& b, const S& s) {
+    s.for_each_cell(call, ResizeLoss{s, b.loss, static_cast<W*>(b.result)});
   }
 };
 
@@ -106,7 +106,7 @@ template <typename S>
 struct ResizeSlopes {
   using W = typename S::W;
   S s;
-  LossBuffers more;
+  LossTensors more;
   Slope<W>* slopes;
 
   POOLGRAD_DEVICE void operator()(Item<Index> item) const {
@@ -161,9 +161,9 @@ struct ResizeGradient {
     }
   }
 
-  static void run(const Call& call, const Buffers& b, const S& s) {
+  static void run(const ResizeCall& call, const LossBuffers& b, const S& s) {
     const Geometry& g = call.geometry;
-    const LossBuffers& more = b.more<LossBuffers>();
+    const LossTensors& more = b.loss;
     Slope<W>* slopes = allocate<Slope<W>>(call, s.r.samples * g.output_cells());
     s.for_each_cell(call, ResizeSlopes<S>{s, more, slopes});
     const Index groups = ceil_div<Index>(s.r.classes, kClasses), outer = g.inner > 1 ? 1 : groups;
@@ -173,8 +173,8 @@ struct ResizeGradient {
   }
 };
 
-template <template <typename> class Body>
-bool run(const Call& call, const Buffers& b) {
+template <template <typename> class Body, typename OwnBuffers = Buffers>
+bool run(const ResizeCall& call, const OwnBuffers& b) {
   const auto typed = [&](auto* element, auto*) {
     using S = Scores<std::decay_t<decltype(*element)>>;
     return Body<S>::run(call, b, S(call, b)), true;
@@ -183,10 +183,13 @@ bool run(const Call& call, const Buffers& b) {
   return typed(static_cast<const double*>(b.source), b.result);
 }
 
-constexpr Kernel kKernels[] = {{"resize_argmax.any", always, run<ResizeArgmax>},
-                               {"resize_threshold.any", always, run<ResizeThreshold>},
-                               {"resize_loss.any", always, run<ResizeLoss>},
-                               {"resize_loss_backward.any", always, run<ResizeGradient>}};
+constexpr Kernel kKernels[] = {
+    kResizeArgmax.kernel<always, run<ResizeArgmax>>("resize_argmax.any"),
+    kResizeThreshold.kernel<always, run<ResizeThreshold>>("resize_threshold.any"),
+    kResizeLoss.kernel<always, run<ResizeLoss, LossBuffers>>("resize_loss.any"),
+    kResizeLossBackward.kernel<always, run<ResizeGradient, LossBuffers>>(
+        "resize_loss_backward.any"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -4,15 +4,15 @@
 
 namespace poolgrad::cuda::resize {
 
-std::optional<ColumnTiling> ColumnTiling::plan(const Call& call, Index threads) {
+std::optional<ColumnTiling> ColumnTiling::plan(const ResizeCall& call, Index threads) {
   // Leaves room for the blocks that fit beside each other by their registers.
   const Index most_bytes = lesser(threads * 256, kMaxSharedBytes);
   const Geometry& g = call.geometry;
-  const Index classes = call.settings<Resize>().classes, quads = ceil_div<Index>(classes, 4);
+  const Index classes = call.settings.classes, quads = ceil_div<Index>(classes, 4);
   const separable::Matrix across{resize_bands<float>(call, 2), false};
   const Index gaps = greater<Index>(g.h.input - 1, 1);
-  const Index rows = call.settings<Resize>().align_corners ? ceil_div(g.h.output, gaps)
-                                                           : ceil_div(g.h.output, g.h.input);
+  const Index rows =
+      call.settings.align_corners ? ceil_div(g.h.output, gaps) : ceil_div(g.h.output, g.h.input);
   const Index parts = ceil_div<Index>(rows, kCellsPerThread);
   std::optional<ColumnTiling> best;
   Index least = 0;

@@ -71,7 +71,7 @@ struct Staged {
 // A block takes some columns of some slots. An interval of rows is shared among `parts` slots.
 struct ColumnTiling {
   // Nothing if a block's inputs are too far apart for shared memory.
-  static std::optional<ColumnTiling> plan(const Call&, Index threads);
+  static std::optional<ColumnTiling> plan(const ResizeCall&, Index threads);
 
   Index columns, parts;
   Index staged_rows, staged_columns, quads;
@@ -191,7 +191,7 @@ struct OnColumns {
 };
 
 template <typename Reduction>
-void run_columns(const Call& call, const Scores& scores, const ColumnTiling& t,
+void run_columns(const ResizeCall& call, const Scores& scores, const ColumnTiling& t,
                  const Reduction& reduction) {
   Machine(call.services)
       .run(t.tiles.d * t.tiles.h * t.tiles.w, t.shared_bytes(),

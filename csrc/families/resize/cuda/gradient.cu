@@ -226,7 +226,7 @@ struct SumSlopes {
 
 namespace {
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const ResizeCall& call, const LossBuffers& b) {
   const Geometry& g = call.geometry;
   const auto columns = ColumnTiling::plan(call, CellSlopes::kThreads);
   // No block has less than an input.
@@ -235,7 +235,7 @@ bool run(const Call& call, const Buffers& b) {
   const Scores scores(call, b);
   const Softmax softmax(call, b);
   const Index cells = scores.samples * g.output_cells();
-  const CellSlopes first_pass{softmax, static_cast<const float*>(b.more<LossBuffers>().grad),
+  const CellSlopes first_pass{softmax, static_cast<const float*>(b.loss.grad),
                               allocate<CellSlope>(call, cells),
                               softmax.smoothing == 0 ? nullptr : allocate<float>(call, cells)};
   run_columns(call, scores, *columns, first_pass);
@@ -247,7 +247,8 @@ bool run(const Call& call, const Buffers& b) {
   return first_pass.spreads ? sum(std::true_type{}) : sum(std::false_type{}), true;
 }
 
-constexpr Kernel kKernels[] = {{"resize_loss_backward.columns", Scores::supports, run}};
+constexpr Kernel kKernels[] = {
+    kResizeLossBackward.kernel<Scores::supports, run>("resize_loss_backward.columns")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

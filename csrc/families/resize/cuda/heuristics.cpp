@@ -1,12 +1,19 @@
-#include "core/table.h"
+#include "families/resize/resize.h"
 
-static const poolgrad::Rows kRows({
-    {"resize_argmax.columns"},
-    {"resize_argmax.any"},
-    {"resize_threshold.separable"},
-    {"resize_threshold.any"},
-    {"resize_loss.columns"},
-    {"resize_loss.any"},
-    {"resize_loss_backward.columns"},
-    {"resize_loss_backward.any"},
-});
+namespace poolgrad::cuda {
+namespace {
+
+constexpr Row kRows[] = {
+    kResizeArgmax.row("resize_argmax.columns"),
+    kResizeArgmax.row("resize_argmax.any"),
+    kResizeThreshold.row("resize_threshold.separable"),
+    kResizeThreshold.row("resize_threshold.any"),
+    kResizeLoss.row("resize_loss.columns"),
+    kResizeLoss.row("resize_loss.any"),
+    kResizeLossBackward.row("resize_loss_backward.columns"),
+    kResizeLossBackward.row("resize_loss_backward.any"),
+};
+[[maybe_unused]] const bool offered = offer(kRows);
+
+}  // namespace
+}  // namespace poolgrad::cuda

@@ -37,17 +37,17 @@ struct CellLosses : Softmax {
 
 namespace {
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const ResizeCall& call, const LossBuffers& b) {
   const auto tiling = ColumnTiling::plan(call, CellLosses::kThreads);
   if (!tiling) return false;
-  run_columns(call, Scores(call, b), *tiling,
-              CellLosses{{call, b},
-                         static_cast<float*>(b.result),
-                         static_cast<float*>(b.more<LossBuffers>().cell_weights)});
+  run_columns(
+      call, Scores(call, b), *tiling,
+      CellLosses{
+          {call, b}, static_cast<float*>(b.result), static_cast<float*>(b.loss.cell_weights)});
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"resize_loss.columns", Scores::supports, run}};
+constexpr Kernel kKernels[] = {kResizeLoss.kernel<Scores::supports, run>("resize_loss.columns")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -34,9 +34,9 @@ struct TabulateIntervals {
   }
 };
 
-bool Scores::supports(const Call& call) {
+bool Scores::supports(const ResizeCall& call) {
   const Geometry& g = call.geometry;
-  const Resize& r = call.settings<Resize>();
+  const Resize& r = call.settings;
   for (const Filter filter : r.filter) {
     if (filter == Filter::kCubic || filter == Filter::kMean) return false;
   }
@@ -44,9 +44,9 @@ bool Scores::supports(const Call& call) {
          greater(g.outer * g.inner, g.input_cells()) < Machine::max_offset();
 }
 
-Scores::Scores(const Call& call, const Buffers& b) : data(b.source), dtype(call.dtype) {
+Scores::Scores(const ResizeCall& call, const Buffers& b) : data(b.source), dtype(call.dtype) {
   const Geometry& g = call.geometry;
-  const Resize& r = call.settings<Resize>();
+  const Resize& r = call.settings;
   element_bytes = int32_t(size_of(dtype)), has_depth = r.filter[0] == Filter::kLinear;
   classes = int32_t(r.classes), samples = int32_t(g.outer * g.inner / r.classes);
   class_step = int32_t(g.inner == 1 ? g.input_cells() : 1), sample_step = classes * g.input_cells();

@@ -48,10 +48,10 @@ struct Intervals {
 };
 
 struct Scores {
-  static bool supports(const Call&);
+  static bool supports(const ResizeCall&);
 
   // Launches the kernel that fills the tables.
-  Scores(const Call&, const Buffers&);
+  Scores(const ResizeCall&, const Buffers&);
 
   template <typename F>
   POOLGRAD_DEVICE auto with_type(const F& f) const {

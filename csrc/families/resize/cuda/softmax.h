@@ -19,10 +19,10 @@ struct Softmax {
     float weights, above, below;
   };
 
-  Softmax(const Call& call, const Buffers& b)
-      : settings(call.settings<Resize>()),
-        target(b.more<LossBuffers>().target),
-        class_weights(static_cast<const float*>(b.more<LossBuffers>().class_weights)),
+  Softmax(const ResizeCall& call, const LossBuffers& b)
+      : settings(call.settings),
+        target(b.loss.target),
+        class_weights(static_cast<const float*>(b.loss.class_weights)),
         smoothing(float(settings.smoothing)),
         share(smoothing / float(settings.classes)) {}
 

@@ -20,22 +20,25 @@ struct Above {
 
 namespace {
 
-Matrices matrices(const Call& call) {
+Matrices matrices(const ResizeCall& call) {
   const auto axis = [&](int i) { return Matrix{resize_bands<float>(call, i), false}; };
   return {{axis(0), axis(1), axis(2)}};
 }
 
-bool supports(const Call& call) { return call.has_floats() && matrices(call).has_short_bands(); }
+bool supports(const ResizeCall& call) {
+  return call.has_floats() && matrices(call).has_short_bands();
+}
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const ResizeCall& call, const Buffers& b) {
   return with_floats(call, b, [&](auto* scores, auto*) {
-    const Above above{threshold_for<std::decay_t<decltype(*scores)>>(call.settings<Resize>())};
+    const Above above{threshold_for<std::decay_t<decltype(*scores)>>(call.settings)};
     return run_tiles<AcrossThenDown>(call, matrices(call), scores, static_cast<uint8_t*>(b.result),
                                      above);
   });
 }
 
-constexpr Kernel kKernels[] = {{"resize_threshold.separable", supports, run}};
+constexpr Kernel kKernels[] = {
+    kResizeThreshold.kernel<supports, run>("resize_threshold.separable")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -36,8 +36,8 @@ struct Sum {
 };
 
 template <typename T, typename State>
-void reduce_planes(const Call& call, const Buffers& b) {
-  const Segments& s = call.settings<Segments>();
+void reduce_planes(const SegmentsCall& call, const Buffers& b) {
+  const Segments& s = call.settings;
   parallel(call, s.samples * s.channels, [&](Range planes) {
     const Index rows = s.rows, size = s.size, step = s.source.row;
     const Scratch<State> scratch(size);
@@ -66,13 +66,13 @@ void reduce_planes(const Call& call, const Buffers& b) {
   });
 }
 
-bool supports(const Call& call) {
-  const Segments& s = call.settings<Segments>();
+bool supports(const SegmentsCall& call) {
+  const Segments& s = call.settings;
   return s.by == GroupBy::kIndex && s.rows > 0;
 }
 
-bool reduce(const Call& call, const Buffers& b) {
-  const Segments& s = call.settings<Segments>();
+bool reduce(const SegmentsCall& call, const Buffers& b) {
+  const Segments& s = call.settings;
   // An index that ascends needs no sort either. The others then have vectors for many channels,
   // and registers and all threads for long groups.
   const int64_t* const index = static_cast<const int64_t*>(b.code);
@@ -86,8 +86,10 @@ bool reduce(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"segment_select.direct", supports, reduce},
-                               {"segment_sum.direct", supports, reduce}};
+constexpr Kernel kKernels[] = {
+    kSegmentSelect.kernel<supports, reduce>("segment_select.direct"),
+    kSegmentSum.kernel<supports, reduce>("segment_sum.direct"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "");
 
 }  // namespace

@@ -44,8 +44,8 @@ inline void check_offsets(const Segments& s, const int64_t* offsets) {
 // The members of all groups of all samples, in one list: compressed sparse rows.
 class Members {
  public:
-  Members(const Call& call, const void* groups)
-      : s_(call.settings<Segments>()),
+  Members(const SegmentsCall& call, const void* groups)
+      : s_(call.settings),
         call_(call.with({s_.samples, 1, {}, {}, call.geometry.w})),
         starts_(s_.samples * s_.size + 1) {
     starts_.data()[0] = 0;

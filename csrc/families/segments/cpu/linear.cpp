@@ -12,9 +12,9 @@ template <typename T>
 struct Winners {
   using W = Wide<T>;
 
-  Winners(const Call& c, const Buffers& b, RowArithmetic<T> arithmetic)
+  Winners(const LinearGatherCall& c, const Buffers& b, RowArithmetic<T> arithmetic)
       : call(c),
-        s(c.settings<LinearGather>()),
+        s(c.settings),
         rows(arithmetic),
         grad(static_cast<const T*>(s.grad)),
         input(static_cast<const T*>(s.input)),
@@ -104,7 +104,7 @@ struct Winners {
     });
   }
 
-  const Call& call;
+  const LinearGatherCall& call;
   const LinearGather& s;
   const RowArithmetic<T> rows;
   const T *grad, *input, *weight;
@@ -125,28 +125,30 @@ void add_scaled(Wide<T>* sums, Wide<T> scale, const T* row, Index count) {
   for (Index k = 0; k < count; ++k) sums[k] += scale * widen(row[k]);
 }
 
-bool follow(const Call& call, const Buffers& b) {
+bool follow(const LinearGatherCall& call, const Buffers& b) {
   return with_real_element(call.dtype, [&](auto element) {
     using T = decltype(element);
     follow_winners<T>(call, b, {dot<T>, add_scaled<T>});
   });
 }
 
-constexpr Kernel kKernels[] = {{"linear_gather.reference", always, follow},
-                               {"linear_gather_grad_input.reference", always, follow},
-                               {"linear_gather_grad_weight.reference", always, follow}};
+constexpr Kernel kKernels[] = {
+    kLinearGather.kernel<always, follow>("linear_gather.reference"),
+    kLinearGatherGradInput.kernel<always, follow>("linear_gather_grad_input.reference"),
+    kLinearGatherGradWeight.kernel<always, follow>("linear_gather_grad_weight.reference"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "");
 
 }  // namespace
 
 template <typename T>
-void follow_winners(const Call& call, const Buffers& b, RowArithmetic<T> arithmetic) {
+void follow_winners(const LinearGatherCall& call, const Buffers& b, RowArithmetic<T> arithmetic) {
   const Winners<T> w(call, b, arithmetic);
   !w.grad ? w.products() : !w.input ? w.input_gradient() : w.weight_gradient();
 }
 
-template void follow_winners(const Call&, const Buffers&, RowArithmetic<float>);
-template void follow_winners(const Call&, const Buffers&, RowArithmetic<Half>);
-template void follow_winners(const Call&, const Buffers&, RowArithmetic<BFloat16>);
+template void follow_winners(const LinearGatherCall&, const Buffers&, RowArithmetic<float>);
+template void follow_winners(const LinearGatherCall&, const Buffers&, RowArithmetic<Half>);
+template void follow_winners(const LinearGatherCall&, const Buffers&, RowArithmetic<BFloat16>);
 
 }  // namespace poolgrad::cpu

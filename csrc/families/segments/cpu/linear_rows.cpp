@@ -27,18 +27,20 @@ void add_scaled(float* sums, float scale, const T* row, Index count) {
   for (int i = 0; i < count % kLanes; ++i) sums[k + i] += scale * load_one(row + k + i);
 }
 
-bool supports(const Call& call) { return call.has_floats(); }
+bool supports(const LinearGatherCall& call) { return call.has_floats(); }
 
-bool follow(const Call& call, const Buffers& b) {
+bool follow(const LinearGatherCall& call, const Buffers& b) {
   return with_floats(call, b, [&](auto*, auto* result) {
     using T = std::decay_t<decltype(*result)>;
     return follow_winners<T>(call, b, {dot<T>, add_scaled<T>}), true;
   });
 }
 
-constexpr Kernel kKernels[] = {{"linear_gather.rows", supports, follow},
-                               {"linear_gather_grad_input.rows", supports, follow},
-                               {"linear_gather_grad_weight.rows", supports, follow}};
+constexpr Kernel kKernels[] = {
+    kLinearGather.kernel<supports, follow>("linear_gather.rows"),
+    kLinearGatherGradInput.kernel<supports, follow>("linear_gather_grad_input.rows"),
+    kLinearGatherGradWeight.kernel<supports, follow>("linear_gather_grad_weight.rows"),
+};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -42,7 +42,7 @@ bool read_mask(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"segment_mask.reference", always, read_mask}};
+constexpr Kernel kKernels[] = {kSegmentMask.kernel<always, read_mask>("segment_mask.reference")};
 [[maybe_unused]] const bool offered = offer(kKernels, "");
 
 }  // namespace

@@ -58,9 +58,9 @@ void spread_rows(const T* values, Index channels, const int32_t* groups, Index c
   }
 }
 
-bool spread(const Call& call, const Buffers& b) {
+bool spread(const SegmentsCall& call, const Buffers& b) {
   constexpr Index kRows = 4096;
-  const Segments& s = call.settings<Segments>();
+  const Segments& s = call.settings;
   if (s.by == GroupBy::kOffsets) check_offsets(s, static_cast<const int64_t*>(b.code));
   // A task is a run of rows in one plane; the planes of a sample share the groups of that run.
   const Index length = greater<Index>(kRows / call.geometry.inner, 1);
@@ -87,7 +87,7 @@ bool spread(const Call& call, const Buffers& b) {
 
 // Calls f(at, target) for each winner: its place among the groups, and among the rows or -1.
 template <typename F>
-void parallel_winners(const Call& call, const Buffers& b, const F& f) {
+void parallel_winners(const SegmentsCall& call, const Buffers& b, const F& f) {
   const Geometry& g = call.geometry;
   const Index rows = g.w.input, size = g.w.output, inner = g.inner;
   const int32_t* const winners = static_cast<const int32_t*>(b.code);
@@ -104,8 +104,8 @@ void parallel_winners(const Call& call, const Buffers& b, const F& f) {
   });
 }
 
-bool scatter(const Call& call, const Buffers& b) {
-  const Segments& s = call.settings<Segments>();
+bool scatter(const SegmentsCall& call, const Buffers& b) {
+  const Segments& s = call.settings;
   parallel(call, s.samples * s.channels * s.rows * size_of(call.dtype), [&](Range bytes) {
     clear_bytes(static_cast<char*>(b.result) + bytes.begin, bytes.size());
   });
@@ -119,7 +119,7 @@ bool scatter(const Call& call, const Buffers& b) {
   });
 }
 
-bool gather(const Call& call, const Buffers& b) {
+bool gather(const SegmentsCall& call, const Buffers& b) {
   return with_segment_bits(call.dtype, [&](auto element) {
     using T = decltype(element);
     const T* const input = static_cast<const T*>(b.source);
@@ -129,9 +129,11 @@ bool gather(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"segment_spread.reference", always, spread},
-                               {"segment_scatter.reference", always, scatter},
-                               {"segment_gather.reference", always, gather}};
+constexpr Kernel kKernels[] = {
+    kSegmentSpread.kernel<always, spread>("segment_spread.reference"),
+    kSegmentScatter.kernel<always, scatter>("segment_scatter.reference"),
+    kSegmentGather.kernel<always, gather>("segment_gather.reference"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "");
 
 }  // namespace

@@ -138,22 +138,24 @@ void reduce_planes(const Segments& s, const Piece& given) {
   }
 }
 
-bool supports(const Call& call) {
-  return call.has_floats() && call.settings<Segments>().channels >= kLanes;
+bool supports(const SegmentsCall& call) {
+  return call.has_floats() && call.settings.channels >= kLanes;
 }
 
 template <typename Reducer>
-bool reduce(const Call& call, const Buffers& b) {
+bool reduce(const SegmentsCall& call, const Buffers& b) {
   return with_floats(call, b, [&](auto*, auto* result) {
     using T = std::decay_t<decltype(*result)>;
-    const bool last = call.settings<Segments>().channels_last;
+    const bool last = call.settings.channels_last;
     reduce_in_pieces(call, b, last ? reduce_rows<T, Reducer> : reduce_planes<T, Reducer>);
     return true;
   });
 }
 
-constexpr Kernel kKernels[] = {{"segment_select.channels", supports, reduce<Selecting>},
-                               {"segment_sum.channels", supports, reduce<Summing>}};
+constexpr Kernel kKernels[] = {
+    kSegmentSelect.kernel<supports, reduce<Selecting>>("segment_select.channels"),
+    kSegmentSum.kernel<supports, reduce<Summing>>("segment_sum.channels"),
+};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -10,9 +10,9 @@ namespace {
 
 class Reducing {
  public:
-  Reducing(const Call& call, const Buffers& b)
+  Reducing(const SegmentsCall& call, const Buffers& b)
       : call_(call),
-        s_(call.settings<Segments>()),
+        s_(call.settings),
         b_(b),
         members_(call, b.code),
         groups_(s_.samples * s_.size),
@@ -134,7 +134,7 @@ class Reducing {
     }
   }
 
-  const Call& call_;
+  const SegmentsCall& call_;
   const Segments& s_;
   const Buffers& b_;
   const Members members_;
@@ -202,8 +202,8 @@ void reduce_piece(const Segments& s, const Piece& piece) {
   for (; c < piece.channels; ++c) reduce_channels<1, T, Policy>(s, piece, c);
 }
 
-bool reduce(const Call& call, const Buffers& b) {
-  const Reduction reduction = call.settings<Segments>().reduction;
+bool reduce(const SegmentsCall& call, const Buffers& b) {
+  const Reduction reduction = call.settings.reduction;
   return with_segment_element(call.dtype, [&](auto element) {
     using T = decltype(element);
     reduce_in_pieces(call, b,
@@ -213,13 +213,15 @@ bool reduce(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"segment_select.reference", always, reduce},
-                               {"segment_sum.reference", always, reduce}};
+constexpr Kernel kKernels[] = {
+    kSegmentSelect.kernel<always, reduce>("segment_select.reference"),
+    kSegmentSum.kernel<always, reduce>("segment_sum.reference"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "");
 
 }  // namespace
 
-void reduce_in_pieces(const Call& call, const Buffers& b,
+void reduce_in_pieces(const SegmentsCall& call, const Buffers& b,
                       void (*reduce)(const Segments&, const Piece&)) {
   Reducing reducing(call, b);
   reducing.reduce_pieces(reduce);

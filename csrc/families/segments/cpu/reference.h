@@ -38,7 +38,8 @@ inline bool seems_to_ascend(const int64_t* index, Index rows) {
 }
 
 // Serves a select or a sum. A piece has at least 16 channels if the call has.
-void reduce_in_pieces(const Call&, const Buffers&, void (*reduce)(const Segments&, const Piece&));
+void reduce_in_pieces(const SegmentsCall&, const Buffers&,
+                      void (*reduce)(const Segments&, const Piece&));
 
 template <typename T>
 struct RowArithmetic {
@@ -48,6 +49,6 @@ struct RowArithmetic {
 
 // Serves any of the three ops of a LinearGather. Rows are cut only at multiples of 16.
 template <typename T>
-void follow_winners(const Call&, const Buffers&, RowArithmetic<T>);
+void follow_winners(const LinearGatherCall&, const Buffers&, RowArithmetic<T>);
 
 }  // namespace poolgrad::cpu

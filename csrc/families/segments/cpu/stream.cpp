@@ -16,8 +16,8 @@ POOLGRAD_INLINE void update(Argmax& best, Argmax later) {
 // A table has `vectors` states for each group; the last vector steps back to end with the row.
 class Tables {
  public:
-  explicit Tables(const Call& call)
-      : s_(call.settings<Segments>()),
+  explicit Tables(const SegmentsCall& call)
+      : s_(call.settings),
         parts_(ceil_div<Index>(threads_for(call), s_.samples)),
         vectors_(ceil_div<Index>(s_.channels, kLanes)),
         states_(count() * s_.size * vectors_),
@@ -85,13 +85,13 @@ class Tables {
   const Scratch<bool> seen_;
 };
 
-bool supports(const Call& call) {
-  const Segments& s = call.settings<Segments>();
+bool supports(const SegmentsCall& call) {
+  const Segments& s = call.settings;
   return call.has_floats() && s.by == GroupBy::kIndex && s.channels_last && s.channels >= kLanes;
 }
 
-bool select(const Call& call, const Buffers& b) {
-  const Segments& s = call.settings<Segments>();
+bool select(const SegmentsCall& call, const Buffers& b) {
+  const Segments& s = call.settings;
   if (seems_to_ascend(static_cast<const int64_t*>(b.code), s.rows)) return false;
   const Tables tables(call);
   return with_floats(call, b, [&](auto* source, auto* result) {
@@ -111,7 +111,7 @@ bool select(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"segment_select.stream", supports, select}};
+constexpr Kernel kKernels[] = {kSegmentSelect.kernel<supports, select>("segment_select.stream")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -48,8 +48,8 @@ struct CheckOffsets {
     }
   }
 
-  static void run(const Call& call, const void* offsets) {
-    const Segments& s = call.settings<Segments>();
+  static void run(const SegmentsCall& call, const void* offsets) {
+    const Segments& s = call.settings;
     launch_per_sample(
         call, s.samples, s.size + 1,
         CheckOffsets{static_cast<const int64_t*>(offsets), s.size, s.rows, s.covering});

@@ -5,8 +5,8 @@ namespace poolgrad::cuda::segments {
 
 template <typename T>
 struct Operands {
-  Operands(const Call& call, const Buffers& b)
-      : s(call.settings<LinearGather>()),
+  Operands(const LinearGatherCall& call, const Buffers& b)
+      : s(call.settings),
         grad(static_cast<const T*>(s.grad)),
         input(static_cast<const T*>(s.input)),
         weight(static_cast<const T*>(s.weight)),
@@ -56,7 +56,7 @@ struct WinningProducts {
     if (thread.id % 32 == 0) write(o.result + at, narrow<T>(sum));
   }
 
-  static void run(const Call& call, const Operands<T>& o) {
+  static void run(const LinearGatherCall& call, const Operands<T>& o) {
     run_blocks(call, ceil_div<Index>(o.s.samples * o.s.features, kWarps), 0, WinningProducts{o});
   }
 };
@@ -102,7 +102,7 @@ struct InputGradient {
     if (exists && member == 0) write(o.result + cell * o.s.width + k, narrow<T>(sum));
   }
 
-  static void run(const Call& call, const Operands<T>& o) {
+  static void run(const LinearGatherCall& call, const Operands<T>& o) {
     const auto sorted = call.services.sort_planes(o.winners, o.s.samples, o.s.features, 1);
     const Index slices = ceil_div<Index>(o.s.width, 32), teams = o.s.samples * o.s.rows * slices;
     const int32_t team = o.s.features >= 2 * kWarps * o.s.rows ? kWarps : 1;
@@ -150,7 +150,7 @@ struct WeightGradient {
     partial ? write(partial + at, sum) : write(o.result + at, narrow<T>(sum));
   }
 
-  static void run(const Call& call, const Operands<T>& o) {
+  static void run(const LinearGatherCall& call, const Operands<T>& o) {
     const Index count = o.s.features * o.s.width;
     const Index batch =
         greater(kLeastBatch, ceil_div(o.s.samples, ceil_div(kEnoughThreads, count)));
@@ -166,14 +166,16 @@ struct WeightGradient {
 namespace {
 
 template <template <typename> class Body>
-bool run(const Call& call, const Buffers& b) {
+bool run(const LinearGatherCall& call, const Buffers& b) {
   return with_real_element(call.dtype,
                            [&](auto element) { Body<decltype(element)>::run(call, {call, b}); });
 }
 
-constexpr Kernel kKernels[] = {{"linear_gather.any", always, run<WinningProducts>},
-                               {"linear_gather_grad_input.any", always, run<InputGradient>},
-                               {"linear_gather_grad_weight.any", always, run<WeightGradient>}};
+constexpr Kernel kKernels[] = {
+    kLinearGather.kernel<always, run<WinningProducts>>("linear_gather.any"),
+    kLinearGatherGradInput.kernel<always, run<InputGradient>>("linear_gather_grad_input.any"),
+    kLinearGatherGradWeight.kernel<always, run<WeightGradient>>("linear_gather_grad_weight.any"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

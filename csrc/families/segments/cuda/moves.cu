@@ -111,8 +111,8 @@ struct ClearPacks {
 
 // Launches make(places) over `cells` rows or groups, of `channels` units each.
 template <typename Make>
-void launch_cells(const Call& call, Index cells, Index channels, const Make& make) {
-  const Segments& s = call.settings<Segments>();
+void launch_cells(const SegmentsCall& call, Index cells, Index channels, const Make& make) {
+  const Segments& s = call.settings;
   const auto run = [&](auto index) {
     using I = decltype(index);
     const Places<I> places{I(s.channels_last ? 1 : channels), I(s.channels_last ? channels : 1)};
@@ -124,8 +124,8 @@ void launch_cells(const Call& call, Index cells, Index channels, const Make& mak
 }
 
 template <typename U>
-void follow(const Call& call, const Buffers& b, const int32_t* codes, bool spreads) {
-  const Segments& s = call.settings<Segments>();
+void follow(const SegmentsCall& call, const Buffers& b, const int32_t* codes, bool spreads) {
+  const Segments& s = call.settings;
   const Index sources = spreads ? s.size : s.rows, results = spreads ? s.rows : s.size;
   launch_cells(call, results, s.channels * size_of(call.dtype) / sizeof(U), [&](auto places) {
     using I = decltype(places.inner);
@@ -139,38 +139,38 @@ void follow(const Call& call, const Buffers& b, const int32_t* codes, bool sprea
   });
 }
 
-const int32_t* find_groups(const Call& call, const void* groups) {
-  const Segments& s = call.settings<Segments>();
+const int32_t* find_groups(const SegmentsCall& call, const void* groups) {
+  const Segments& s = call.settings;
   if (s.by == GroupBy::kOffsets) CheckOffsets::run(call, groups);
   int32_t* const found = allocate<int32_t>(call, s.samples * s.rows);
   launch_per_sample(call, s.samples, s.rows, FindGroups{s, groups, found});
   return found;
 }
 
-bool has_rows_of_packs(const Call& call) {
-  const Segments& s = call.settings<Segments>();
+bool has_rows_of_packs(const SegmentsCall& call) {
+  const Segments& s = call.settings;
   return s.channels_last && s.channels * size_of(call.dtype) % 16 == 0;
 }
 
-bool spread_packs(const Call& call, const Buffers& b) {
+bool spread_packs(const SegmentsCall& call, const Buffers& b) {
   if (reinterpret_cast<uintptr_t>(b.source) % 16) return false;
   return follow<Bytes16>(call, b, find_groups(call, b.code), true), true;
 }
 
-bool spread(const Call& call, const Buffers& b) {
+bool spread(const SegmentsCall& call, const Buffers& b) {
   return with_segment_bits(call.dtype, [&](auto element) {
     follow<decltype(element)>(call, b, find_groups(call, b.code), true);
   });
 }
 
-bool gather(const Call& call, const Buffers& b) {
+bool gather(const SegmentsCall& call, const Buffers& b) {
   return with_segment_bits(call.dtype, [&](auto element) {
     follow<decltype(element)>(call, b, static_cast<const int32_t*>(b.code), false);
   });
 }
 
-bool scatter(const Call& call, const Buffers& b) {
-  const Segments& s = call.settings<Segments>();
+bool scatter(const SegmentsCall& call, const Buffers& b) {
+  const Segments& s = call.settings;
   const Index count = s.samples * s.channels * s.rows * size_of(call.dtype) / 2;
   launch(Machine(call.services), ceil_div<Index>(count, 8), Grid<int32_t>({1, 1, 1}, 1),
          ClearPacks{static_cast<uint16_t*>(b.result), count});
@@ -188,11 +188,13 @@ bool scatter(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"segment_mask.any", always, read_mask},
-                               {"segment_spread.packs", has_rows_of_packs, spread_packs},
-                               {"segment_spread.any", always, spread},
-                               {"segment_scatter.any", always, scatter},
-                               {"segment_gather.any", always, gather}};
+constexpr Kernel kKernels[] = {
+    kSegmentMask.kernel<always, read_mask>("segment_mask.any"),
+    kSegmentSpread.kernel<has_rows_of_packs, spread_packs>("segment_spread.packs"),
+    kSegmentSpread.kernel<always, spread>("segment_spread.any"),
+    kSegmentScatter.kernel<always, scatter>("segment_scatter.any"),
+    kSegmentGather.kernel<always, gather>("segment_gather.any"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

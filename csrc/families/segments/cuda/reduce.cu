@@ -47,8 +47,8 @@ struct FindOffsets {
   }
 };
 
-inline Members list_members(const Call& call, const void* groups) {
-  const Segments& s = call.settings<Segments>();
+inline Members list_members(const SegmentsCall& call, const void* groups) {
+  const Segments& s = call.settings;
   Members members{nullptr, nullptr, nullptr, s.rows, s.size};
   if (s.by == GroupBy::kMask) {
     members.mask = static_cast<const uint8_t*>(groups);
@@ -103,8 +103,8 @@ struct Summing {
 // The pieces of 2^bits members, and the partial results of those that are not a whole group.
 template <typename W>
 struct Level {
-  Level(const Call& call, int piece_bits) : bits(piece_bits) {
-    const Segments& s = call.settings<Segments>();
+  Level(const SegmentsCall& call, int piece_bits) : bits(piece_bits) {
+    const Segments& s = call.settings;
     if (s.rows <= length()) return;
     stretches = ceil_div(s.rows, length());
     const Index count = s.samples * 2 * stretches * s.channels;
@@ -286,9 +286,9 @@ struct MergePieces {
 };
 
 template <typename First, typename T, typename Reducer>
-void reduce(const Call& call, const Buffers& b) {
+void reduce(const SegmentsCall& call, const Buffers& b) {
   const Machine machine(call.services);
-  const Segments& s = call.settings<Segments>();
+  const Segments& s = call.settings;
   Pass<T, Reducer> pass{s,
                         list_members(call, b.code),
                         {call, First::kBits},
@@ -306,13 +306,13 @@ void reduce(const Call& call, const Buffers& b) {
 
 namespace {
 
-bool takes_packs(const Call& call) {
-  return has_tuned_types(call) && call.settings<Segments>().channels_last;
+bool takes_packs(const SegmentsCall& call) {
+  return has_tuned_types(call) && call.settings.channels_last;
 }
 
 template <typename Reducer>
-bool in_packs(const Call& call, const Buffers& b) {
-  const Segments& s = call.settings<Segments>();
+bool in_packs(const SegmentsCall& call, const Buffers& b) {
+  const Segments& s = call.settings;
   return with_floats(call, b, [&](auto* source, auto* result) {
     using T = std::decay_t<decltype(*result)>;
     if (!has_whole_packs<T>(s.channels | s.source.row | s.source.sample, source)) return false;
@@ -321,14 +321,14 @@ bool in_packs(const Call& call, const Buffers& b) {
 }
 
 // One launch must number all the warps.
-bool takes_warps(const Call& call) {
-  const Segments& s = call.settings<Segments>();
+bool takes_warps(const SegmentsCall& call) {
+  const Segments& s = call.settings;
   return call.has_floats() &&
          s.samples * s.channels * (s.size + s.rows / 1024 + 1) <= Machine::max_offset();
 }
 
 template <typename Reducer>
-bool in_warps(const Call& call, const Buffers& b) {
+bool in_warps(const SegmentsCall& call, const Buffers& b) {
   return with_floats(call, b, [&](auto*, auto* result) {
     using T = std::decay_t<decltype(*result)>;
     return reduce<ReduceInWarps<T, Reducer>, T, Reducer>(call, b), true;
@@ -336,19 +336,21 @@ bool in_warps(const Call& call, const Buffers& b) {
 }
 
 template <typename Reducer>
-bool in_elements(const Call& call, const Buffers& b) {
+bool in_elements(const SegmentsCall& call, const Buffers& b) {
   return with_segment_element(call.dtype, [&](auto element) {
     using T = decltype(element);
     reduce<ReducePieces<T, Reducer, 1, Index>, T, Reducer>(call, b);
   });
 }
 
-constexpr Kernel kKernels[] = {{"segment_select.packs", takes_packs, in_packs<Selecting>},
-                               {"segment_select.warps", takes_warps, in_warps<Selecting>},
-                               {"segment_select.any", always, in_elements<Selecting>},
-                               {"segment_sum.packs", takes_packs, in_packs<Summing>},
-                               {"segment_sum.warps", takes_warps, in_warps<Summing>},
-                               {"segment_sum.any", always, in_elements<Summing>}};
+constexpr Kernel kKernels[] = {
+    kSegmentSelect.kernel<takes_packs, in_packs<Selecting>>("segment_select.packs"),
+    kSegmentSelect.kernel<takes_warps, in_warps<Selecting>>("segment_select.warps"),
+    kSegmentSelect.kernel<always, in_elements<Selecting>>("segment_select.any"),
+    kSegmentSum.kernel<takes_packs, in_packs<Summing>>("segment_sum.packs"),
+    kSegmentSum.kernel<takes_warps, in_warps<Summing>>("segment_sum.warps"),
+    kSegmentSum.kernel<always, in_elements<Summing>>("segment_sum.any"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -14,7 +14,7 @@ constexpr Index kMostCells = 1 << 13, kMostTaps = 128;
 // That are transposed together: a group of vectors, and what is left over.
 constexpr Index kMostPlanes = (kGroup + 1) * kLanes;
 
-bool has_channels_for_lanes(const Call& call) {
+bool has_channels_for_lanes(const WeightedCall& call) {
   const Geometry& g = call.geometry;
   const bool few_cells = greater(g.input_cells(), g.output_cells()) <= kMostCells;
   return call.has_floats() && greater(g.d.kernel, greater(g.h.kernel, g.w.kernel)) <= kMostTaps &&
@@ -79,7 +79,7 @@ void transpose_matrix(const From* from, Index rows, Index columns, To* to) {
 template <typename T>
 class DirectPool {
  public:
-  DirectPool(const Call& call, const WeightedBuffers& b, const Sweeps& sweeps)
+  DirectPool(const WeightedCall& call, const WeightedBuffers& b, const Sweeps& sweeps)
       : call_(call),
         sources_(sweeps.sources()),
         results_(sweeps.results()),
@@ -173,14 +173,13 @@ class DirectPool {
     });
   }
 
-  const Call& call_;
+  const WeightedCall& call_;
   const Point sources_, results_;
   const TapLists d_, h_, w_;
 };
 
-bool pool_directly(const Call& call, const Buffers& buffers) {
-  const WeightedBuffers& b = buffers.more<WeightedBuffers>();
-  const Sweeps sweeps = sweeps_of(call.geometry, call.settings<Weighted>());
+bool pool_directly(const WeightedCall& call, const WeightedBuffers& b) {
+  const Sweeps sweeps = sweeps_of(call.geometry, call.settings);
   return with_floats(
       call, {nullptr, nullptr, b.results[0].data, nullptr}, [&](auto*, auto* result) {
         DirectPool<std::remove_pointer_t<decltype(result)>>(call, b, sweeps).run(b.input, result);
@@ -189,7 +188,7 @@ bool pool_directly(const Call& call, const Buffers& buffers) {
 }
 
 // The geometry of the lags is [outer, W, inner].
-bool has_lanes_for_lags(const Call& call) {
+bool has_lanes_for_lags(const WeightedCall& call) {
   const Geometry& g = call.geometry;
   const bool few_cells = greater(g.w.input, g.w.output) * g.inner <= kMostCells;
   return call.dtype == Dtype::kFloat32 && (g.inner >= kLanes || (g.outer >= kLanes && few_cells));
@@ -216,11 +215,10 @@ void add_lags(const Sweep& sweep, const float* input, const float* grad, Index s
   }
 }
 
-bool lags_directly(const Call& call, const Buffers& buffers) {
+bool lags_directly(const WeightedCall& call, const WeightedBuffers& b) {
   constexpr Index kPiece = 4096;
-  const WeightedBuffers& b = buffers.more<WeightedBuffers>();
   const Geometry& g = call.geometry;
-  const Sweep sweep = sweeps_of(g, call.settings<Weighted>()).w;
+  const Sweep sweep = sweeps_of(g, call.settings).w;
   const float *const input = static_cast<const float*>(b.input.data), *const grad =
                                                                           static_cast<const float*>(
                                                                               b.other.data);
@@ -256,8 +254,10 @@ bool lags_directly(const Call& call, const Buffers& buffers) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"weighted_pool.direct", has_channels_for_lanes, pool_directly},
-                               {"weighted_lags.direct", has_lanes_for_lags, lags_directly}};
+constexpr Kernel kKernels[] = {
+    kWeightedPool.kernel<has_channels_for_lanes, pool_directly>("weighted_pool.direct"),
+    kWeightedLags.kernel<has_lanes_for_lags, lags_directly>("weighted_lags.direct"),
+};
 
 }  // namespace
 }  // namespace poolgrad::cpu

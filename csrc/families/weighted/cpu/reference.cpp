@@ -9,7 +9,7 @@ namespace {
 struct Threads {
   static constexpr Index kStagedCells = 1 << 18;
 
-  const Call& call;
+  const WeightedCall& call;
 
   template <typename Body>
   void each(Index slices, Point size, Index inner, const Body& body) const {
@@ -51,10 +51,10 @@ double dot(const W* a, const W* b, Index count) {
 
 // The geometry is [outer, W, inner], with the gradient as the other input, and both dense.
 template <typename W>
-void add_up_lags(const Call& call, const WeightedBuffers& b) {
+void add_up_lags(const WeightedCall& call, const WeightedBuffers& b) {
   constexpr Index kPiece = 2048;  // A piece stays in L1 for all the taps.
   const Geometry& g = call.geometry;
-  const Sweep sweep = sweeps_of(g, call.settings<Weighted>()).w;
+  const Sweep sweep = sweeps_of(g, call.settings).w;
   const Axis& a = g.w;
   const Index width = greater<Index>(kPiece / g.inner, 1), across = ceil_div(a.output, width);
   const Index down = ceil_div(g.inner, kPiece), pieces = g.outer * across * down;
@@ -79,17 +79,18 @@ void add_up_lags(const Call& call, const WeightedBuffers& b) {
   });
 }
 
-bool lags(const Call& call, const Buffers& b) {
-  (call.dtype == Dtype::kFloat64 ? add_up_lags<double>
-                                 : add_up_lags<float>)(call, b.more<WeightedBuffers>());
+bool lags(const WeightedCall& call, const WeightedBuffers& b) {
+  (call.dtype == Dtype::kFloat64 ? add_up_lags<double> : add_up_lags<float>)(call, b);
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"weighted_pool.reference", always, Stages<Threads>::pool},
-                               {"weighted_lags.reference", always, lags},
-                               {"weighted_scales.reference", always, Stages<Threads>::scales},
-                               {"local_moments.reference", always, Stages<Threads>::moments},
-                               {"local_gradient.reference", always, Stages<Threads>::gradient}};
+constexpr Kernel kKernels[] = {
+    kWeightedPool.kernel<always, Stages<Threads>::pool>("weighted_pool.reference"),
+    kWeightedLags.kernel<always, lags>("weighted_lags.reference"),
+    kWeightedScales.kernel<always, Stages<Threads>::scales>("weighted_scales.reference"),
+    kLocalMoments.kernel<always, Stages<Threads>::moments>("local_moments.reference"),
+    kLocalGradient.kernel<always, Stages<Threads>::gradient>("local_gradient.reference"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "");
 
 }  // namespace

@@ -14,13 +14,14 @@ namespace {
 // x + y and x - y never pass. C1 is a ninth of C2.
 constexpr double kMostOverC2 = 5000, kMostOverC1 = 9 * kMostOverC2;
 
-inline bool can_shift(const Call& call) {
-  const Weighted& s = call.settings<Weighted>();
+inline bool can_shift(const WeightedCall& call) {
+  const Weighted& s = call.settings;
   return s.mixes() && !s.clipped && call.dtype != Dtype::kFloat64 && fits_tiles(call);
 }
 
 // For each plane, the middle of the range of a few samples of x + y, and of x - y.
-inline bool find_centres(const Call& call, const WeightedBuffers& b, std::vector<float>& centres) {
+inline bool find_centres(const WeightedCall& call, const WeightedBuffers& b,
+                         std::vector<float>& centres) {
   constexpr int kSamples = 7;
   const Geometry& g = call.geometry;
   const auto spot = [](Index size, int i) {

@@ -28,7 +28,7 @@ void run_tasks(Tiles<W>& tiles, Range tasks, const Common& common) {
 }
 
 template <typename Op, typename W>
-void run_in_parallel(const Call& call, const Plan<W>& plan, Common& common) {
+void run_in_parallel(const WeightedCall& call, const Plan<W>& plan, Common& common) {
   parallel(call, plan.outer * plan.tasks_per_slice(), [&](Range tasks) {
     Op tiles(plan, common);
     run_tasks(tiles, tasks, common);
@@ -52,17 +52,17 @@ bool with_totals(const Plan<W>& plan, Common& common, const Run& run) {
 }
 
 template <typename W, typename Op>
-bool in_one_pass(const Call& call, const Buffers& b, Common& common) {
-  const Weighted& settings = call.settings<Weighted>();
-  const Plan<W> plan(call, settings, b.more<WeightedBuffers>(), Op::method(settings));
+bool in_one_pass(const WeightedCall& call, const WeightedBuffers& b, Common& common) {
+  const Weighted& settings = call.settings;
+  const Plan<W> plan(call, settings, b, Op::method(settings));
   return with_totals(plan, common, [&] { run_in_parallel<Op>(call, plan, common); });
 }
 
 // With slices enough, a thread takes one through all the passes, and so keeps its maps in cache.
 template <typename W, typename Forward, typename Backward>
-bool with_gradients(const Call& call, const Buffers& b, Common& common) {
-  const Weighted& settings = call.settings<Weighted>();
-  const GradientPasses<W> passes{call.geometry, settings, b.more<WeightedBuffers>()};
+bool with_gradients(const WeightedCall& call, const WeightedBuffers& b, Common& common) {
+  const Weighted& settings = call.settings;
+  const GradientPasses<W> passes{call.geometry, settings, b};
   const auto forward = [&](const WeightedBuffers& first) {
     return Plan<W>(call, settings, first, Forward::method(settings));
   };
@@ -101,38 +101,44 @@ bool with_gradients(const Call& call, const Buffers& b, Common& common) {
                      [&] { by_slice ? parallel(call, threads, one_by_one) : all_at_once(); });
 }
 
-using Serve = bool (*)(const Call&, const Buffers&, Common&);
+using Serve = bool (*)(const WeightedCall&, const WeightedBuffers&, Common&);
 
 // Doubles are rare, and not worth a second build on x86-64.
 using Widest = std::conditional_t<kLanes == 16, float, double>;
 
-bool is_built_for(const Call& call) {
+bool is_built_for(const WeightedCall& call) {
   return (call.dtype != Dtype::kFloat64 || std::is_same_v<Widest, double>) && fits_tiles(call);
 }
 
 template <Serve kFloats, Serve kWidest>
-bool on_tiles(const Call& call, const Buffers& b) {
+bool on_tiles(const WeightedCall& call, const WeightedBuffers& b) {
   Common common;
   return (call.dtype == Dtype::kFloat64 ? kWidest : kFloats)(call, b, common);
 }
 
 template <Serve kServe>
-bool from_centres(const Call& call, const Buffers& b) {
+bool from_centres(const WeightedCall& call, const WeightedBuffers& b) {
   Common common;
-  return find_centres(call, b.more<WeightedBuffers>(), common.centres) && kServe(call, b, common);
+  return find_centres(call, b, common.centres) && kServe(call, b, common);
 }
 
 constexpr Kernel kKernels[] = {
-    {"weighted_pool.tiles", is_built_for,
-     on_tiles<in_one_pass<float, PoolTiles<float>>, in_one_pass<Widest, PoolTiles<Widest>>>},
-    {"local_moments.tiles", is_built_for,
-     on_tiles<in_one_pass<float, MomentTiles<float>>, in_one_pass<Widest, MomentTiles<Widest>>>},
-    {"local_gradient.tiles", is_built_for,
-     on_tiles<with_gradients<float, MomentTiles<float>, SlopeTiles<float>>,
-              with_gradients<Widest, MomentTiles<Widest>, SlopeTiles<Widest>>>},
-    {"local_moments.shifted", can_shift, from_centres<in_one_pass<float, ShiftedMomentTiles>>},
-    {"local_gradient.shifted", can_shift,
-     from_centres<with_gradients<float, ShiftedMomentTiles, ShiftedSlopeTiles>>}};
+    kWeightedPool.kernel<is_built_for, on_tiles<in_one_pass<float, PoolTiles<float>>,
+                                                in_one_pass<Widest, PoolTiles<Widest>>>>(
+        "weighted_pool.tiles"),
+    kLocalMoments.kernel<is_built_for, on_tiles<in_one_pass<float, MomentTiles<float>>,
+                                                in_one_pass<Widest, MomentTiles<Widest>>>>(
+        "local_moments.tiles"),
+    kLocalGradient.kernel<
+        is_built_for, on_tiles<with_gradients<float, MomentTiles<float>, SlopeTiles<float>>,
+                               with_gradients<Widest, MomentTiles<Widest>, SlopeTiles<Widest>>>>(
+        "local_gradient.tiles"),
+    kLocalMoments.kernel<can_shift, from_centres<in_one_pass<float, ShiftedMomentTiles>>>(
+        "local_moments.shifted"),
+    kLocalGradient.kernel<
+        can_shift, from_centres<with_gradients<float, ShiftedMomentTiles, ShiftedSlopeTiles>>>(
+        "local_gradient.shifted"),
+};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -17,7 +17,7 @@ constexpr Index kLeastBox = 7, kLeastBoxAcross = 12, kLeastBoxAlone = 64;
 constexpr Index kNarrowPlane = 20;
 
 // A tile holds its padding, so that must not dwarf the input.
-inline bool fits_tiles(const Call& call) {
+inline bool fits_tiles(const WeightedCall& call) {
   const Geometry& g = call.geometry;
   for (const Axis* a : {&g.d, &g.h, &g.w}) {
     if (greater(a->low, a->high) > 2 * a->input + 64) return false;
@@ -35,7 +35,7 @@ Index staggered(Index count) {
 // What all the threads share.
 template <typename W>
 struct Plan {
-  Plan(const Call& call, const Weighted& settings, const WeightedBuffers& buffers,
+  Plan(const WeightedCall& call, const Weighted& settings, const WeightedBuffers& buffers,
        const Method<W>& method)
       : settings(settings),
         b(buffers),

@@ -158,7 +158,8 @@ inline TabulateAxes::Job job_for(const Sweep& s, Index run) {
           int32_t(kinds * a.kernel * run)};
 }
 
-inline AxisTables tabulate(const Call& call, const Ends<float>& op, int run, bool has_pivots) {
+inline AxisTables tabulate(const WeightedCall& call, const Ends<float>& op, int run,
+                           bool has_pivots) {
   TabulateAxes body{{}, op.weights(), op.b.scales, ceil_log2(run)};
   const int first = 3 - op.settings.rank;
   for (int i = first; i < 3; ++i) body.jobs[i] = job_for(op.sweeps[i], run);

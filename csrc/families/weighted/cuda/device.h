@@ -19,7 +19,7 @@ struct Launches {
   // Enough to fill a GPU. Larger calls take their planes a few at a time.
   static constexpr Index kStagedCells = 1 << 22;
 
-  const Call& call;
+  const WeightedCall& call;
 
   template <typename Body>
   void each(Index slices, Point size, Index inner, const Body& body) const {

@@ -33,7 +33,7 @@ struct LagStage {
 };
 
 template <typename W>
-bool add_up_lags(const Call& call, const WeightedBuffers& b) {
+bool add_up_lags(const WeightedCall& call, const WeightedBuffers& b) {
   constexpr Index kMostThreads = 1 << 20, kLeastTerms = 16;
   const Geometry& g = call.geometry;
   const Index taps = g.w.kernel, cells = g.outer * g.w.output * g.inner;
@@ -41,25 +41,24 @@ bool add_up_lags(const Call& call, const WeightedBuffers& b) {
       lesser(ceil_div(cells, kLeastTerms), round_up(ceil_div(kMostThreads, taps), 32));
   W* const terms = allocate<W>(call, taps * threads);
   const Launches device{call};
-  device.each(
-      taps, {1, 1, threads}, 1,
-      LagStage<W>{sweeps_of(g, call.settings<Weighted>()).w, static_cast<const W*>(b.input.data),
-                  static_cast<const W*>(b.other.data), g.outer, g.inner, threads,
-                  LagStage<W>::digits(threads, g.w.output, g.inner), terms});
+  device.each(taps, {1, 1, threads}, 1,
+              LagStage<W>{sweeps_of(g, call.settings).w, static_cast<const W*>(b.input.data),
+                          static_cast<const W*>(b.other.data), g.outer, g.inner, threads,
+                          LagStage<W>::digits(threads, g.w.output, g.inner), terms});
   return add_up(device, terms, taps, threads, 1, 1, b.results[0]), true;
 }
 
-bool lags(const Call& call, const Buffers& b) {
-  const WeightedBuffers& more = b.more<WeightedBuffers>();
-  return call.dtype == Dtype::kFloat64 ? add_up_lags<double>(call, more)
-                                       : add_up_lags<float>(call, more);
+bool lags(const WeightedCall& call, const WeightedBuffers& b) {
+  return call.dtype == Dtype::kFloat64 ? add_up_lags<double>(call, b) : add_up_lags<float>(call, b);
 }
 
-constexpr Kernel kKernels[] = {{"weighted_pool.any", always, Stages<Launches>::pool},
-                               {"weighted_lags.any", always, lags},
-                               {"weighted_scales.any", always, Stages<Launches>::scales},
-                               {"local_moments.any", always, Stages<Launches>::moments},
-                               {"local_gradient.any", always, Stages<Launches>::gradient}};
+constexpr Kernel kKernels[] = {
+    kWeightedPool.kernel<always, Stages<Launches>::pool>("weighted_pool.any"),
+    kWeightedLags.kernel<always, lags>("weighted_lags.any"),
+    kWeightedScales.kernel<always, Stages<Launches>::scales>("weighted_scales.any"),
+    kLocalMoments.kernel<always, Stages<Launches>::moments>("local_moments.any"),
+    kLocalGradient.kernel<always, Stages<Launches>::gradient>("local_gradient.any"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -41,9 +41,9 @@ const Passes& measuring(const Weighted& s) {
   return s.mixes() ? kMeasuring<2, true> : kMeasuring<2, false>;
 }
 
-bool fits(const Call& call, const Passes& passes, bool transposed) {
+bool fits(const WeightedCall& call, const Passes& passes, bool transposed) {
   const Geometry& g = call.geometry;
-  Weighted settings = call.settings<Weighted>();
+  Weighted settings = call.settings;
   settings.transposed = transposed;
   const Sweeps sweeps = sweeps_of(g, settings);
   if (call.dtype == Dtype::kFloat64 || settings.rank == 1 || !fits_32_bits(g)) return false;
@@ -66,7 +66,7 @@ bool fits(const Call& call, const Passes& passes, bool transposed) {
 // Runs the ops of one call, which share their working memory.
 class Tiles {
  public:
-  explicit Tiles(const Call& call) : call_(call), machine_(call.services) {}
+  explicit Tiles(const WeightedCall& call) : call_(call), machine_(call.services) {}
 
   // Declines a tensor with a step beyond 32 bits.
   bool run(const Passes& passes, const Ends<float>& op) {
@@ -207,34 +207,34 @@ class Tiles {
     return true;
   }
 
-  const Call& call_;
+  const WeightedCall& call_;
   const Machine machine_;
   float* memory_ = nullptr;
   Index capacity_ = 0;
 };
 
-Ends<float> op_of(const Call& call, const Buffers& b) {
-  const Weighted& settings = call.settings<Weighted>();
-  return {settings, b.more<WeightedBuffers>(), sweeps_of(call.geometry, settings)};
+Ends<float> op_of(const WeightedCall& call, const WeightedBuffers& b) {
+  const Weighted& settings = call.settings;
+  return {settings, b, sweeps_of(call.geometry, settings)};
 }
 
-bool pool_fits(const Call& call) {
-  return fits(call, kPooling, call.settings<Weighted>().transposed);
+bool pool_fits(const WeightedCall& call) { return fits(call, kPooling, call.settings.transposed); }
+
+bool pool(const WeightedCall& call, const WeightedBuffers& b) {
+  return Tiles(call).run(kPooling, op_of(call, b));
 }
 
-bool pool(const Call& call, const Buffers& b) { return Tiles(call).run(kPooling, op_of(call, b)); }
+bool moments_fit(const WeightedCall& call) { return fits(call, measuring(call.settings), false); }
 
-bool moments_fit(const Call& call) {
-  return fits(call, measuring(call.settings<Weighted>()), false);
+bool moments(const WeightedCall& call, const WeightedBuffers& b) {
+  return Tiles(call).run(measuring(call.settings), op_of(call, b));
 }
 
-bool moments(const Call& call, const Buffers& b) {
-  return Tiles(call).run(measuring(call.settings<Weighted>()), op_of(call, b));
+bool gradient_fits(const WeightedCall& call) {
+  return moments_fit(call) && fits(call, kSpreading, true);
 }
 
-bool gradient_fits(const Call& call) { return moments_fit(call) && fits(call, kSpreading, true); }
-
-bool gradient(const Call& call, const Buffers& b) {
+bool gradient(const WeightedCall& call, const WeightedBuffers& b) {
   Tiles tiles(call);
   bool done = true;
   for_each_pass<float>(call, b, [&](Ends<float> op) {
@@ -251,9 +251,11 @@ bool gradient(const Call& call, const Buffers& b) {
   return done;
 }
 
-constexpr Kernel kKernels[] = {{"weighted_pool.tiles", pool_fits, pool},
-                               {"local_moments.tiles", moments_fit, moments},
-                               {"local_gradient.tiles", gradient_fits, gradient}};
+constexpr Kernel kKernels[] = {
+    kWeightedPool.kernel<pool_fits, pool>("weighted_pool.tiles"),
+    kLocalMoments.kernel<moments_fit, moments>("local_moments.tiles"),
+    kLocalGradient.kernel<gradient_fits, gradient>("local_gradient.tiles"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace weighted

@@ -63,8 +63,8 @@ bool spread_disjoint(const Call& call, Divisor divisor, const T* values, T* resu
 }
 
 // The pool that a call applies or transposes. Nearest upsampling has the sides the other way round.
-std::optional<Geometry> pool_of(const Call& call) {
-  const Resampling& r = call.resampling;
+std::optional<Geometry> pool_of(const ResampleCall& call) {
+  const Resampling& r = call.settings;
   Geometry g = call.geometry;
   if (is_pool(r.filter)) return g;
   if (r.filter != Filter::kNearest && r.filter != Filter::kNearestExact) return {};
@@ -80,13 +80,13 @@ std::optional<Geometry> pool_of(const Call& call) {
   return g;
 }
 
-bool supports(const Call& call) {
+bool supports(const ResampleCall& call) {
   const std::optional<Geometry> pool = pool_of(call);
   return call.has_floats() && pool && is_disjoint(*pool);
 }
 
-bool run(const Call& call, const Buffers& b) {
-  const Resampling& r = call.resampling;
+bool run(const ResampleCall& call, const Buffers& b) {
+  const Resampling& r = call.settings;
   const Call pool = call.with(*pool_of(call));
   const Divisor divisor(r.first_divisor(call.geometry));
   return with_floats(call, b, [&](auto* x, auto* y) {
@@ -95,7 +95,7 @@ bool run(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"resample.disjoint", supports, run}};
+constexpr Kernel kKernels[] = {kResample.kernel<supports, run>("resample.disjoint")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -51,7 +51,7 @@ bool run(const Call& call, const Buffers& b) {
       call, b, [&](auto*... tensors) { return scatter_disjoint(call, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"scatter.disjoint", supports, run}};
+constexpr Kernel kKernels[] = {kScatter.kernel<supports, run>("scatter.disjoint")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -35,7 +35,7 @@ bool select_disjoint(const Call& call, const T* x, T* y, Code* code) {
 
 bool supports(const Call& call) {
   const Geometry& g = call.geometry;
-  return is_selectable(call) && call.has_byte_codes() && is_disjoint(g);
+  return is_selectable(call) && has_narrow_codes(call) && is_disjoint(g);
 }
 
 bool run(const Call& call, const Buffers& b) {
@@ -43,7 +43,7 @@ bool run(const Call& call, const Buffers& b) {
       call, b, [&](auto*... tensors) { return select_disjoint(call, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"select.disjoint", supports, run}};
+constexpr Kernel kKernels[] = {kSelect.kernel<supports, run>("select.disjoint")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -195,7 +195,7 @@ bool run(const Call& call, const Buffers& b) {
       call, b, [&](auto*... tensors) { return scatter_fixed(call, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"scatter.fixed", supports, run}};
+constexpr Kernel kKernels[] = {kScatter.kernel<supports, run>("scatter.fixed")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -150,7 +150,7 @@ bool select_fixed(const Call& call, const T* x, T* y, Code* code) {
 
 bool supports(const Call& call) {
   const Geometry& g = call.geometry;
-  if (!is_selectable(call) || !call.has_byte_codes() || call.minimum) return false;
+  if (!is_selectable(call) || !has_narrow_codes(call) || call.minimum) return false;
   if (g.d.kernel > kMaxDepth || g.d.dilation > 1) return false;
   return with_square(g, [&](auto square) {
     using S = decltype(square);
@@ -164,7 +164,7 @@ bool run(const Call& call, const Buffers& b) {
                                 [&](auto*... tensors) { return select_fixed(call, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"select.fixed", supports, run}};
+constexpr Kernel kKernels[] = {kSelect.kernel<supports, run>("select.fixed")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

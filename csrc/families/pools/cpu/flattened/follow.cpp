@@ -90,8 +90,10 @@ bool gather(const Call& call, const Buffers& b) {
       call, b, [&](auto*... tensors) { return follow_flattened<false>(call, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"scatter.flattened", supports, scatter},
-                               {"gather.flattened", supports, gather}};
+constexpr Kernel kKernels[] = {
+    kScatter.kernel<supports, scatter>("scatter.flattened"),
+    kGather.kernel<supports, gather>("gather.flattened"),
+};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -124,7 +124,7 @@ bool select_flattened(const Call& call, const T* x, T* y, Code* code) {
 
 bool supports(const Call& call) {
   const Geometry& g = call.geometry;
-  return is_selectable(call) && call.has_byte_codes() && FlatRuns::suits(g);
+  return is_selectable(call) && has_narrow_codes(call) && FlatRuns::suits(g);
 }
 
 bool run(const Call& call, const Buffers& b) {
@@ -133,7 +133,7 @@ bool run(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"select.flattened", supports, run}};
+constexpr Kernel kKernels[] = {kSelect.kernel<supports, run>("select.flattened")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

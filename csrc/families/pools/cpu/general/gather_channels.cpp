@@ -41,7 +41,7 @@ bool run(const Call& call, const Buffers& b) {
       call, b, [&](auto*... tensors) { return gather_channels(call, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"gather.channels", supports, run}};
+constexpr Kernel kKernels[] = {kGather.kernel<supports, run>("gather.channels")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

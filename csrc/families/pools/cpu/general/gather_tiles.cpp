@@ -71,7 +71,7 @@ bool run(const Call& call, const Buffers& b) {
                                  [&](auto*... tensors) { return gather_tiles(call, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"gather.tiles", supports, run}};
+constexpr Kernel kKernels[] = {kGather.kernel<supports, run>("gather.tiles")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -17,10 +17,10 @@ class AnyResampler {
   using Table = BandTable<W>;
   using Band = typename Table::Row;
 
-  AnyResampler(const Call& call, const Table& ds, const Table& hs, const T* x, T* y)
+  AnyResampler(const ResampleCall& call, const Table& ds, const Table& hs, const T* x, T* y)
       : g_(call.geometry),
-        transposed_(call.resampling.transposed),
-        bands_(call.resampling.bands<W>(g_, 2)),
+        transposed_(call.settings.transposed),
+        bands_(call.settings.bands<W>(g_, 2)),
         ds_(ds),
         hs_(hs),
         ws_(bands_, transposed_),
@@ -215,11 +215,11 @@ class AnyResampler {
 };
 
 template <typename T>
-void resample_any(const Call& call, const T* x, T* y) {
+void resample_any(const ResampleCall& call, const T* x, T* y) {
   constexpr Index kSegment = 16384;  // elements, which stay in L2
   using Resampler = AnyResampler<T>;
   const Geometry& g = call.geometry;
-  const Resampling& r = call.resampling;
+  const Resampling& r = call.settings;
   typename Resampler::Table ds(r.bands<Weight<T>>(g, 0), r.transposed),
       hs(r.bands<Weight<T>>(g, 1), r.transposed);
   ds.tabulate(), hs.tabulate();
@@ -238,14 +238,14 @@ void resample_any(const Call& call, const T* x, T* y) {
 
 bool supports(const Call& call) { return call.has_floats() || call.dtype == Dtype::kFloat64; }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const ResampleCall& call, const Buffers& b) {
   return with_elements(call, b, [&](auto* x, auto* y) {
     if constexpr (!std::is_integral_v<std::remove_pointer_t<decltype(y)>>) resample_any(call, x, y);
     return true;
   });
 }
 
-constexpr Kernel kKernels[] = {{"resample.any", supports, run}};
+constexpr Kernel kKernels[] = {kResample.kernel<supports, run>("resample.any")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

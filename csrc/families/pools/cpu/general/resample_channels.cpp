@@ -125,13 +125,13 @@ bool supports(const Call& call) {
   return call.has_floats() && g.inner >= kLanes;
 }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const ResampleCall& call, const Buffers& b) {
   return with_floats(call, b, [&](auto*... tensors) {
-    return resample_channels(call, call.resampling, tensors...);
+    return resample_channels(call, call.settings, tensors...);
   });
 }
 
-constexpr Kernel kKernels[] = {{"resample.channels", supports, run}};
+constexpr Kernel kKernels[] = {kResample.kernel<supports, run>("resample.channels")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

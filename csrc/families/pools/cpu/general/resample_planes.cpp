@@ -190,13 +190,12 @@ bool supports(const Call& call) {
   return call.has_floats() && g.inner < kLanes;
 }
 
-bool run(const Call& call, const Buffers& b) {
-  return with_floats(call, b, [&](auto*... tensors) {
-    return resample_planes(call, call.resampling, tensors...);
-  });
+bool run(const ResampleCall& call, const Buffers& b) {
+  return with_floats(
+      call, b, [&](auto*... tensors) { return resample_planes(call, call.settings, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"resample.planes", supports, run}};
+constexpr Kernel kKernels[] = {kResample.kernel<supports, run>("resample.planes")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -210,21 +210,20 @@ bool resample_signals(const Call& call, const Resampling& r, const T* x, T* y) {
   return true;
 }
 
-bool supports(const Call& call) {
+bool supports(const ResampleCall& call) {
   const Geometry& g = call.geometry;
-  const Resampling& r = call.resampling;
+  const Resampling& r = call.settings;
   const bool blends = r.filter >= Filter::kNearest && r.filter <= Filter::kLinear;
   return call.has_floats() && r.rank == 1 && blends &&
          greater(g.w.input, g.w.output) <= INT32_MAX - 2 * kLanes;
 }
 
-bool run(const Call& call, const Buffers& b) {
-  return with_floats(call, b, [&](auto*... tensors) {
-    return resample_signals(call, call.resampling, tensors...);
-  });
+bool run(const ResampleCall& call, const Buffers& b) {
+  return with_floats(
+      call, b, [&](auto*... tensors) { return resample_signals(call, call.settings, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"resample.signals", supports, run}};
+constexpr Kernel kKernels[] = {kResample.kernel<supports, run>("resample.signals")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

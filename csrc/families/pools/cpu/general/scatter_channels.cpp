@@ -118,7 +118,7 @@ bool run(const Call& call, const Buffers& b) {
       call, b, [&](auto*... tensors) { return scatter_channels(call, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"scatter.channels", supports, run}};
+constexpr Kernel kKernels[] = {kScatter.kernel<supports, run>("scatter.channels")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -196,7 +196,7 @@ bool run(const Call& call, const Buffers& b) {
                                  [&](auto*... tensors) { return scatter_tiles(call, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"scatter.tiles", supports, run}};
+constexpr Kernel kKernels[] = {kScatter.kernel<supports, run>("scatter.tiles")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -165,7 +165,7 @@ bool run(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"select.any", supports, run}};
+constexpr Kernel kKernels[] = {kSelect.kernel<supports, run>("select.any")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

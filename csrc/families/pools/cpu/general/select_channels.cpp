@@ -70,7 +70,7 @@ constexpr bool kWideCodes = kLanes < 16;
 
 bool supports(const Call& call) {
   const Geometry& g = call.geometry;
-  return is_selectable(call) && (kWideCodes || call.has_byte_codes()) && g.inner > 1 &&
+  return is_selectable(call) && (kWideCodes || has_narrow_codes(call)) && g.inner > 1 &&
          !g.has_empty_window();
 }
 
@@ -79,7 +79,7 @@ bool run(const Call& call, const Buffers& b) {
       call, b, [&](auto*... tensors) { return select_channels(call, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"select.channels", supports, run}};
+constexpr Kernel kKernels[] = {kSelect.kernel<supports, run>("select.channels")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

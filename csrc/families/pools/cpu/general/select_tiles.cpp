@@ -235,7 +235,7 @@ bool run(const Call& call, const Buffers& b) {
       call, b, [&](auto*... tensors) { return select_tiles(call, call.minimum, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"select.tiles", supports, run}};
+constexpr Kernel kKernels[] = {kSelect.kernel<supports, run>("select.tiles")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -126,8 +126,10 @@ bool scatter(const Call& call, const Buffers& b) {
       call, b, [&](auto*... tensors) { return scatter_transposed(call, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"select.indirect_planes", supports_select, select},
-                               {"scatter.indirect_planes", supports_scatter, scatter}};
+constexpr Kernel kKernels[] = {
+    kSelect.kernel<supports_select, select>("select.indirect_planes"),
+    kScatter.kernel<supports_scatter, scatter>("scatter.indirect_planes"),
+};
 
 }  // namespace
 }  // namespace poolgrad::cpu

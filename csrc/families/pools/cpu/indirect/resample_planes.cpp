@@ -108,13 +108,13 @@ bool supports(const Call& call) {
   return call.has_floats() && g.inner == 1 && cells <= 4096;
 }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const ResampleCall& call, const Buffers& b) {
   return with_floats(call, b, [&](auto*... tensors) {
-    return resample_transposed(call, call.resampling, tensors...);
+    return resample_transposed(call, call.settings, tensors...);
   });
 }
 
-constexpr Kernel kKernels[] = {{"resample.indirect_planes", supports, run}};
+constexpr Kernel kKernels[] = {kResample.kernel<supports, run>("resample.indirect_planes")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -85,13 +85,13 @@ bool supports(const Call& call) {
          greater(g.input_cells(), g.output_cells()) * g.inner + kLanes <= Stencil::kPitch;
 }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const ResampleCall& call, const Buffers& b) {
   return with_floats(call, b, [&](auto*... tensors) {
-    return resample_plane_stencil(call, call.resampling, tensors...);
+    return resample_plane_stencil(call, call.settings, tensors...);
   });
 }
 
-constexpr Kernel kKernels[] = {{"resample.plane_stencil", supports, run}};
+constexpr Kernel kKernels[] = {kResample.kernel<supports, run>("resample.plane_stencil")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -79,7 +79,7 @@ bool run(const Call& call, const Buffers& b) {
       call, b, [&](auto*... tensors) { return scatter_sparse(call, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"scatter.sparse", supports, run}};
+constexpr Kernel kKernels[] = {kScatter.kernel<supports, run>("scatter.sparse")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -120,7 +120,7 @@ bool select_indirect(const Call& call, const T* x, T* y, Code* code) {
 
 bool supports(const Call& call) {
   const Geometry& g = call.geometry;
-  return is_selectable(call) && call.has_byte_codes() && g.inner > 1 && can_list_taps(g);
+  return is_selectable(call) && has_narrow_codes(call) && g.inner > 1 && can_list_taps(g);
 }
 
 bool run(const Call& call, const Buffers& b) {
@@ -129,7 +129,7 @@ bool run(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"select.indirect_channels", supports, run}};
+constexpr Kernel kKernels[] = {kSelect.kernel<supports, run>("select.indirect_channels")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

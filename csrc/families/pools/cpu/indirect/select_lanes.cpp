@@ -68,7 +68,7 @@ bool run(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"select.lanes", supports, run}};
+constexpr Kernel kKernels[] = {kSelect.kernel<supports, run>("select.lanes")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

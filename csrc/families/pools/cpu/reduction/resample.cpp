@@ -97,21 +97,20 @@ bool resample_reduction(const Call& call, const Resampling& r, const T* x, T* y)
   return true;
 }
 
-bool supports(const Call& call) {
+bool supports(const ResampleCall& call) {
   const Geometry& g = call.geometry;
-  if (!call.has_floats() || !is_pool(call.resampling.filter) || !g.is_global()) return false;
-  const bool few_cells =
-      call.resampling.transposed || g.input_cells() <= kBlockOfCells * kMostBlocks;
+  if (!call.has_floats() || !is_pool(call.settings.filter) || !g.is_global()) return false;
+  const bool few_cells = call.settings.transposed || g.input_cells() <= kBlockOfCells * kMostBlocks;
   return g.inner == 1 || (g.inner >= kTaskChannels && few_cells);
 }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const ResampleCall& call, const Buffers& b) {
   return with_floats(call, b, [&](auto*... tensors) {
-    return resample_reduction(call, call.resampling, tensors...);
+    return resample_reduction(call, call.settings, tensors...);
   });
 }
 
-constexpr Kernel kKernels[] = {{"resample.reduction", supports, run}};
+constexpr Kernel kKernels[] = {kResample.kernel<supports, run>("resample.reduction")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

@@ -92,7 +92,7 @@ bool run(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"select.reduction", supports, run}};
+constexpr Kernel kKernels[] = {kSelect.kernel<supports, run>("select.reduction")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

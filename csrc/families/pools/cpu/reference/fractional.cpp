@@ -19,13 +19,13 @@ void find_in_row(const T* plane, Index top, const Index* starts, Index count, In
 
 // Channels-last, all the channels take their turn on a few rows, which stay in the cache.
 template <typename T>
-void find_winners(const Call& call, const T* x, Index* indices) {
+void find_winners(const FractionalCall& call, const T* x, Index* indices) {
   std::vector<Index> taps;
   for_each_fractional_tap(call.geometry, [&](Index cell) { taps.push_back(cell); });
   const Point size = call.geometry.output_size();
   parallel(call, call.geometry.outer * size.d * size.h, [&](Range share) {
     const Geometry g = call.geometry;
-    const Fractional places = call.settings<Fractional>();
+    const Fractional places = call.settings;
     const Index counts[] = {size.d, size.h, size.w}, per_plane = size.d + size.h + size.w;
     std::vector<Index> starts(g.inner * per_plane);
     Index placed = -1;
@@ -47,7 +47,7 @@ void find_winners(const Call& call, const T* x, Index* indices) {
   });
 }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const FractionalCall& call, const Buffers& b) {
   with_element(call.dtype, [&](auto element) {
     using T = decltype(element);
     if constexpr (!std::is_integral_v<T>) {
@@ -57,7 +57,7 @@ bool run(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"fractional.reference", always, run}};
+constexpr Kernel kKernels[] = {kFractional.kernel<always, run>("fractional.reference")};
 [[maybe_unused]] const bool offered = offer(kKernels, "");
 
 }  // namespace

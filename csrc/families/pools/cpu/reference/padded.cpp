@@ -21,9 +21,9 @@ Range within(Range range, Index begin, Index end) {
 }
 
 template <typename T>
-void pad_rows(const Call& call, const T* input, T* result) {
+void pad_rows(const PieceCall& call, const T* input, T* result) {
   const Geometry g = call.geometry;
-  const Piece p = call.settings<Piece>();
+  const Piece p = call.settings;
   const Range inside = within(p.w, 0, g.w.input);
   parallel_rows(call, p.size(), [&](Index row, Index outer, Index d, Index h) {
     T* const to = result + row * p.w.size() * g.inner;
@@ -50,7 +50,7 @@ void pad_rows(const Call& call, const T* input, T* result) {
   });
 }
 
-bool pad(const Call& call, const Buffers& b) {
+bool pad(const PieceCall& call, const Buffers& b) {
   with_element(call.dtype, [&](auto element) {
     using T = Bits<decltype(element)>;
     pad_rows(call, static_cast<const T*>(b.source), static_cast<T*>(b.result));
@@ -84,9 +84,9 @@ void fold_cell(const Geometry& g, const Piece& p, const T* slice, Point i, T* to
 
 // Most inputs have one term, and are copied.
 template <typename T>
-void fold_rows(const Call& call, const T* source, T* result) {
+void fold_rows(const PieceCall& call, const T* source, T* result) {
   const Geometry g = call.geometry;
-  const Piece p = call.settings<Piece>();
+  const Piece p = call.settings;
   parallel_rows(call, p.written(), [&](Index, Index outer, Index d, Index h) {
     const Point i{p.to_d.begin + d, p.to_h.begin + h, 0};
     const T* const slice = source + outer * p.cells() * g.inner;
@@ -114,26 +114,28 @@ void fold_rows(const Call& call, const T* source, T* result) {
   });
 }
 
-bool fold(const Call& call, const Buffers& b) {
+bool fold(const PieceCall& call, const Buffers& b) {
   return with_elements(call, b, [&](auto* source, auto* result) {
     fold_rows(call, source, result);
     return true;
   });
 }
 
-bool unpad(const Call& call, const Buffers& b) {
+bool unpad(const PieceCall& call, const Buffers& b) {
   const Geometry& g = call.geometry;
   Index* const indices = static_cast<Index*>(b.result);
   parallel(call, g.outer * g.output_cells() * g.inner, [&](Range share) {
-    const Piece p = call.settings<Piece>();
+    const Piece p = call.settings;
     for (Index n = share.begin; n < share.end; ++n) indices[n] = p.source(g, indices[n]);
   });
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"pad.reference", always, pad},
-                               {"fold.reference", always, fold},
-                               {"unpad.reference", always, unpad}};
+constexpr Kernel kKernels[] = {
+    kPad.kernel<always, pad>("pad.reference"),
+    kFold.kernel<always, fold>("fold.reference"),
+    kUnpad.kernel<always, unpad>("unpad.reference"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "");
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "families/pools/cpu/reference/flat.h"
 #include "families/pools/cpu/reference/select_one.h"
 #include "families/pools/cpu/reference/winners.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -202,15 +203,19 @@ bool keep_last(const Call& call, const Buffers& b) {
   return true;
 }
 
-bool resample(const Call& call, const Buffers& b) {
+bool resample(const ResampleCall& call, const Buffers& b) {
   return with_elements(
-      call, b, [&](auto* x, auto* y) { return resample_each(call, call.resampling, x, y), true; });
+      call, b, [&](auto* x, auto* y) { return resample_each(call, call.settings, x, y), true; });
 }
 
 constexpr Kernel kKernels[] = {
-    {"select.reference", always, select},       {"scatter.reference", always, scatter},
-    {"gather.reference", always, gather},       {"locate.reference", always, locate},
-    {"keep_last.reference", always, keep_last}, {"resample.reference", always, resample}};
+    kSelect.kernel<always, select>("select.reference"),
+    kScatter.kernel<always, scatter>("scatter.reference"),
+    kGather.kernel<always, gather>("gather.reference"),
+    kLocate.kernel<always, locate>("locate.reference"),
+    kKeepLast.kernel<always, keep_last>("keep_last.reference"),
+    kResample.kernel<always, resample>("resample.reference"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "");
 
 }  // namespace

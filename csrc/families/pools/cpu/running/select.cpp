@@ -247,7 +247,7 @@ bool run(const Call& call, const Buffers& b) {
       call, b, [&](auto*... tensors) { return select_running(call, call.minimum, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"select.running", supports, run}};
+constexpr Kernel kKernels[] = {kSelect.kernel<supports, run>("select.running")};
 
 }  // namespace
 }  // namespace poolgrad::cpu

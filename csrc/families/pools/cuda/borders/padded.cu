@@ -58,8 +58,8 @@ void launch_on(const Call& call, Point size, const Body& body) {
   });
 }
 
-bool pad(const Call& call, const Buffers& b) {
-  const Piece& piece = call.settings<Piece>();
+bool pad(const PieceCall& call, const Buffers& b) {
+  const Piece& piece = call.settings;
   with_element(call.dtype, [&](auto element) {
     using T = Bits<decltype(element)>;
     launch_on(call, piece.size(),
@@ -69,8 +69,8 @@ bool pad(const Call& call, const Buffers& b) {
   return true;
 }
 
-bool fold(const Call& call, const Buffers& b) {
-  const Piece& piece = call.settings<Piece>();
+bool fold(const PieceCall& call, const Buffers& b) {
+  const Piece& piece = call.settings;
   return with_elements(call, b, [&](auto* source, auto* result) {
     using T = std::remove_pointer_t<decltype(result)>;
     launch_on(call, piece.written(), FoldPiece<T>{call.geometry, piece, source, result});
@@ -78,15 +78,18 @@ bool fold(const Call& call, const Buffers& b) {
   });
 }
 
-bool unpad(const Call& call, const Buffers& b) {
+bool unpad(const PieceCall& call, const Buffers& b) {
   const Geometry& g = call.geometry;
   launch(Machine(call.services), 1, Grid<Index>({1, 1, g.outer * g.output_cells() * g.inner}, 1),
-         UnpadIndices{g, call.settings<Piece>(), static_cast<Index*>(b.result)});
+         UnpadIndices{g, call.settings, static_cast<Index*>(b.result)});
   return true;
 }
 
 constexpr Kernel kKernels[] = {
-    {"pad.any", always, pad}, {"fold.any", always, fold}, {"unpad.any", always, unpad}};
+    kPad.kernel<always, pad>("pad.any"),
+    kFold.kernel<always, fold>("fold.any"),
+    kUnpad.kernel<always, unpad>("unpad.any"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

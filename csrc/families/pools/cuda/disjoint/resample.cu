@@ -2,6 +2,7 @@
 // powers of two, which is their transpose. A thread takes a window.
 
 #include "families/pools/cuda/layouts/layouts.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 
@@ -58,8 +59,8 @@ struct DisjointWindow {
 };
 
 // The window along an axis, or 0 unless they tile it.
-inline Index window_size(const Call& call, int axis) {
-  const Bands<float> bands = call.resampling.bands<float>(call.geometry, axis);
+inline Index window_size(const ResampleCall& call, int axis) {
+  const Bands<float> bands = call.settings.bands<float>(call.geometry, axis);
   if (!bands.pools()) return bands.uniform() ? bands.exact_factor() : 0;
   const Axis& a = bands.axis();
   const bool tiles = has_windows(a, a.kernel, a.output == 1 ? a.stride : a.kernel) && a.low == 0 &&
@@ -68,9 +69,9 @@ inline Index window_size(const Call& call, int axis) {
 }
 
 template <typename T>
-bool resample_disjoint(const Machine& machine, const Call& call, const T* x, T* y) {
+bool resample_disjoint(const Machine& machine, const ResampleCall& call, const T* x, T* y) {
   const Geometry& g = call.geometry;
-  const Resampling& r = call.resampling;
+  const Resampling& r = call.settings;
   const bool pools = is_pool(r.filter);
   const Index sizes[] = {window_size(call, 0), window_size(call, 1), window_size(call, 2)};
   const auto window = [&](int i) { return Span{0, sizes[i], sizes[i]}; };
@@ -90,18 +91,18 @@ bool resample_disjoint(const Machine& machine, const Call& call, const T* x, T* 
 
 namespace {
 
-bool supports(const Call& call) {
+bool supports(const ResampleCall& call) {
   return has_tuned_types(call) && window_size(call, 0) && window_size(call, 1) &&
          window_size(call, 2);
 }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const ResampleCall& call, const Buffers& b) {
   const Machine machine(call.services);
   return with_floats(call, b,
                      [&](auto* x, auto* y) { return resample_disjoint(machine, call, x, y); });
 }
 
-constexpr Kernel kKernels[] = {{"resample.disjoint", supports, run}};
+constexpr Kernel kKernels[] = {kResample.kernel<supports, run>("resample.disjoint")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -1,6 +1,7 @@
 // `gather` for small undilated windows: the double backward of the pools in patches.h.
 
 #include "families/pools/cuda/layouts/layouts.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 
@@ -93,7 +94,7 @@ bool run(const Call& call, const Buffers& b) {
                    [&](auto* x, auto* y) { return gather_windows(machine, call, x, b.code, y); });
 }
 
-constexpr Kernel kKernels[] = {{"gather.fixed", supports, run}};
+constexpr Kernel kKernels[] = {kGather.kernel<supports, run>("gather.fixed")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "families/pools/cuda/layouts/layouts.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 
@@ -190,20 +191,20 @@ bool resample_stencils(const Machine& machine, const Geometry& g, const Resampli
 
 namespace {
 
-bool supports(const Call& call) {
+bool supports(const ResampleCall& call) {
   const Geometry& g = call.geometry;
-  return has_tuned_types(call) && call.resampling.rank == 2 &&
-         with_stencil(g, call.resampling, [](auto...) { return true; });
+  return has_tuned_types(call) && call.settings.rank == 2 &&
+         with_stencil(g, call.settings, [](auto...) { return true; });
 }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const ResampleCall& call, const Buffers& b) {
   const Machine machine(call.services);
   return with_floats(call, b, [&](auto* x, auto* y) {
-    return resample_stencils(machine, call.geometry, call.resampling, x, y);
+    return resample_stencils(machine, call.geometry, call.settings, x, y);
   });
 }
 
-constexpr Kernel kKernels[] = {{"resample.fixed", supports, run}};
+constexpr Kernel kKernels[] = {kResample.kernel<supports, run>("resample.fixed")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -1,6 +1,7 @@
 // `scatter` for the windows of patches.h.
 
 #include "families/pools/cuda/fixed/patches.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 
@@ -148,7 +149,7 @@ bool run(const Call& call, const Buffers& b) {
       call, b, [&](auto* x, auto* y) { return scatter_patches(machine, call, x, b.code, y); });
 }
 
-constexpr Kernel kKernels[] = {{"scatter.fixed", has_patches, run}};
+constexpr Kernel kKernels[] = {kScatter.kernel<has_patches, run>("scatter.fixed")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

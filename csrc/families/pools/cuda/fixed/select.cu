@@ -1,6 +1,7 @@
 // `select` for the windows of patches.h.
 
 #include "families/pools/cuda/fixed/patches.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 
@@ -123,7 +124,7 @@ bool run(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"select.fixed", has_patches, run}};
+constexpr Kernel kKernels[] = {kSelect.kernel<has_patches, run>("select.fixed")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -1,6 +1,7 @@
 // `gather` and `locate` for any windows, type and code.
 
 #include "families/pools/cuda/indices/flat_index.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 
@@ -59,7 +60,10 @@ bool locate(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"gather.any", always, gather}, {"locate.any", always, locate}};
+constexpr Kernel kKernels[] = {
+    kGather.kernel<always, gather>("gather.any"),
+    kLocate.kernel<always, locate>("locate.any"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -30,14 +30,14 @@ struct FractionalWinner {
 
 namespace {
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const FractionalCall& call, const Buffers& b) {
   const Geometry& g = call.geometry;
   with_element(call.dtype, [&](auto element) {
     using T = decltype(element);
     if constexpr (!std::is_integral_v<T>) {
       with_index(g, [&](auto index) {
         launch(Machine(call.services), g.outer, Grid<decltype(index)>(g.output_size(), g.inner),
-               FractionalWinner<T>{g, call.settings<Fractional>(), static_cast<const T*>(b.source),
+               FractionalWinner<T>{g, call.settings, static_cast<const T*>(b.source),
                                    static_cast<Index*>(b.result)});
       });
     }
@@ -45,7 +45,7 @@ bool run(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"fractional.any", always, run}};
+constexpr Kernel kKernels[] = {kFractional.kernel<always, run>("fractional.any")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

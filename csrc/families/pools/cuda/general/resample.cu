@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "families/pools/cuda/general/lanes.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 
@@ -159,14 +160,14 @@ void resample_by_tables(const Machine& machine, const Call& call, const Resampli
 
 namespace {
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const ResampleCall& call, const Buffers& b) {
   const Machine machine(call.services);
   return with_elements(call, b, [&](auto* x, auto* y) {
-    return resample_by_tables(machine, call, call.resampling, x, y), true;
+    return resample_by_tables(machine, call, call.settings, x, y), true;
   });
 }
 
-constexpr Kernel kKernels[] = {{"resample.any", always, run}};
+constexpr Kernel kKernels[] = {kResample.kernel<always, run>("resample.any")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -1,6 +1,7 @@
 // `select` and `scatter` for any windows and any type.
 
 #include "families/pools/cuda/general/lanes.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 
@@ -144,8 +145,10 @@ bool scatter(const Call& call, const Buffers& b) {
 
 bool supports(const Call& call) { return call.has_tap_codes(); }
 
-constexpr Kernel kKernels[] = {{"select.any", supports, select},
-                               {"scatter.any", supports, scatter}};
+constexpr Kernel kKernels[] = {
+    kSelect.kernel<supports, select>("select.any"),
+    kScatter.kernel<supports, scatter>("scatter.any"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

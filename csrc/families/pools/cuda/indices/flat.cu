@@ -2,6 +2,7 @@
 // work out who chose it. Planes are one axis here: item.at.w is a cell.
 
 #include "families/pools/cuda/indices/flat_index.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 
@@ -153,8 +154,10 @@ bool keep_last(const Call& call, const Buffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {{"scatter.flat", supports, scatter},
-                               {"keep_last.flat", always, keep_last}};
+constexpr Kernel kKernels[] = {
+    kScatter.kernel<supports, scatter>("scatter.flat"),
+    kKeepLast.kernel<always, keep_last>("keep_last.flat"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "cuda/runtime/staging.h"
 #include "families/pools/cuda/indices/flat_index.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 
@@ -292,11 +293,11 @@ bool gather_strips(const Machine& machine, const Call& call, const T* input, con
 
 namespace {
 
-bool supports(const Call& call) {
-  const Geometry& g = call.geometry;
-  return call.code_type == CodeType::kNarrowFlat && fits_32_bits(g) &&
-         (call.op == Op::kKeepLast || call.has_floats());
+bool has_narrow_indices(const Call& call) {
+  return call.code_type == CodeType::kNarrowFlat && fits_32_bits(call.geometry);
 }
+
+bool supports(const Call& call) { return has_narrow_indices(call) && call.has_floats(); }
 
 bool keep_last(const Call& call, const Buffers& b) {
   const Machine machine(call.services);
@@ -317,9 +318,11 @@ bool gather(const Call& call, const Buffers& b) {
                    [&](auto* x, auto* y) { return gather_strips(machine, call, x, b.code, y); });
 }
 
-constexpr Kernel kKernels[] = {{"keep_last.unpool", supports, keep_last},
-                               {"scatter.unpool", supports, scatter},
-                               {"gather.unpool", supports, gather}};
+constexpr Kernel kKernels[] = {
+    kKeepLast.kernel<has_narrow_indices, keep_last>("keep_last.unpool"),
+    kScatter.kernel<supports, scatter>("scatter.unpool"),
+    kGather.kernel<supports, gather>("gather.unpool"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -1,6 +1,7 @@
 // The backward of global pooling: all the cells of a plane come from one value.
 
 #include "cuda/runtime/pack.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 
@@ -134,8 +135,12 @@ bool broadcast(const Machine& machine, const Geometry& g, const Rule& rule, T* r
 
 namespace {
 
-bool supports(const Call& call) {
-  return is_global_pool(call) && (call.op == Op::kScatter || call.resampling.transposed);
+bool is_global(const Call& call) { return has_tuned_types(call) && call.geometry.is_global(); }
+
+bool can_scatter(const Call& call) { return is_global(call) && call.has_tap_codes(); }
+
+bool can_resample(const ResampleCall& call) {
+  return is_global(call) && is_pool(call.settings.filter) && call.settings.transposed;
 }
 
 bool scatter(const Call& call, const Buffers& b) {
@@ -146,17 +151,19 @@ bool scatter(const Call& call, const Buffers& b) {
   });
 }
 
-bool resample(const Call& call, const Buffers& b) {
+bool resample(const ResampleCall& call, const Buffers& b) {
   const Machine machine(call.services);
   return with_floats(call, b, [&](auto* x, auto* y) {
     using Rule = ShareOfSum<std::remove_pointer_t<decltype(y)>>;
     return broadcast(machine, call.geometry,
-                     Rule{x, Divisor::of(call.resampling.first_divisor(call.geometry))}, y);
+                     Rule{x, Divisor::of(call.settings.first_divisor(call.geometry))}, y);
   });
 }
 
-constexpr Kernel kKernels[] = {{"scatter.broadcast", supports, scatter},
-                               {"resample.broadcast", supports, resample}};
+constexpr Kernel kKernels[] = {
+    kScatter.kernel<can_scatter, scatter>("scatter.broadcast"),
+    kResample.kernel<can_resample, resample>("resample.broadcast"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

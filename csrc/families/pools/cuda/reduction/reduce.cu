@@ -1,6 +1,7 @@
 // Global pooling. Several threads walk a plane, interleaved, and then meet through shuffles.
 
 #include "cuda/runtime/pack.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 
@@ -202,7 +203,11 @@ bool reduce_planes(const Machine& machine, const Call& call, const T* x,
 
 namespace {
 
-bool supports(const Call& call) { return is_global_pool(call) && !call.resampling.transposed; }
+bool is_global(const Call& call) { return has_tuned_types(call) && call.geometry.is_global(); }
+
+bool can_resample(const ResampleCall& call) {
+  return is_global(call) && is_pool(call.settings.filter) && !call.settings.transposed;
+}
 
 bool select(const Call& call, const Buffers& b) {
   const Machine machine(call.services);
@@ -214,17 +219,19 @@ bool select(const Call& call, const Buffers& b) {
   });
 }
 
-bool resample(const Call& call, const Buffers& b) {
+bool resample(const ResampleCall& call, const Buffers& b) {
   const Machine machine(call.services);
   return with_floats(call, b, [&](auto* x, auto* y) {
     using Sum = SumOfPlane<std::remove_pointer_t<decltype(y)>>;
     return reduce_planes(machine, call, x,
-                         Sum{Divisor::of(call.resampling.first_divisor(call.geometry)), y});
+                         Sum{Divisor::of(call.settings.first_divisor(call.geometry)), y});
   });
 }
 
-constexpr Kernel kKernels[] = {{"select.reduction", supports, select},
-                               {"resample.reduction", supports, resample}};
+constexpr Kernel kKernels[] = {
+    kSelect.kernel<is_global, select>("select.reduction"),
+    kResample.kernel<can_resample, resample>("resample.reduction"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

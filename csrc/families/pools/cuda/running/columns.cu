@@ -5,6 +5,8 @@
 // As `padded_scatter`, it also folds the padding: an output that chose a copy adds to its source.
 
 #include "cuda/runtime/bordered_tiles.h"
+#include "families/pools/padded.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 
@@ -198,17 +200,13 @@ struct ScatterColumns {
 
 namespace {
 
-Border border_of(const Call& call) {
-  return call.op == Op::kScatter ? Border::kNone : call.settings<Border>();
-}
-
 // No sum's order depends on it.
 struct ColumnPlan {
-  explicit ColumnPlan(const Call& call)
+  explicit ColumnPlan(const BorderCall& call)
       : g(with_slices_stacked(call.geometry)),
-        d(g.d, border_of(call)),
-        h(g.h, border_of(call)),
-        w(g.w, border_of(call)),
+        d(g.d, call.settings),
+        h(g.h, call.settings),
+        w(g.w, call.settings),
         group(even_share(g.inner, 8)),
         size{1, 1, lesser(kColumnThreads / group, g.w.input)} {
     // Taller tiles read fewer rows twice, but fewer of them fit on a multiprocessor.
@@ -256,25 +254,25 @@ bool folds_simply(Border border, const Axis& a) {
          (border == Border::kCircular ? a.output <= a.input : repeats_once(border, a));
 }
 
-bool supports(const Call& call) {
+bool supports(const BorderCall& call) {
   const Geometry& g = call.geometry;
   if (!has_tuned_types(call) || !call.has_tap_codes() || !has_dense_windows(g)) return false;
   for (const Axis* a : {&g.d, &g.h, &g.w}) {
-    if (a->kernel + a->low + a->high > 4096 || !folds_simply(border_of(call), *a)) return false;
+    if (a->kernel + a->low + a->high > 4096 || !folds_simply(call.settings, *a)) return false;
   }
   const ColumnPlan plan(call);
   return plan.shared_bytes() <= kMaxSharedBytes && plan.blocks() <= Machine::max_offset();
 }
 
 template <typename T, typename Code>
-bool scatter_columns(const Call& call, const T* values, const Code* code, T* result) {
+bool scatter_columns(const BorderCall& call, const T* values, const Code* code, T* result) {
   using Digits = Radix<int32_t>;
   const ColumnPlan plan(call);
   const Geometry& g = plan.g;
   const Point size = plan.size, readers = plan.readers, targets = plan.targets();
   const ScatterColumns<T, Code> block{
       geometry_in<int32_t>(g),
-      border_of(call),
+      call.settings,
       {int32_t(size.d), int32_t(size.h), int32_t(size.w)},
       {int32_t(plan.d.before), int32_t(plan.h.before), int32_t(plan.w.before)},
       int32_t(plan.w.span),
@@ -298,13 +296,19 @@ bool scatter_columns(const Call& call, const T* values, const Code* code, T* res
   return true;
 }
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const BorderCall& call, const Buffers& b) {
   return with_coded_floats<true>(
       call, b, [&](auto*... tensors) { return scatter_columns(call, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"scatter.columns", supports, run},
-                               {"padded_scatter.columns", supports, run}};
+bool supports_unpadded(const Call& call) { return supports({call, Border::kNone}); }
+
+bool run_unpadded(const Call& call, const Buffers& b) { return run({call, Border::kNone}, b); }
+
+constexpr Kernel kKernels[] = {
+    kScatter.kernel<supports_unpadded, run_unpadded>("scatter.columns"),
+    kPaddedScatter.kernel<supports, run>("padded_scatter.columns"),
+};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

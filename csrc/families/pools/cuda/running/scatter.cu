@@ -2,6 +2,7 @@
 // win any, so only the winners sum, and each looks only at the box around those that chose it.
 
 #include "families/pools/cuda/layouts/layouts.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 
@@ -178,7 +179,7 @@ bool run(const Call& call, const Buffers& b) {
       call, b, [&](auto*... tensors) { return scatter_winners(machine, call, tensors...); });
 }
 
-constexpr Kernel kKernels[] = {{"scatter.winners", supports, run}};
+constexpr Kernel kKernels[] = {kScatter.kernel<supports, run>("scatter.winners")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -2,6 +2,7 @@
 // the method of van Herk, Gil and Werman, neighbouring windows share the taps that they all have.
 
 #include "cuda/runtime/staging.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda {
 
@@ -180,7 +181,7 @@ bool run(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"select.running", supports, run}};
+constexpr Kernel kKernels[] = {kSelect.kernel<supports, run>("select.running")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -2,6 +2,7 @@
 // and other averages, blurs, and their transposes.
 
 #include "cuda/separable/tiles.h"
+#include "families/pools/pools.h"
 
 namespace poolgrad::cuda::separable {
 
@@ -14,15 +15,17 @@ struct Rounded {
 
 namespace {
 
-Matrices matrices(const Call& call) {
-  const Resampling& r = call.resampling;
+Matrices matrices(const ResampleCall& call) {
+  const Resampling& r = call.settings;
   const auto axis = [&](int i) { return Matrix{r.bands<float>(call.geometry, i), r.transposed}; };
   return {{axis(0), axis(1), axis(2)}};
 }
 
-bool supports(const Call& call) { return call.has_floats() && matrices(call).has_short_bands(); }
+bool supports(const ResampleCall& call) {
+  return call.has_floats() && matrices(call).has_short_bands();
+}
 
-bool run(const Call& call, const Buffers& b) {
+bool run(const ResampleCall& call, const Buffers& b) {
   const Matrices s = matrices(call);
   const auto& [d, h, w] = s.axes;
   const bool enlarges = h.results() * w.results() > h.sources() * w.sources();
@@ -33,7 +36,7 @@ bool run(const Call& call, const Buffers& b) {
   });
 }
 
-constexpr Kernel kKernels[] = {{"resample.separable", supports, run}};
+constexpr Kernel kKernels[] = {kResample.kernel<supports, run>("resample.separable")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace
