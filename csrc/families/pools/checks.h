@@ -5,6 +5,27 @@
 
 namespace poolgrad {
 
+// The outputs that read an input must be one band, so no window may lie before the one it follows.
+inline void check_transposed_reflection(const Axis& axis) {
+  const Index most = (axis.kernel + axis.stride - 1) / 2;
+  const Index padding = greater(axis.low, axis.overhang());
+  if (padding > most) {
+    refuse("a transposed blur may reflect up to ", most, " inputs; got padding ", padding);
+  }
+  // That leaves few windows on the padding, but on a short axis those can still turn back.
+  const Bands<float> bands(axis, Filter::kBlurReflect, 0, false);
+  const Range interior = axis.interior();
+  for (const Range ends : {Range{1, interior.begin + 1}, Range{interior.end, axis.output}}) {
+    for (Index o = greater<Index>(ends.begin, 1); o < lesser(ends.end, axis.output); ++o) {
+      const Band a = bands.reads(o - 1), b = bands.reads(o);
+      if (a.first <= b.first && a.first + a.count <= b.first + b.count) continue;
+      refuse("a transposed blur needs windows that still ascend once reflected; got kernel ",
+             axis.kernel, ", stride ", axis.stride, " and padding ", padding, " on an axis of ",
+             axis.input, ". Pad the input first");
+    }
+  }
+}
+
 inline Resampling parse_resampling(const Shapes& shapes, Dtype dtype, const std::string& filter,
                                    const std::vector<double>& scales, bool align_corners,
                                    bool transposed) {
@@ -31,13 +52,7 @@ inline Resampling parse_resampling(const Shapes& shapes, Dtype dtype, const std:
       refuse("a blur needs an undilated kernel from 1 to ", kMaxBlurKernel, "; got kernel ",
              axis.adaptive ? 0 : axis.kernel, " and dilation ", axis.dilation);
     }
-    if (r.filter != Filter::kBlurReflect || !transposed) continue;
-    // Any more, and the outputs that read an input would not be one band.
-    const Index most = (axis.kernel + axis.stride - 1) / 2;
-    const Index padding = greater(axis.low, axis.overhang());
-    if (padding > most) {
-      refuse("a transposed blur may reflect up to ", most, " inputs; got padding ", padding);
-    }
+    if (r.filter == Filter::kBlurReflect && transposed) check_transposed_reflection(axis);
   }
   follow_torch(r, g, parse_origin(filter), dtype == Dtype::kFloat64);
   return r;

@@ -4,6 +4,7 @@ Under the sanitizers, the fuzz also shows that it stays in bounds. POOLGRAD_FUZZ
 """
 
 import contextlib
+import itertools
 import math
 import os
 import random
@@ -289,6 +290,24 @@ def test_resample_takes_an_axis_without_outputs(kernel, filter):
     arguments = ([4, 0, kernel, 1, 1, 0, 0], False, filter, [0.0], False)
     assert ops.resample(X, *arguments, False).shape == (1, 2, 0)
     assert torch.equal(ops.resample(X[..., :0], *arguments, True), torch.zeros(1, 2, 4))
+
+
+def test_a_transposed_reflecting_blur_is_the_adjoint_or_is_refused(device):
+    """On short axes, a long stride can put a reflected window before the one that it follows."""
+    refused = []
+    for size, kernel, stride, low in itertools.product((2, 3, 4, 9), (1, 2, 3), (2, 5, 7), (1, 2)):
+        for outputs in range(1, (size + 2 * low - kernel) // stride + 2):
+            windows = [size, outputs, kernel, stride, 1, low, low]
+            arguments = (windows, False, "blur_reflect", [0.0], False)
+            matrix = ops.resample(torch.eye(size, device=device), *arguments, False)
+            try:
+                transpose = ops.resample(torch.eye(outputs, device=device), *arguments, True)
+            except RuntimeError as error:
+                refused += [(size, kernel, stride, low)] * ("still ascend" in str(error))
+            else:
+                assert torch.equal(transpose, matrix.T), windows
+    assert (3, 2, 5, 2) in refused
+    assert all(size <= 4 and stride > kernel + 1 for size, kernel, stride, _ in refused)
 
 
 def test_a_result_too_large_to_allocate_is_an_ordinary_error():
