@@ -168,7 +168,7 @@ Tensor run_skeleton(const Tensor& input, const Tensor* grad, Index rank, bool ch
   Tensor result = memory.empty(shapes, Side::kInput, input.scalar_type());
   if (result.numel() == 0) return result;
   const Geometry& g = shapes.geometry();
-  // After so many erosions each plane is flat, and further ones change nothing.
+  // After as many erosions as its sides add up to, a plane is flat, and more change nothing.
   const SkeletonSettings settings{lesser(iterations, g.d.input + g.h.input + g.w.input) + 1,
                                   name.empty() ? INFINITY : slack, name.c_str()};
   product(result.numel(), 64, "the input's size");

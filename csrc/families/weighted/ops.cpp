@@ -47,7 +47,7 @@ struct Weighing {
 
   bool is_empty() const { return input.numel() == 0; }
 
-  // With so many outputs along each axis.
+  // The same shapes, with `size` outputs along each axis.
   Shapes resized(Index size) const {
     Sizes changed = windows;
     for (int i = 0; i < shapes.rank(); ++i) changed[i * kAxisFields + 1] = size;

@@ -294,8 +294,8 @@ struct StoreStage {
   }
 };
 
-// Adds up rows of terms, [outer, terms, inner], in place: each of the first few takes every so
-// manieth.
+// Adds up rows of terms, [outer, terms, inner], in place. Term w, for each w below `left`, becomes
+// the sum of terms w, w + left, w + 2 * left, and so on.
 template <typename W>
 struct TotalStage {
   Staged<W> terms;

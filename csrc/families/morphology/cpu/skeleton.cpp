@@ -19,7 +19,7 @@ namespace {
 struct Layout {
   // The elements from a cell to the next along each axis that is longer than one, innermost first.
   Index steps[3];
-  // A level's codes have the cross's winner. Its picks lie so many bytes on, in two bits an axis.
+  // A level's codes hold the cross's winner. Its picks, two bits an axis, are this many bytes on.
   Index picks;
 
   Index step(int axis) const { return axis == 0 ? 1 : steps[axis]; }
@@ -243,9 +243,9 @@ class Skeletonizer {
     return by_axes(adjoint, {run_adjoint<1, L>, run_adjoint<2, L>, run_adjoint<3, L>});
   }
 
-  // Calls f(cell, element, count, padding) for each part of a row among some cells: so many
-  // elements of a tensor, `inner` apart, lie from that cell of a buffer on, and then so much
-  // padding.
+  // Calls f(cell, element, count, padding) for each part of a row among `cells`. From `cell` on,
+  // the buffer holds `count` of the tensor's elements, which start at `element` and are `inner`
+  // apart, and then `padding` cells of padding.
   template <typename F>
   void for_each_part(Range cells, const F& f) const {
     Index cell = cells.begin;

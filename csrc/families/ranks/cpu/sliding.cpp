@@ -99,7 +99,8 @@ class RankedTile {
     }
   }
 
-  // Writes each window's winning cell, or -1. Pages pay where a search could outlast many moves.
+  // Writes each window's winning cell, or -1. A count for each page of ranks lets a search skip
+  // empty pages, but slows every move. So pages are counted only if they outnumber a move's cells.
   void find_winners(const Index (&held)[3], int32_t* winners) const {
     const bool paged = pages_ > 2 + Index(plan_.moves[0].leaving.size());
     paged ? slide<true>(held, winners) : slide<false>(held, winners);

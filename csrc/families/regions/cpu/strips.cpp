@@ -6,7 +6,7 @@
 namespace poolgrad::cpu {
 namespace {
 
-// Channels-last, a strip has up to so many, so that it moves long runs of memory.
+// The most channels of a channels-last strip. Many are better: it then moves long runs of memory.
 constexpr Index kMostChannels = 256;
 
 class Strip {

@@ -1,5 +1,5 @@
 // The ReLU that keeps bits. Neighbouring threads move neighbouring packs, so a byte of bits belongs
-// to one thread in halves, and to two in float32.
+// to one thread in the 16-bit types, and to two in float32.
 #include "cuda/runtime/pack.h"
 #include "families/relu/relu.h"
 

@@ -121,7 +121,7 @@ template <typename S>
 struct ResizeGradient {
   using T = typename S::Element;
   using W = typename S::W;
-  static constexpr int kClasses = 4;  // These share the cost of a reader's stencil and slope.
+  static constexpr int kClasses = 4;  // These share the cost of a reader's stencil and gradient.
 
   S s;
   const W* weights;

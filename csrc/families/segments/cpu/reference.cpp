@@ -144,7 +144,7 @@ class Reducing {
   const Scratch<int32_t> partial_winners_;
 };
 
-constexpr int kRun = 32;  // Only adjacent channels are taken so many at a time.
+constexpr int kRun = 32;  // The channels taken at a time, if they are adjacent in memory.
 
 // kWidth channels, down all the members. Policy is void for a sum.
 template <int kWidth, typename T, typename Policy>
@@ -193,7 +193,7 @@ void reduce_channels(const Segments& s, const Piece& piece, Index first) {
 template <typename T, typename Policy>
 void reduce_piece(const Segments& s, const Piece& piece) {
   Index c = 0;
-  if constexpr (!kInFloats<T>) {  // The others have vector kernels for so many channels.
+  if constexpr (!kInFloats<T>) {  // The other types have vector kernels for many channels.
     for (; s.channels_last && c + kRun <= piece.channels; c += kRun) {
       reduce_channels<kRun, T, Policy>(s, piece, c);
     }

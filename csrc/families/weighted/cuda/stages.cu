@@ -4,7 +4,7 @@
 namespace poolgrad::cuda {
 namespace {
 
-// The gradient is [outer, W, inner], and dense. For one tap, a thread takes every so manieth of it.
+// The gradient is dense, [outer, W, inner]. For one tap, thread t sums elements t + i * threads.
 template <typename W>
 struct LagStage {
   Sweep sweep;

@@ -61,7 +61,7 @@ class ScatterInPlanes {
   static constexpr int kKernel = S::kKernel, kStride = S::kStride;
   static constexpr Index kWidth = kStride * kLanes;
 
-  // Each lane has kStride neighbouring inputs, and so many outputs that may have chosen them.
+  // Each lane has kStride neighbouring inputs, and kReaders outputs that may have chosen them.
   static constexpr int kReaders = (kKernel + kStride - 2) / kStride + 1;
 
   struct alignas(sizeof(Ints)) Strip {

@@ -58,7 +58,7 @@ class AnyResampler {
   }
 
  private:
-  // Channels-first, so many rows share the cost of reading each band.
+  // In channels-first, kRows rows share the cost of reading each band.
   static constexpr Index kRows = 4;
 
   struct Line {
