@@ -33,7 +33,16 @@ _REDUCTIONS = (torch.argmax, torch.max, Tensor.argmax, Tensor.max)
 
 @dataclass(frozen=True)
 class Measurement:
-    """One forward and backward, with torch's layers and with ours."""
+    """One forward and backward, with torch's layers and with ours.
+
+    Attributes:
+        name: The layer's or the function's, or `"whole step"`.
+        torch_seconds: The median time with torch's.
+        poolgrad_seconds: The median time with poolgrad's.
+        torch_saved_bytes: What autograd keeps for the backward with torch's.
+        poolgrad_saved_bytes: What it keeps with poolgrad's.
+        difference: The largest absolute difference, over the outputs and the gradients.
+    """
 
     name: str
     torch_seconds: float
@@ -41,17 +50,19 @@ class Measurement:
     torch_saved_bytes: int
     poolgrad_saved_bytes: int
     difference: float
-    """The largest absolute difference, over the outputs and the gradients."""
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """What `compare` found. Print it for a table."""
+    """What `compare` found. Print it for a table.
+
+    Attributes:
+        layers: Each call of a pooling module or function on its own, in the order of the calls.
+        step: The whole model. Parameters do not count as saved.
+    """
 
     layers: tuple[Measurement, ...]
-    """Each call of a pooling module or function on its own, in the order of the calls."""
     step: Measurement
-    """The whole model. Parameters do not count as saved."""
 
     def __repr__(self) -> str:
         headings = ("torch ms", "poolgrad ms", "speed-up", "torch saves", "poolgrad saves")

@@ -26,23 +26,32 @@ _Node = tuple[int, int]
 
 @dataclass(frozen=True)
 class Call:
-    """One pooling call, or its backward."""
+    """One pooling call that `explain` saw, or its backward.
+
+    Attributes:
+        name: The function's, such as `"max_pool2d"`.
+        backward: Whether this is its backward.
+        shape: The shape of the input, or of the incoming gradient.
+        kernels: Those that served it, such as `"select.fixed/avx2"`; none if torch did.
+        reason: Why torch served it, or `""`.
+    """
 
     name: str
     backward: bool
     shape: tuple[int, ...]
-    """That of the input, or of the incoming gradient."""
     kernels: tuple[str, ...]
-    """Those that served it, such as `"select.fixed/avx2"`; none if torch did."""
     reason: str
-    """Why torch served it, or `""`."""
 
 
 class Explanation(list[Call]):
-    """The calls that `explain` saw, in their order. Print it for a table."""
+    """The calls that `explain` saw, in their order. Print it for a table.
+
+    Attributes:
+        remarks: The edits that would help, and the libraries' functions that poolgrad does not
+            recognise.
+    """
 
     remarks: tuple[str, ...] = ()
-    """The edits that would help, and the libraries' functions that poolgrad does not recognise."""
 
     def __repr__(self) -> str:
         return "\n".join([self._table(), *[""] * bool(self.remarks), *self.remarks])
@@ -169,7 +178,8 @@ def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanat
 
     Args:
         function: A module, or any other callable.
-        *args: Its arguments, and so are the keywords.
+        *args: Its arguments.
+        **kwargs: Its keyword arguments.
 
     Returns:
         A list of `Call`s, each with the kernels that served it, or the reason that none did. Its

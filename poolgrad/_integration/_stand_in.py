@@ -35,9 +35,9 @@ def stand_in(function: Callable[..., Any]) -> Callable[..., Any]:
 def _torch_copies(name: str, input: Tensor) -> bool:
     if torch.jit.is_tracing():
         return False
-    family, rank = (name, input.dim() - 2) if name == "interpolate" else (name[:-2], int(name[-2]))
+    kind, rank = (name, input.dim() - 2) if name == "interpolate" else (name[:-2], int(name[-2]))
     if rank < 1 or not _geometry.is_channels_last(input.shape, input.stride(), rank):
         return False
-    if (family, rank) == ("adaptive_avg_pool", 3):  # Mostly global, which torch does in place.
-        family = "interpolate"
-    return not _strides._keeps_channels_last(family, rank, input, input, True)
+    if (kind, rank) == ("adaptive_avg_pool", 3):  # Mostly global, which torch does in place.
+        kind = "interpolate"
+    return not _strides._keeps_channels_last(kind, rank, input, input, True)

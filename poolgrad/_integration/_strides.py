@@ -40,42 +40,42 @@ def with_torch_strides(function: _F) -> _F:
             return result
         if name == "interpolate":
             area = (args[2] if len(args) > 2 else kwargs.get("mode")) == "area"
-            family, rank = "adaptive_avg_pool" if area else name, input.dim() - 2
+            kind, rank = "adaptive_avg_pool" if area else name, input.dim() - 2
         else:
-            family, rank = name[:-2], int(name[-2])
+            kind, rank = name[:-2], int(name[-2])
         if isinstance(result, tuple):
-            last = _keeps_channels_last(family, rank, input, result[0], True)
+            last = _keeps_channels_last(kind, rank, input, result[0], True)
             return tuple(_laid_out(tensor, rank, last) for tensor in result)
-        return _laid_out(result, rank, _keeps_channels_last(family, rank, input, result, False))
+        return _laid_out(result, rank, _keeps_channels_last(kind, rank, input, result, False))
 
     return cast(_F, call)
 
 
 def _keeps_channels_last(
-    family: str, rank: int, input: Tensor, result: Tensor, with_indices: bool
+    kind: str, rank: int, input: Tensor, result: Tensor, with_indices: bool
 ) -> bool:
     """Whether torch's result is channels-last."""
     shape, strides = list(input.shape), list(_inputs.strides(input))
     if len(shape) != rank + 2:
         # Of the unbatched inputs, only a volume's maxima keep its format.
-        if (family, rank) != ("max_pool", 3) or input.is_contiguous():
+        if (kind, rank) != ("max_pool", 3) or input.is_contiguous():
             return False
         return input.movedim(0, -1).is_contiguous()
-    if family == "fractional_max_pool" or (family == "max_unpool" and not input.is_cpu):
+    if kind == "fractional_max_pool" or (kind == "max_unpool" and not input.is_cpu):
         return False
     if rank == 1:
         recorded = input.requires_grad and torch.is_grad_enabled()
-        own_kernel = family == "max_pool" and input.is_cpu and not (with_indices or recorded)
-        if own_kernel or family == "interpolate":
+        own_kernel = kind == "max_pool" and input.is_cpu and not (with_indices or recorded)
+        if own_kernel or kind == "interpolate":
             return False
         # The others work on an image of one column, or of one row.
-        axis, stride = (3, 1) if family == "max_unpool" else (2, shape[2] * strides[2])
+        axis, stride = (3, 1) if kind == "max_unpool" else (2, shape[2] * strides[2])
         shape.insert(axis, 1)
         strides.insert(axis, stride)
-    if rank == 3 and family not in ("max_pool", "interpolate"):
-        is_mean = family == "adaptive_avg_pool" and _is_one_cell(result, rank)
+    if rank == 3 and kind not in ("max_pool", "interpolate"):
+        is_mean = kind == "adaptive_avg_pool" and _is_one_cell(result, rank)
         return is_mean and _suggests_channels_last(shape, strides)
-    if family == "lp_pool":
+    if kind == "lp_pool":
         # Elementwise ops come before and after, and each writes a dense tensor afresh.
         if input.is_contiguous() or result.is_contiguous():
             return False

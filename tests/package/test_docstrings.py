@@ -56,7 +56,7 @@ def test_it_opens_with_a_sentence_of_its_own(name):
     assert not re.search(r"\b(cells?|slopes?|[Hh]alves are)\b", text(name))
 
 
-@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "explain"])
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_describes_each_argument_and_its_result(name):
     assert entries(name, "Args") == parameters(PUBLIC[name])
     if inspect.signature(PUBLIC[name]).return_annotation not in (None, "None"):
