@@ -29,13 +29,12 @@ if _native.EAGER:
 CACHES: list[Any] = []
 
 
-def plan_cached(function: _F, noted: bool = True) -> _F:
+def plan_cached(function: _F) -> _F:
     """From its third call on tensors of one kind, only the function's ops are run.
 
     It may depend on its tensors' shapes, strides, dtypes and devices, on whether autograd records
     them, on its other arguments, on autocast and on the default dtype. If it reads a tensor's
     values it gets no plan. It must have no other effect than its result, or an error.
-    A function that is `noted` is a call of its own to `explain`.
     """
     cache = _native.EAGER and _native.EAGER.PlanCache(function)
     CACHES.extend([cache] if cache else [])
@@ -45,7 +44,7 @@ def plan_cached(function: _F, noted: bool = True) -> _F:
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return function(*args, **kwargs)
-        if _notes.listeners and noted:
+        if _notes.listeners:
             return _notes.run(function, args, kwargs)
         return planned(args, kwargs)
 

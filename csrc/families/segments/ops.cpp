@@ -119,10 +119,12 @@ class Grouped : public Tensors {
     if (by == "mask") {
       if (s.size != 1) refuse("size must be 1 with a mask; got ", s.size);
       s.by = GroupBy::kMask;
-    } else if (by == "index" || by == "offsets") {
-      s.by = by == "index" ? GroupBy::kIndex : GroupBy::kOffsets;
+    } else if (by == "index" || by == "sorted index") {
+      s.by = GroupBy::kIndex, s.sorted = by != "index";
+    } else if (by == "offsets") {
+      s.by = GroupBy::kOffsets;
     } else {
-      refuse("by must be 'mask', 'index' or 'offsets'; got '", by, "'");
+      refuse("by must be 'mask', 'index', 'sorted index' or 'offsets'; got '", by, "'");
     }
     const Index length = s.by == GroupBy::kOffsets ? s.size + 1 : s.rows;
     expect(groups, by.c_str(), joined(leading_, {length}),
@@ -140,6 +142,12 @@ class Grouped : public Tensors {
   void take_winners(const Tensor& winners) {
     expect(winners, "winners", joined(leading_, {s.channels, s.size}), ScalarType::Int);
     code_ = dense(winners, channels_last_);
+  }
+
+  void take_counts(const std::optional<Tensor>& counts) {
+    if (!counts) refuse("counts must be given for a mean; got None");
+    expect(*counts, "counts", joined(leading_, {s.size}), ScalarType::Int);
+    s.counts = static_cast<const int32_t*>(dense(*counts));
   }
 
   Tensor empty_result(ScalarType type) const {
@@ -223,9 +231,11 @@ std::tuple<Tensor, Tensor> segment_sum(const Tensor& input, const Tensor& groups
 }
 
 Tensor segment_spread(const Tensor& values, const Tensor& groups, const std::string& by,
-                      int64_t rows, bool channels_last) {
+                      int64_t rows, bool channels_last, bool mean,
+                      const std::optional<Tensor>& counts) {
   Grouped op(values, "values", Side::kOutput, rows, channels_last);
   op.take_groups(groups, by);
+  if (mean) op.take_counts(counts);
   return op.move(kSegmentSpread);
 }
 
@@ -253,7 +263,7 @@ Tensor linear_derivative(const Op<LinearGatherCall>& op, const Tensor* grad, con
   const Sizes samples = leading(winners, "winners", 1);
   leading(input ? *input : *weight, input ? "input" : "weight", 2);
   LinearGather s{};
-  s.samples = count_of(samples), s.features = from_end(winners, 1);
+  s.samples = count_of(samples), s.features = checked_count("features", from_end(winners, 1));
   s.rows = checked_count("rows", input ? from_end(*input, 2) : rows);
   s.width = from_end(input ? *input : *weight, 1);
 
@@ -307,8 +317,8 @@ constexpr Definition kOps[] = {
      "segment_sum(Tensor input, Tensor groups, str by, SymInt size, bool channels_last, "
      "bool mean, bool covering=False) -> (Tensor, Tensor)"},
     {TORCH_BOX(&segment_spread),
-     "segment_spread(Tensor values, Tensor groups, str by, SymInt rows, bool channels_last) "
-     "-> Tensor"},
+     "segment_spread(Tensor values, Tensor groups, str by, SymInt rows, bool channels_last, "
+     "bool mean=False, Tensor? counts=None) -> Tensor"},
     {TORCH_BOX(&segment_scatter),
      "segment_scatter(Tensor values, Tensor winners, SymInt rows, bool channels_last) -> Tensor"},
     {TORCH_BOX(&segment_gather),

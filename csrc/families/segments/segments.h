@@ -49,8 +49,10 @@ struct Segments {
   bool channels_last;  // with a single channel, never
   GroupBy by;
   bool covering;  // whether offsets must leave no row out
+  bool sorted;    // whether an index must not decrease, in a select or a sum
   Reduction reduction;
   Steps source;  // Of a select or a sum, it may be a slice: only its innermost axis is dense.
+  const int32_t* counts;  // A spread divides by these, if it has them, as a mean does.
 
   POOLGRAD_SHARED bool selects() const { return reduction <= Reduction::kMin; }
 
@@ -95,7 +97,8 @@ bool with_segment_bits(Dtype dtype, const F& f) {
 //   the sum, over samples s and features f, of grad[s, f] * dot(input[s, winners[s, f]],
 //   weight[f]):
 // linear_gather by grad, linear_gather_grad_input and linear_gather_grad_weight. None of the sizes
-// is 0. The code is the winners, in int64; one that is no row counts as none.
+// is 0, and rows and features fit in int32. The code is the winners, in int64; one that is no row
+// counts as none.
 struct LinearGather {
   Index samples, rows, width, features;
   const void *grad, *input, *weight;  // null for the one that the op gives

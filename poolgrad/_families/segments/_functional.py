@@ -58,7 +58,7 @@ def _beside(caller: str, name: str, value: Any, input: Tensor) -> Tensor:
 
 
 def _fit_mask(caller: str, mask: Any, input: Tensor, axes: list[int], rank: int) -> Tensor:
-    """Checks the mask against the input, and returns it as bools with `rank` axes."""
+    """Checks the mask against the input, and returns it as bools with up to `rank` axes."""
     mask = _beside(caller, "mask", mask, input)
     while mask.dim() > rank and mask.dim() <= input.dim() and _arguments.holds(mask.shape[-1] == 1):
         mask = mask.squeeze(-1)
@@ -78,10 +78,15 @@ def _fit_mask(caller: str, mask: Any, input: Tensor, axes: list[int], rank: int)
         )
     if mask.is_complex():
         raise TypeError(f"{caller}: mask must hold bools or real numbers; got {mask.dtype}")
-    mask = _ops.as_bools(mask)
-    while mask.dim() < rank:
-        mask = mask.unsqueeze(-1)
-    return mask
+    return _ops.as_bools(mask)
+
+
+def _for_each_sample(groups: Tensor, x: Tensor) -> Tensor:
+    """Gives a mask, an index or offsets the leading axes of `(..., channels, rows)`."""
+    fits = groups.dim() == x.dim() - 1 and all(
+        _arguments.surely(groups.shape[i] == x.shape[i]) for i in range(x.dim() - 2)
+    )
+    return groups if fits else groups.expand(*x.shape[:-2], -1)
 
 
 def _rows_last(input: Tensor, axis: int) -> Tensor:
@@ -150,7 +155,7 @@ def masked_pool(input: Tensor, mask: Tensor, reduction: str, dim: Ints = 1) -> T
         input, mask = _merged(input, axes), _merged(mask, axes)
     # The channels are the axes along which the mask is the same: the last ones, or the one before.
     last = max(
-        [axis, *[i for i in range(axis, input.dim()) if not _arguments.holds(mask.shape[i] == 1)]]
+        [axis, *[i for i in range(axis, mask.dim()) if not _arguments.holds(mask.shape[i] == 1)]]
     )
     if last != axis:
         input, mask = input.movedim(axis, last), mask.movedim(axis, last)
@@ -158,9 +163,9 @@ def masked_pool(input: Tensor, mask: Tensor, reduction: str, dim: Ints = 1) -> T
     if rows_last:
         x, mask = input, mask.squeeze(-2)
     else:
-        firsts: Any = (..., *[0] * (input.dim() - last - 1))
-        x, mask = _rows_last(input, last), mask[firsts]
-    pooled = _ops.pool(x, mask.expand(*x.shape[:-2], -1), "mask", 1, reduction)
+        firsts: Any = (..., *[0] * (mask.dim() - last - 1))
+        x, mask = _rows_last(input, last), mask[firsts] if len(firsts) > 1 else mask
+    pooled = _ops.pool(x, _for_each_sample(mask, x), "mask", 1, reduction)
     pooled = pooled.squeeze(pooled.dim() - 1)
     return pooled if rows_last else _channels_as(pooled, input.shape[last + 1 :])
 
@@ -194,7 +199,7 @@ def _groups_between(offsets: int) -> Any:
 
 
 def _groups(
-    caller: str, input: Tensor, rows: int, index: Any, offsets: Any, size: Any
+    caller: str, input: Tensor, rows: int, index: Any, offsets: Any, size: Any, is_sorted: Any
 ) -> tuple[Tensor, str, int, bool]:
     """The index or the offsets, which of them it is, the size, and whether all rows must count."""
     if (index is None) == (offsets is None):
@@ -217,6 +222,8 @@ def _groups(
             f"{caller}: index must have an entry for each of the {rows} rows to be grouped; "
             f"got {length} for input of shape {tuple(input.shape)}"
         )
+    if _arguments.flag(caller, "is_sorted", is_sorted) and by == "index":
+        by = "sorted index"
     return numbers, by, _groups_in(numbers) if size is None else size, covering
 
 
@@ -225,13 +232,13 @@ def _pool_edges(input: Tensor, reduction: str, axis: int, source: Any, *grouping
     caller = "segment_pool"
     source = _group_numbers(caller, "source", source, input)
     if not (input.is_floating_point() and _inputs.has_kernels(input)):
-        groups = dict(zip(("index", "offsets", "size"), grouping, strict=True))
+        groups = dict(zip(("index", "offsets", "size", "is_sorted"), grouping, strict=True))
         return segment_pool(input.index_select(axis, source), reduction, dim=axis, **groups)
     numbers, by, size, covering = _groups(caller, input, source.shape[0], *grouping)
     x = _rows_last(input, axis).mT
     if by == "index":
         pooled = _edges.pool(x, source, numbers, size, reduction)
-    else:  # A spare first group takes the edges that are in none.
+    else:  # This checks their order. A spare first group takes the edges that are in none.
         edges = source.unsqueeze(0)
         labels = torch.ones_like(_ops.pool(edges, numbers, by, size, "sum", covering)).cumsum(1)
         index = _ops.spread_to(edges, labels, numbers, by).squeeze(0)
@@ -266,6 +273,7 @@ def segment_pool(
     size: int | None = None,
     dim: int = 0,
     source: Tensor | None = None,
+    is_sorted: bool = False,
 ) -> Tensor:
     """Reduces each group of rows, such as the nodes of each graph in a batch.
 
@@ -285,6 +293,8 @@ def segment_pool(
         dim: The axis of the rows.
         source: `(edges,)` integers. The rows to pool are then `input[source]`, which for floats is
             never made, and `index` or `offsets` groups the edges.
+        is_sorted: Whether `index` is known not to decrease, which saves launches on a GPU. It is an
+            error if the index then does decrease.
 
     Returns:
         The input's shape with `size` in place of `rows`; for a nested input, a dense tensor without
@@ -301,7 +311,7 @@ def segment_pool(
     caller = "segment_pool"
     if isinstance(input, Proxy):
         groups = {"index": index, "offsets": offsets, "size": size, "dim": dim, "source": source}
-        return _inputs.record_call(segment_pool, input, reduction, **groups)
+        return _inputs.record_call(segment_pool, input, reduction, **groups, is_sorted=is_sorted)
     reduction = parse_reduction(caller, reduction)
     if isinstance(input, Tensor) and input.is_nested:
         if any(given is not None for given in (index, offsets, size, source)):
@@ -311,12 +321,13 @@ def segment_pool(
         return _pool_jagged(input, reduction, dim)
     _check_input(caller, input, reduction)
     axis = _axis(caller, dim, input)
+    grouping = (index, offsets, size, is_sorted)
     if source is not None:
-        return _pool_edges(input, reduction, axis, source, index, offsets, size)
-    numbers, by, count, covering = _groups(caller, input, input.shape[axis], index, offsets, size)
+        return _pool_edges(input, reduction, axis, source, *grouping)
+    numbers, by, count, covering = _groups(caller, input, input.shape[axis], *grouping)
     rows_last = axis == input.dim() - 1 and axis > 0
     x = input if rows_last else _rows_last(input, axis)
-    pooled = _ops.pool(x, numbers.expand(*x.shape[:-2], -1), by, count, reduction, covering)
+    pooled = _ops.pool(x, _for_each_sample(numbers, x), by, count, reduction, covering)
     if rows_last:
         return pooled
     return _channels_as(pooled.transpose(axis, axis + 1), input.shape[axis + 1 :])
@@ -330,6 +341,7 @@ def segment_softmax(
     offsets: Tensor | None = None,
     size: int | None = None,
     dim: int = 0,
+    is_sorted: bool = False,
 ) -> Tensor:
     """Takes the softmax within each group of rows, as for attention over a node's edges.
 
@@ -341,6 +353,7 @@ def segment_softmax(
         size: The number of groups. By default it is the largest index plus one, or
             `len(offsets) - 1`.
         dim: The axis of the rows.
+        is_sorted: Whether `index` is known not to decrease, as for `segment_pool`.
 
     Returns:
         A tensor of the input's shape and dtype, in which each group adds up to 1.
@@ -353,13 +366,14 @@ def segment_softmax(
     caller = "segment_softmax"
     if isinstance(input, Proxy):
         options = {"index": index, "offsets": offsets, "size": size, "dim": dim}
-        return _inputs.record_call(segment_softmax, input, **options)
+        return _inputs.record_call(segment_softmax, input, **options, is_sorted=is_sorted)
     _inputs.check_local(caller, "input", input)
     _inputs.check_dtype(caller, "input", input.dtype, floating=True)
     axis = _axis(caller, dim, input)
-    numbers, by, size, covering = _groups(caller, input, input.shape[axis], index, offsets, size)
+    grouping = (index, offsets, size, is_sorted)
+    numbers, by, size, covering = _groups(caller, input, input.shape[axis], *grouping)
     x = _rows_last(_inputs.autocast_to_float32(input, "cuda"), axis)
-    shares = _ops.softmax(x, numbers.expand(*x.shape[:-2], -1), by, size, covering)
+    shares = _ops.softmax(x, _for_each_sample(numbers, x), by, size, covering)
     return _channels_as(shares.transpose(axis, axis + 1), input.shape[axis + 1 :])
 
 
@@ -425,6 +439,8 @@ def linear_max_pool(
     bias = None if bias is None else _parameter(caller, "bias", bias, input, weight.shape[0])
     if mask is not None:
         mask = _fit_mask(caller, mask, input, [axis], input.dim() - 1)
+        while mask.dim() < input.dim() - 1:
+            mask = mask.unsqueeze(-1)
         mask = mask.expand(input.shape[:-1]).movedim(axis, -1)
     x = input.movedim(axis, -2)
     if _inputs.has_kernels(x):

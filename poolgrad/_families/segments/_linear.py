@@ -21,7 +21,9 @@ from poolgrad._core._op import Op, library
 
 # The elements of a tile. On the CPU it should fit the last-level cache, and on a GPU it should take
 # longer than its launch.
-_TILE = {"cpu": 2**21, "cuda": 2**24}
+_TILE = {"cpu": 2**21, "cuda": 2**26}
+# A GPU's fastest products need rows of whole 16-byte packs. What is left over is a tile of its own.
+_FEATURES_MULTIPLE = {"cpu": 1, "cuda": 8}
 # The product packs both of its operands for each tile, so neither side should be short.
 _LEAST_FEATURES = 1024
 # So many multiplications take less time than leaving the masked rows out of them. A GPU never
@@ -91,7 +93,7 @@ def _even_step(total: int, most: int, multiple: int) -> int:
 
 
 def _multiply(x: Tensor, weight: Tensor, bias: Tensor | None, memory: Tensor) -> Tensor:
-    tile = memory[: x.shape[0] * weight.shape[0]].view(x.shape[0], -1)
+    tile = memory.view(-1)[: x.shape[0] * weight.shape[0]].view(x.shape[0], -1)
     if bias is None:
         return torch.mm(x, weight.T, out=tile)
     return torch.addmm(bias, x, weight.T, out=tile)
@@ -106,25 +108,42 @@ def _select(scores: Tensor, groups: Tensor) -> list[Tensor]:
     return [part.squeeze(-1) for part in _native.run_kernel("segment_select", *arguments)]
 
 
+def _most_rows(weight: Tensor) -> int:
+    """Of a tile."""
+    features, width = weight.shape
+    longest = max(min(features, _LEAST_FEATURES), min(width, 4 * _LEAST_FEATURES))
+    return _TILE[weight.device.type] // longest
+
+
+def _tile_memory(weight: Tensor, height: int) -> Tensor:
+    features, most = weight.shape[0], _TILE[weight.device.type] // height
+    return weight.new_empty(height, min(_even_step(features, most, 16), features))
+
+
+def _maxima(
+    x: Tensor, weight: Tensor, bias: Tensor | None, groups: Tensor, memory: Tensor
+) -> list[Tensor]:
+    """As `_select` of the product with all the features."""
+    features, breadth, parts = weight.shape[0], memory.shape[1], []
+    spare = features % _FEATURES_MULTIPLE[weight.device.type] if breadth < features else 0
+    cuts = sorted({*range(0, features, breadth), features - spare, features})
+    for some in itertools.starmap(slice, itertools.pairwise(cuts)):
+        tile = _multiply(x, weight[some], None if bias is None else bias[some], memory)
+        parts.append(_select(tile, groups))
+    return [torch.cat(blocks, -1) for blocks in zip(*parts, strict=True)]
+
+
 def _fill(
     input: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor, *results: Tensor, packs: bool
 ) -> None:
-    (features, width), (values, winners) = weight.shape, results
-    count, budget = int(mask.sum()) if packs else mask.numel(), _TILE[weight.device.type]
+    (values, winners), count = results, int(mask.sum()) if packs else mask.numel()
     if count == 0:
         return
-    longest = max(min(features, _LEAST_FEATURES), min(width, 4 * _LEAST_FEATURES))
-    height = min(budget // longest, count)
+    height = min(_most_rows(weight), count)
     height = _even_step(count, height, 1) if packs else height
-    breadth = min(_even_step(features, budget // height, 16), features)
-    memory = weight.new_empty(height * breadth)
+    memory = _tile_memory(weight, height)
     for x, owners, groups, numbers in (_packed if packs else _masked)(input, mask, height):
-        parts = []
-        for first in range(0, features, breadth):
-            some = slice(first, first + breadth)
-            tile = _multiply(x, weight[some], None if bias is None else bias[some], memory)
-            parts.append(_select(tile, groups))
-        best, local = [torch.cat(blocks, 1) for blocks in zip(*parts, strict=True)]
+        best, local = _maxima(x, weight, bias, groups, memory)
         # A sample's rows may have begun in an earlier tile.
         wins = (local >= 0) & ((winners[owners] < 0) | (best > values[owners]) | best.isnan())
         torch.where(wins, best, values[owners], out=values[owners])
@@ -138,21 +157,20 @@ def _in_tiles(
     _check(input, weight, bias, mask)
     (*leading, rows, width), features = input.shape, weight.shape[0]
     samples, device = math.prod(leading), input.device.type
-    values = input.new_zeros([*leading, features])
-    winners = torch.full_like(values, -1, dtype=torch.int64)
-    count = samples * rows * features
-    if count == 0:
-        return values, winners
+    height, count = samples * rows, samples * rows * features
     packs = mask is not None and count * width > _FEW_PRODUCTS[device]
     mask = input.new_ones(input.shape[:-1], dtype=torch.bool) if mask is None else mask
     with torch.no_grad():
-        if count <= _TILE[device] and not packs:
-            scores = _multiply(input.flatten(0, -2), weight, bias, weight.new_empty(count))
-            best, local = _select(scores, mask)
-            return values.copy_(best), winners.copy_(local)
-        input, mask = input.reshape(samples, rows, width), mask.reshape(samples, rows)
-        results = (values.view(samples, -1), winners.view(samples, -1))
-        _fill(input, weight, bias, mask, *results, packs=packs)
+        if count > 0 and not packs and (count <= _TILE[device] or height <= _most_rows(weight)):
+            memory = _tile_memory(weight, height)
+            values, winners = _maxima(input.flatten(0, -2), weight, bias, mask, memory)
+            return values, winners.long()
+        values = input.new_zeros([*leading, features])
+        winners = torch.full_like(values, -1, dtype=torch.int64)
+        if count > 0:
+            input, mask = input.reshape(samples, rows, width), mask.reshape(samples, rows)
+            results = (values.view(samples, -1), winners.view(samples, -1))
+            _fill(input, weight, bias, mask, *results, packs=packs)
     return values, winners
 
 

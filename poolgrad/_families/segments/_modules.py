@@ -77,6 +77,7 @@ class SegmentPool(_Grouped):
         size: The number of groups. By default it is the largest index plus one, or
             `len(offsets) - 1`.
         source: `(edges,)` integers. The rows to pool are then `input[source]`.
+        is_sorted: Whether `index` is known not to decrease. It is an error if it then does.
         output: The input's shape with `size` in place of `rows`.
     """
 
@@ -92,6 +93,7 @@ class SegmentPool(_Grouped):
         offsets: Tensor | None = None,
         size: int | None = None,
         source: Tensor | None = None,
+        is_sorted: bool = False,
     ) -> Tensor:
         if not self._strict and offsets is not None and size is None:
             size = (offsets.shape[0] if hasattr(offsets, "shape") else len(offsets)) - 1
@@ -103,6 +105,7 @@ class SegmentPool(_Grouped):
             size=size,
             dim=self.dim,
             source=source,
+            is_sorted=is_sorted,
         )
         return self._result(pooled, input)
 

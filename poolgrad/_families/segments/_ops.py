@@ -1,9 +1,10 @@
 """The ops on groups of rows.
 
 A tensor is [..., channels, rows] or [..., channels, size]. `groups` has the same leading axes, and
-`by` says what its last one holds: a "mask" or an "index" for each row, or size + 1 "offsets". As
-for windows, `select` gives the winners, which `scatter` and `gather` follow; `total` and `spread`
-are each other's adjoints. With a last argument, `covering`, offsets must leave no row out.
+`by` says what its last one holds: a "mask", an "index" or a "sorted index" for each row, or
+size + 1 "offsets". As for windows, `select` gives the winners, which `scatter` and `gather` follow.
+`total` and `spread` are each other's adjoints; for a mean, `spread` takes the counts that `total`
+gave. With `covering`, offsets must leave no row out.
 """
 
 from typing import Any
@@ -14,12 +15,12 @@ from torch import Tensor
 from poolgrad._core import _arguments, _inputs, _integers
 from poolgrad._core._derivatives import linear, selecting, size
 from poolgrad._core._op import Op
-from poolgrad._core._plans import plan_cached
 from poolgrad._core._shapes import empty, wide
 from poolgrad._families.segments import _portable
 
 _ERRORS: dict[str, type[Exception]] = {
     "index is out of bounds": IndexError,
+    "index must not decrease": ValueError,
     "offsets must not decrease": ValueError,
     "offsets must run": ValueError,
     "mask must hold": ValueError,
@@ -40,20 +41,6 @@ def _total_shapes(*args: Any) -> tuple[Tensor, Tensor]:
     return values, values.new_empty([*values.shape[:-2], values.shape[-1]], dtype=torch.int32)
 
 
-def _spread_total(
-    grad: Tensor,
-    groups: Tensor,
-    counts: Tensor,
-    by: str,
-    rows: int,
-    channels_last: bool,
-    mean: bool,
-) -> Tensor:
-    if mean:
-        grad = (grad / counts.clamp(min=1).unsqueeze(-2).to(wide(grad.dtype))).to(grad.dtype)
-    return spread(grad, groups, by, rows, channels_last)
-
-
 read_mask = Op("segment_mask", lambda m: m.new_empty(m.shape, dtype=torch.bool), errors=_ERRORS)
 select = Op("segment_select", _select_shapes, "values winners", errors=_ERRORS)
 total = Op("segment_sum", _total_shapes, "values counts", errors=_ERRORS)
@@ -65,8 +52,8 @@ _ROWS = size("input", -1)
 select.derive(selecting("input", gather, scatter, rows=_ROWS))
 scatter.derive(linear("values", gather))
 gather.derive(linear("input", scatter, rows=_ROWS))
-total.derive(linear("input", plan_cached(_spread_total, noted=False), rows=_ROWS))
-spread.derive(linear("values", total, size=size("values", -1), mean=False))
+total.derive(linear("input", spread, rows=_ROWS))
+spread.derive(linear("values", total, size=size("values", -1)))
 
 
 def as_bools(mask: Tensor) -> Tensor:

@@ -30,13 +30,20 @@ def as_bools(mask: Tensor) -> Tensor:
     return kept
 
 
-def _by_index(index: Tensor, size: int) -> Tensor:
+def _by_index(index: Tensor, size: int, is_sorted: bool) -> Tensor:
     wrong = (index < 0) | (index >= size)
     if _can_raise(index) and wrong.any():
         raise IndexError(
             f"poolgrad: index is out of bounds: it must hold groups from 0 to {size - 1}; "
             f"got {index[wrong][0].item()}"
         )
+    if is_sorted:
+        wrong = wrong | (index < F.pad(index, (1, 0))[..., :-1])
+        if _can_raise(index) and wrong.any():
+            raise ValueError(
+                "poolgrad: index must not decrease if is_sorted is True; "
+                f"got {index[wrong][0].item()} for row {wrong.nonzero()[0, -1].item()}"
+            )
     return torch.where(wrong, size, index) + 1
 
 
@@ -72,8 +79,8 @@ class _Groups:
     """
 
     def __init__(self, groups: Tensor, by: str, size: int, rows: int, covering: bool) -> None:
-        if by == "index":
-            groups = _by_index(groups, size)
+        if by in ("index", "sorted index"):
+            groups = _by_index(groups, size, by != "index")
         elif by == "offsets":
             groups = _by_offsets(groups, size, rows, covering)
         self.size, self.is_mask = size, by == "mask"

@@ -30,8 +30,9 @@ def _grouped(by: str, draw: Draw, windows: list[int], last: bool) -> Results:
     """Of the windows, only the numbers of rows and of groups count."""
     (rows, size), samples = windows[:2], LEADING[0]
     x, values = draw([rows], -8, 8), draw([size])
-    if by == "offsets":  # Sorted on the host.
-        drawn = draw((), 0, rows + 1, shape=(samples, size + 1), dtype=torch.int64)
+    if by in ("offsets", "sorted index"):  # Sorted on the host.
+        high, count = (rows + 1, size + 1) if by == "offsets" else (size, rows)
+        drawn = draw((), 0, high, shape=(samples, count), dtype=torch.int64)
         groups = drawn.cpu().sort().values.to(x.device)
     else:
         high, dtype = (2, torch.bool) if by == "mask" else (size, torch.int64)
@@ -44,6 +45,7 @@ def _grouped(by: str, draw: Draw, windows: list[int], last: bool) -> Results:
         "sums": sums,
         "counts": counts,
         "spread": run_kernel("segment_spread", values, groups, by, rows, last),
+        "shares": run_kernel("segment_spread", values, groups, by, rows, last, True, counts),
         "scatter": run_kernel("segment_scatter", values, winners, rows, last),
         "gather": run_kernel("segment_gather", x, winners, last),
     }
@@ -53,10 +55,10 @@ def _mask(draw: Draw, windows: list[int], last: bool) -> Results:
     return {"bools": run_kernel("segment_mask", draw(windows[:1], 0, 2))}
 
 
-def _linear(draw: Draw, windows: list[int], last: bool) -> Results:
+def _linear(width: int, draw: Draw, windows: list[int], last: bool) -> Results:
     """There is one layout, so the other case has the many samples that take a second launch."""
     samples, rows, features = (33, 2, 2) if last else (2, *windows[:2])
-    shapes = (samples, features), (samples, rows, 5), (features, 5)
+    shapes = (samples, features), (samples, rows, width), (features, width)
     grad, x, weight = [draw((), -3, 4, shape=shape) for shape in shapes]
     winners = draw((), -1, rows, shape=shapes[0], dtype=torch.int64)
     return {
@@ -126,7 +128,7 @@ SAMPLES = [
         lambda x, mask: x.masked_fill(mask == 0, -torch.inf).max(2).values,
         first_use=[
             FirstUse("mask", _mask, resized(20, 1, 1), (torch.float32, torch.int64)),
-            FirstUse("masked pool", _by("mask"), resized(70, 1, 1), FLOATS),
+            FirstUse("masked pool", _by("mask"), resized(260, 1, 1), FLOATS),
         ],
     ),
     quick(
@@ -143,7 +145,11 @@ SAMPLES = [
         _by_index("mean"),
         _indexed,
         Timed((64, 2000)),
-        first_use=[FirstUse("pool by index", _by("index"), resized(20, 3, 1), TUNED[:2])],
+        first_use=[
+            FirstUse("pool by index", _by("index"), resized(20, 3, 1), TUNED[:2]),
+            FirstUse("pool into many groups", _by("index"), resized(40, 512, 1), TUNED[:1]),
+            FirstUse("pool by sorted index", _by("sorted index"), resized(20, 3, 1), TUNED[:1]),
+        ],
     ),
     quick("segment_max", LINE, _by_index("max"), _indexed, Timed((64, 2000))),
     Sample(
@@ -166,7 +172,10 @@ SAMPLES = [
         "linear_max",
         LINE,
         _linear_max,
-        first_use=[FirstUse("linear max pool", _linear, resized(2, 32, 1), FLOATS)],
+        first_use=[
+            FirstUse("linear max pool", functools.partial(_linear, 5), resized(2, 32, 1), FLOATS),
+            FirstUse("linear max pool in packs", functools.partial(_linear, 8), resized(2, 32, 1)),
+        ],
     ),
     quick(
         "linear max of 96 features",

@@ -14,11 +14,11 @@ _KINDS = {
     "segment_select": "stream direct channels reference packs warps any",
     "segment_sum": "direct channels reference packs warps any",
     "segment_spread": "reference packs any",
-    "segment_scatter": "reference any",
+    "segment_scatter": "reference rows any",
     "segment_gather": "reference any",
     "linear_gather": "rows reference any",
-    "linear_gather_grad_input": "rows reference any",
-    "linear_gather_grad_weight": "rows reference any",
+    "linear_gather_grad_input": "rows reference packs any",
+    "linear_gather_grad_weight": "rows reference packs any",
 }
 KERNELS = [f"{op}.{kind}" for op, kinds in _KINDS.items() for kind in kinds.split()]
 

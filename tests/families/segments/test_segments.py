@@ -1,6 +1,7 @@
 """Each kernel of the segments family against a loop."""
 
 import ctypes
+import functools
 import math
 import mmap
 import os
@@ -17,11 +18,13 @@ from support import (
     assert_same_bits,
     awkward,
     channels_last,
+    emulator,
     reaching,
 )
 
 import poolgrad.functional as P
 from poolgrad._core import _kernels
+from poolgrad._core._shapes import wide
 from poolgrad._families.segments import _linear
 
 pytestmark = [pytest.mark.kernels, pytest.mark.forced]
@@ -34,10 +37,10 @@ def draw_groups(rng, by, samples, rows, size):
     if by == "mask":
         mask = torch.rand(samples, rows) < rng.choice([0.05, 0.6, 0.97])
         return mask, mask.long() - 1
-    if by == "index":
+    if "index" in by:
         index = torch.randint(size, (samples, rows))
         index[torch.rand(samples, rows) < rng.choice([0, 0.5])] = rng.randrange(size)
-        index = index.sort().values if rng.random() < 0.3 else index
+        index = index.sort().values if rng.random() < 0.3 or by != "index" else index
         return index, index
     offsets = torch.randint(rows + 1, (samples, size + 1)).sort().values
     passed = (offsets[:, :, None] <= torch.arange(rows)).sum(1)
@@ -90,6 +93,9 @@ def check_groups(device, seed, shape, size, by, dtype, last):
     flag = rng.random() < 0.5
     extremes, winners = naive_select(x, owners, size, flag)
     sums, counts = naive_sum(terms, owners, size, flag)
+    rounding = None if dtype.is_floating_point else "trunc"
+    shares = sums.to(dtype).to(wide(dtype) if dtype.is_floating_point else dtype)
+    shares = shares.div(counts[:, None].clamp(min=1), rounding_mode=rounding).to(dtype)
     scattered = x.new_zeros(samples, channels, rows + 1).scatter(2, winners.long() + 1, values)
 
     def laid(t):
@@ -114,6 +120,10 @@ def check_groups(device, seed, shape, size, by, dtype, last):
             elif "spread" in name:
                 got = ops.segment_spread(laid(values), *grouping, rows, last)
                 assert_same_bits(got, taken(values, owners[:, None].expand(shape)))
+                got = ops.segment_spread(
+                    laid(sums.to(dtype)), *grouping, rows, last, True, counts.to(device)
+                )
+                assert_same_bits(got, taken(shares, owners[:, None].expand(shape)))
             elif "scatter" in name:
                 got = ops.segment_scatter(laid(values), laid(winners), rows, last)
                 assert_same_bits(got, scattered[..., 1:])
@@ -136,13 +146,80 @@ def test_each_kernel_agrees_with_a_loop_over_the_groups(device, request):
         assert reached == set(names_on(device, "segment"))
 
 
-@pytest.mark.parametrize("by", ["mask", "index", "offsets"])
+@pytest.mark.parametrize("by", ["mask", "index", "sorted index", "offsets"])
 def test_long_groups_and_wide_rows(device, by):
     check_groups(device, 2, (1, 4, 9000), 2, by, torch.float32, True)
     if not is_cuda_code(device):
         check_groups(device, 3, (1, 2011, 300), 2, by, torch.bfloat16, True)
         check_groups(device, 2, (1, 75, 600), 2, by, torch.float64, True)
         check_groups(device, 4, (1, 41, 300), 2, by, torch.int64, True)
+
+
+@pytest.mark.parametrize(("rows", "size"), [(2100, 511), (1030, 512), (40, 2**18)])
+def test_an_index_is_listed_in_order_with_any_number_of_digits(device, rows, size):
+    """The samples are unsorted, sorted, and sorted but for one step where two tiles meet."""
+    if size > 1000 and is_cuda_code(device) and device.type == "cpu":
+        samples = slice(0, 1)  # The emulator takes long over so many groups.
+    else:
+        samples = slice(None)
+    index = torch.randint(size, (rows // 4,)).repeat(3, 5)[:, :rows].clone()
+    index[:, 0] = size - 1
+    index[1] = index[1].sort().values
+    index[2] = index[1].roll(1024)
+    index = index[samples]
+    x = torch.ones(len(index), 1, rows, device=device)
+    # All rows tie, so each group's first must win.
+    winners = ops.segment_select(x, index.to(device), "index", size, False, False)[1]
+    firsts = torch.full((len(index), size), -1).scatter_reduce(
+        1, index, torch.arange(rows).expand_as(index), "amin", include_self=False
+    )
+    assert torch.equal(winners[:, 0].cpu().long(), firsts)
+    if size < 1000:
+        terms = torch.randint(1000, x.shape)
+        sums = ops.segment_sum(terms.to(device), index.to(device), "index", size, False, False)[0]
+        assert torch.equal(sums[:, 0].cpu(), (firsts * 0).scatter_add(1, index, terms[:, 0]))
+
+
+@pytest.mark.parametrize("at", [1, 150, 299])
+def test_an_index_that_is_wrongly_said_to_be_sorted_is_refused(device, at):
+    if device.type == "cuda":
+        pytest.skip("an assertion would spoil the GPU's context")
+    index = torch.arange(300).repeat(2, 1) + 2
+    index[1, at] -= 2
+    for name in names_on(device, "segment_se") + names_on(device, "segment_su"):
+        op = getattr(ops, name.partition(".")[0])
+        for channels in (1, 8):
+            x = channels_last(torch.ones(2, channels, 300), 1)
+            with _kernels.choosing(name), pytest.raises(RuntimeError, match="must not decrease"):
+                op(x, index, "sorted index", 302, True, False)
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("device", ["emulator-forward"], indirect=True)
+def test_few_launches_serve_a_step(device):
+    def launches(function, *tensors):
+        tensors = [t.requires_grad_() for t in tensors]
+        emulator.launches()
+        torch.autograd.grad(function(*tensors).sum(), tensors)
+        return len(emulator.launches())
+
+    mask, index = (torch.rand(2, 300) < 0.5).long(), torch.arange(300) // 7
+    for reduction in REDUCTIONS:
+        pool = functools.partial(P.masked_pool, mask=mask, reduction=reduction)
+        assert launches(pool, torch.randn(2, 300, 8)) == 4
+    pool = functools.partial(P.segment_pool, reduction="mean", index=index, size=43)
+    assert launches(pool, torch.randn(300, 8)) == 6
+    assert launches(functools.partial(pool, is_sorted=True), torch.randn(300, 8)) == 4
+    assert launches(P.linear_max_pool, torch.randn(2, 256, 8), torch.randn(16, 8)) == 6
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+def test_long_groups_are_found_among_many_short_ones(device, channels):
+    lengths = torch.tensor([0, 65, 63, 64, 129, *[1, 0] * 150, 4300, 2, 127, 65])
+    index = torch.repeat_interleave(lengths)
+    x = torch.randint(100, (len(index), channels)).float()
+    sums = P.segment_pool(x.to(device), "sum", index=index.to(device), is_sorted=True)
+    assert torch.equal(sums.cpu(), x.new_zeros(len(lengths), channels).index_add(0, index, x))
 
 
 def test_a_long_mask_and_a_long_sorted_index_are_read_in_parts(instruction_set):
@@ -238,7 +315,27 @@ def test_each_kernel_of_the_winners_agrees_with_einsum(device):
                     assert_near(ops.linear_gather_grad_weight(grad, x, winners), answers[2])
                 else:
                     assert_near(ops.linear_gather(x, weight, winners), answers[0])
-            assert labels[0].startswith(name) or (x.dtype == torch.float64 and "rows" in name)
+            stands_aside = "packs" in name or (x.dtype == torch.float64 and "rows" in name)
+            assert labels[0].startswith(name) or stands_aside
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:3], ids=str)
+@pytest.mark.parametrize("sizes", [(2, 3, 264, 170), (37, 3, 8, 5), (1, 600, 16, 9)], ids=str)
+def test_the_winners_gradients_agree_with_einsum_in_packs(device, dtype, sizes):
+    if not is_cuda_code(device):
+        pytest.skip("only CUDA has these kernels")
+    samples, rows, width, features = sizes
+    shapes = (samples, features), (samples, rows + 1, width), (features, width)
+    grad, x, weight = [torch.randn(shape).to(dtype) for shape in shapes]
+    winners = torch.randint(-1, rows + 1, shapes[0])
+    answers = linear_derivatives(grad, x[:, 1:], weight, winners)
+    grad[(winners < 0) | (winners == rows)] = math.nan
+    grad, x, weight, winners = [t.to(device) for t in (grad, x, weight, winners)]
+    with _kernels.recording() as labels:
+        assert_near(ops.linear_gather_grad_input(grad, weight, winners, rows), answers[1])
+        assert_near(ops.linear_gather_grad_weight(grad, x[:, 1:], winners), answers[2])
+    assert len(labels) == 2
+    assert all("packs" in label for label in labels)
 
 
 def on_threads(function):

@@ -81,9 +81,23 @@ def test_an_index_and_offsets_give_the_groups(real_device, route, reduction, sha
     for size in (None, 8):
         ours = P.segment_pool(x, reduction, index=index, size=size, dim=dim)
         assert_same_step(ours, by_masks(x, index, size or 6, reduction, dim), x)
+    index = index.sort().values
+    ours = poolgrad.SegmentPool(reduction, dim)(x, index, is_sorted=True)
+    assert_same_step(ours, by_masks(x, index, 6, reduction, dim), x)
     index = torch.tensor([-1, 0, 0, 0, 2, 3, 3, 3, 3, -1, -1], device=real_device)
     ours = P.segment_pool(x, reduction, offsets=[1, 4, 4, 5, 9], size=4, dim=dim)
     assert_same_step(ours, by_masks(x, index, 4, reduction, dim), x)
+
+
+def test_edges_and_a_softmax_take_a_sorted_index_too(route):
+    x, index, source = distinct((4, 3)), torch.tensor([0, 0, 2, 2]), [3, 1, 1, 0]
+    for call in (
+        lambda **groups: P.segment_pool(x, "mean", source=source, **groups),
+        lambda **groups: P.segment_softmax(x, **groups),
+    ):
+        assert_same_step(call(index=index, is_sorted=True), call(index=index), x)
+        with pytest.raises(ValueError, match="must not decrease"):
+            call(index=index.flip(0), is_sorted=True)
 
 
 @pytest.mark.parametrize("shape", [(3, 1), (1, 3), (3, 0), (2, 1, 9), (2, 9, 1), (2, 4, 9)])
@@ -232,6 +246,17 @@ JAGGED = torch.nested.nested_tensor_from_jagged(X[0], torch.tensor([0, 1, 3]))
         (ValueError, "one axis", lambda: P.segment_pool(X, "max", index=X.long())),
         (TypeError, "must hold integers", lambda: P.segment_pool(X, "max", index=[0.0, 1.0])),
         (ValueError, "size must be", lambda: P.segment_pool(X, "max", index=[0, 0], size=-1)),
+        (
+            ValueError,
+            "got 0 for row 1",
+            lambda: P.segment_pool(X, "sum", index=[1, 0], is_sorted=True),
+        ),
+        (IndexError, "got -1", lambda: P.segment_pool(X, "max", index=[-1, 0], is_sorted=True)),
+        (
+            TypeError,
+            "is_sorted must be",
+            lambda: P.segment_pool(X, "max", index=[0, 0], is_sorted=1),
+        ),
         (ValueError, "got neither", lambda: P.segment_pool(X, "max")),
         (ValueError, "got both", lambda: P.segment_pool(X, "max", index=[0, 0], offsets=[0, 2])),
         (ValueError, "got a Tensor", lambda: P.segment_pool(X, MASK)),
@@ -267,12 +292,13 @@ def test_a_result_may_be_changed_in_place():
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("height", [7, 40])
+@pytest.mark.parametrize("height", [7, 40, 90])
 @pytest.mark.parametrize("few", [0, math.inf], ids=["packed", "masked"])
 def test_tiles_give_the_maximum_of_the_whole_product(real_device, monkeypatch, dtype, few, height):
     """Whole numbers make products exact, and tie often, within tiles and across them."""
     monkeypatch.setattr(_linear, "_TILE", {real_device.type: height * 16})
     monkeypatch.setattr(_linear, "_LEAST_FEATURES", 16)
+    monkeypatch.setattr(_linear, "_FEATURES_MULTIPLE", {real_device.type: 4})
     monkeypatch.setattr(_linear, "_FEW_PRODUCTS", {real_device.type: few})
     shapes = (5, 18, 3), (37, 3), (37,), (5, 37)
     x, weight, bias, direction = [torch.randint(-2, 3, s).to(real_device, dtype) for s in shapes]

@@ -19,7 +19,11 @@ EXAMPLES = int(os.environ.get("POOLGRAD_EXAMPLES", 100))
 
 @pytest.mark.parametrize(
     ("by", "groups"),
-    [("index", [0, bad, 1, 1]) for bad in (-1, 2, 2**32, 2**63 - 1, -(2**63))]
+    [
+        (by, [0, bad, 1, 1])
+        for by in ("index", "sorted index")
+        for bad in (-1, 2, 2**32, 2**63 - 1, -(2**63))
+    ]
     + [("offsets", bad) for bad in ([0, 3, 2], [-1, 2, 4], [0, 2, 5], [0, 2**63 - 1, -(2**63)])],
 )
 def test_bad_groups_are_refused_by_every_op(device, by, groups):
@@ -33,6 +37,12 @@ def test_bad_groups_are_refused_by_every_op(device, by, groups):
     ):
         with pytest.raises(RuntimeError, match=r"must .* got -?\d"):
             call()
+
+
+@pytest.mark.parametrize("counts", [None, torch.ones(3).int(), torch.ones(2).long()], ids=str)
+def test_the_spread_of_a_mean_checks_its_counts(counts):
+    with pytest.raises(RuntimeError, match="counts must"):
+        ops.segment_spread(torch.ones(8, 2), torch.tensor([0, 1]), "index", 2, True, True, counts)
 
 
 def test_raw_ops_give_an_error_or_the_right_values(device, monkeypatch):

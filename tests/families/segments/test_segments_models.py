@@ -116,6 +116,7 @@ def test_the_ops_pass_opcheck():
         (ops.segment_select, (x.mT, mask, "mask", 1, True, False)),
         (ops.segment_sum, (x.mT, mask.long(), "index", 2, False, True)),
         (ops.segment_spread, (values, mask, "mask", 5, True)),
+        (ops.segment_spread, (values, mask, "mask", 5, True, True, mask.sum(1, True).int())),
         (ops.segment_scatter, (values, winners, 5, True)),
         (ops.segment_gather, (x.mT, winners, True)),
         (ops.linear_max, (x, weight, distinct((4,)), mask)),

@@ -78,6 +78,7 @@ bool reduce(const SegmentsCall& call, const Buffers& b) {
   const int64_t* const index = static_cast<const int64_t*>(b.code);
   const bool others_gain = s.channels >= 8 || s.rows >= 32 * s.size;
   if (others_gain && seems_to_ascend(index, s.rows)) return false;
+  if (s.sorted) check_sorted(s, index);
   return with_segment_element(call.dtype, [&](auto element) {
     using T = decltype(element);
     s.reduction == Reduction::kMax   ? reduce_planes<T, Best<T, Max>>(call, b)

@@ -16,11 +16,21 @@
 
 namespace poolgrad::cpu {
 
-// _segments.py knows these errors by their first words.
+// _ops.py knows these errors by their first words.
 [[noreturn]] inline void refuse_group(Index group, Index row, Index size) {
   throw std::runtime_error("poolgrad: index is out of bounds: it must hold groups from 0 to " +
                            std::to_string(size - 1) + "; got " + std::to_string(group) +
                            " for row " + std::to_string(row));
+}
+
+inline void check_sorted(const Segments& s, const int64_t* index) {
+  for (Index sample = 0; sample < s.samples; ++sample, index += s.rows) {
+    const Index row = std::is_sorted_until(index, index + s.rows) - index;
+    if (row == s.rows) continue;
+    throw std::runtime_error("poolgrad: index must not decrease if is_sorted is True; got " +
+                             std::to_string(index[row]) + " for row " + std::to_string(row) +
+                             ", after " + std::to_string(index[row - 1]));
+  }
 }
 
 inline void check_offsets(const Segments& s, const int64_t* offsets) {
@@ -146,6 +156,7 @@ class Members {
 
   // A stable counting sort, so its outcome is the same for any number of parts.
   void sort(const int64_t* index) {
+    if (s_.sorted) check_sorted(s_, index);
     const Index size = s_.size, wanted = ceil_div<Index>(threads_for(call_), s_.samples);
     const Index parts = clamped<Index>(s_.rows / greater(size, kGrain), 1, wanted);
     const Scratch<int32_t> cursors(s_.samples * parts * size);

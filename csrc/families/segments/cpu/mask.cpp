@@ -9,7 +9,7 @@
 namespace poolgrad::cpu {
 namespace {
 
-// _segments.py knows this error by its first words.
+// _ops.py knows this error by its first words.
 template <typename W>
 [[noreturn]] void refuse_entry(W value) {
   std::ostringstream message;

@@ -1,4 +1,4 @@
-// The segment ops that only move elements: the derivatives of the selects and the sums.
+// The derivatives of the selects and the sums, which do little but move elements.
 #include <cstring>
 
 #include "cpu/runtime/prefetch.h"
@@ -58,10 +58,36 @@ void spread_rows(const T* values, Index channels, const int32_t* groups, Index c
   }
 }
 
+// Divides each group's values by its count.
+template <typename T>
+void write_shares(const SegmentsCall& call, const T* values, T* shares) {
+  const Segments& s = call.settings;
+  const Index planes = s.channels_last ? 1 : s.channels, inner = call.geometry.inner;
+  parallel(call, s.samples * planes * s.size, [&](Range cells) {
+    Index plane = cells.begin / s.size, group = cells.begin % s.size;
+    const int32_t* counts = s.counts + plane / planes * s.size;
+    for (Index cell = cells.begin; cell < cells.end; ++cell) {
+      const Weight<T> count = Weight<T>(greater(counts[group], 1));
+      for (Index at = cell * inner; at < (cell + 1) * inner; ++at) {
+        shares[at] = narrow<T>(divided(widen(values[at]), count));
+      }
+      if (++group == s.size) group = 0, counts = s.counts + ++plane / planes * s.size;
+    }
+  });
+}
+
 bool spread(const SegmentsCall& call, const Buffers& b) {
   constexpr Index kRows = 4096;
   const Segments& s = call.settings;
   if (s.by == GroupBy::kOffsets) check_offsets(s, static_cast<const int64_t*>(b.code));
+  const Scratch<char> shares(s.counts ? s.samples * s.source.sample * size_of(call.dtype) : 0);
+  if (s.counts) {
+    with_segment_element(call.dtype, [&](auto element) {
+      using T = decltype(element);
+      write_shares(call, static_cast<const T*>(b.source), reinterpret_cast<T*>(shares.data()));
+    });
+  }
+  const void* const source = s.counts ? shares.data() : b.source;
   // A task is a run of rows in one plane; the planes of a sample share the groups of that run.
   const Index length = greater<Index>(kRows / call.geometry.inner, 1);
   const Index runs = ceil_div(s.rows, length), planes = s.channels_last ? 1 : s.channels;
@@ -75,7 +101,7 @@ bool spread(const SegmentsCall& call, const Buffers& b) {
         find_groups(s, b.code, sample, {first, first + count}, groups);
         const Index end = lesser(planes, tasks.end - run * planes);
         for (Index c = greater<Index>(tasks.begin - run * planes, 0); c < end; ++c) {
-          const T* values = static_cast<const T*>(b.source) + s.source.at(sample, 0, c);
+          const T* values = static_cast<const T*>(source) + s.source.at(sample, 0, c);
           T* to = static_cast<T*>(b.result) + s.dense(s.rows).at(sample, first, c);
           s.channels_last ? spread_rows(values, s.channels, groups, count, to)
                           : spread_along(values, s.size, groups, count, to);

@@ -92,7 +92,7 @@ bool supports(const SegmentsCall& call) {
 
 bool select(const SegmentsCall& call, const Buffers& b) {
   const Segments& s = call.settings;
-  if (seems_to_ascend(static_cast<const int64_t*>(b.code), s.rows)) return false;
+  if (s.sorted || seems_to_ascend(static_cast<const int64_t*>(b.code), s.rows)) return false;
   const Tables tables(call);
   return with_floats(call, b, [&](auto* source, auto* result) {
     std::atomic<bool> valid{true};

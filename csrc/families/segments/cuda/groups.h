@@ -6,21 +6,31 @@
 
 namespace poolgrad::cuda {
 
-// How many of some ascending numbers are below a limit.
-POOLGRAD_DEVICE Index count_below(const int64_t* numbers, Index count, int64_t limit) {
+// How many of the ascending numbers at(0) to at(count - 1) are below a limit.
+template <typename At>
+POOLGRAD_DEVICE Index count_below(const At& at, Index count, int64_t limit) {
   Range left{0, count};
   while (!left.empty()) {
     const Index middle = left.begin + left.size() / 2;
-    const bool below = read(numbers + middle) < limit;
-    left = below ? Range{middle + 1, left.end} : Range{left.begin, middle};
+    left = at(middle) < limit ? Range{middle + 1, left.end} : Range{left.begin, middle};
   }
   return left.begin;
 }
 
 // The group whose offsets are around a position, or -1.
 POOLGRAD_DEVICE Index group_around(const int64_t* offsets, Index size, Index position) {
-  const Index group = count_below(offsets, size + 1, position + 1) - 1;
+  const auto offset = [&](Index i) { return read(offsets + i); };
+  const Index group = count_below(offset, size + 1, position + 1) - 1;
   return group < size ? group : -1;
+}
+
+// Runs a block for each of some numbers, from its member `first` on.
+template <typename Block>
+void run_blocks(const Call& call, Index count, Index shared_bytes, Block block) {
+  const Index most = Machine::max_threads();
+  for (block.first = 0; block.first < count; block.first += most) {
+    Machine(call.services).run(lesser(most, count - block.first), shared_bytes, block);
+  }
 }
 
 // Calls body(item), with a sample as the slice and a number below `count` as the channel.
@@ -65,6 +75,15 @@ POOLGRAD_DEVICE W shuffled(W value, int mask) {
     const uint64_t low = shuffle_xor(uint32_t(bits), mask);
     const uint64_t high = shuffle_xor(uint32_t(bits >> 32), mask);
     return bit_cast<W>(high << 32 | low);
+  }
+}
+
+template <typename T, int kCount>
+POOLGRAD_DEVICE Pack<T, kCount> rounded(const Pack<Wide<T>, kCount>& values) {
+  if constexpr (kInFloats<T>) {
+    return narrowed<T>(values);
+  } else {
+    return values;
   }
 }
 

@@ -19,10 +19,13 @@ constexpr Row kRows[] = {
     kSegmentSum.row("segment_sum.any"),
     kSegmentSpread.row("segment_spread.packs"),
     kSegmentSpread.row("segment_spread.any"),
+    kSegmentScatter.row("segment_scatter.rows"),
     kSegmentScatter.row("segment_scatter.any"),
     kSegmentGather.row("segment_gather.any"),
     kLinearGather.row("linear_gather.any"),
+    kLinearGatherGradInput.row("linear_gather_grad_input.packs"),
     kLinearGatherGradInput.row("linear_gather_grad_input.any"),
+    kLinearGatherGradWeight.row("linear_gather_grad_weight.packs"),
     kLinearGatherGradWeight.row("linear_gather_grad_weight.any"),
 };
 [[maybe_unused]] const bool offered = offer(kRows);

@@ -1,4 +1,4 @@
-// The segment ops that only move elements: a mask's, and the derivatives of the selects and sums.
+// The segment ops that do little but move: a mask's, and the derivatives of the selects and sums.
 #include "families/segments/cuda/groups.h"
 
 namespace poolgrad::cuda {
@@ -27,33 +27,20 @@ bool read_mask(const Call& call, const Buffers& b) {
   });
 }
 
-// Writes each row's group, or -1, so that it is found once for all the channels.
+// Writes each row's group by offsets, or -1, so that it is found once for all the channels.
 struct FindGroups {
-  Segments s;
-  const void* groups;
+  const int64_t* offsets;
+  Index size, rows;
   int32_t* found;
 
   POOLGRAD_DEVICE void operator()(Item<Index> item) const {
-    const Index at = item.slice * s.rows + item.channel;
-    const int64_t* const numbers = static_cast<const int64_t*>(groups);
-    Index group;
-    if (s.by == GroupBy::kMask) {
-      group = read(static_cast<const uint8_t*>(groups) + at) ? 0 : -1;
-    } else if (s.by == GroupBy::kOffsets) {
-      group = group_around(numbers + item.slice * (s.size + 1), s.size, item.channel);
-    } else {
-      group = read(numbers + at);
-      if (group < 0 || group >= s.size) {
-        POOLGRAD_REFUSE("index must be from 0 to size - 1", group);
-        group = -1;
-      }
-    }
-    write(found + at, int32_t(group));
+    const Index group = group_around(offsets + item.slice * (size + 1), size, item.channel);
+    write(found + item.slice * rows + item.channel, int32_t(group));
   }
 };
 
 // The items of the bodies below have a sample as their slice, and the planes of a channels-first
-// tensor as their H. U is an element, or a pack of them.
+// tensor as their H. Places are counted in elements, or in packs of them.
 template <typename I>
 struct Places {
   I planes, inner;
@@ -63,22 +50,97 @@ struct Places {
   }
 };
 
-// Each result reads the cell that a code names: one for all of a row's channels, or its own.
-template <typename U, typename I>
-struct FollowCodes {
+// A thread that fills rows takes up to so many, a step apart.
+constexpr int kRowsPerThread = 8;
+
+inline Index step_between_rows(const Segments& s) {
+  return ceil_div<Index>(s.rows, kRowsPerThread);
+}
+
+// Gives each row its group's values, or for a mean, its share of them.
+template <typename T, int kCount, typename I>
+struct Spread {
   Places<I> places;
-  I sources, results;
-  bool shared;
-  const U* source;
-  const int32_t* codes;
+  I size, rows, step;
+  GroupBy by;
+  const void* groups;  // For offsets, what FindGroups found.
+  const int32_t* counts;
+  const T* values;
+  T* result;
+
+  // Or -1.
+  POOLGRAD_DEVICE int32_t group_of(Index at) const {
+    if (by == GroupBy::kMask) return read(static_cast<const uint8_t*>(groups) + at) ? 0 : -1;
+    if (by == GroupBy::kOffsets) return read(static_cast<const int32_t*>(groups) + at);
+    const int64_t group = read(static_cast<const int64_t*>(groups) + at);
+    if (uint64_t(group) < uint64_t(size)) return int32_t(group);
+    POOLGRAD_REFUSE("index must be from 0 to size - 1", group);
+    return -1;
+  }
+
+  POOLGRAD_DEVICE Pack<T, kCount> share(const Pack<T, kCount>& whole, int32_t count) const {
+    Pack<Wide<T>, kCount> shares;
+    POOLGRAD_UNROLL
+    for (int c = 0; c < kCount; ++c) {
+      shares.at[c] = divided(widen(whole.at[c]), Weight<T>(greater(count, 1)));
+    }
+    return rounded<T>(shares);
+  }
+
+  POOLGRAD_DEVICE void operator()(Item<I> item) const {
+    const T* const from = values + places.at(item, size, 0) * kCount;
+    T* const to = result + places.at(item, rows, 0) * kCount;
+    const I pitch = places.inner * kCount;
+    Pack<T, kCount> held{};
+    int32_t held_group = -1;
+    POOLGRAD_NO_UNROLL
+    for (I row = item.at.w; row < rows; row += step) {
+      const int32_t group = group_of(item.slice * rows + row);
+      if (group >= 0 && group != held_group) {
+        held = load<kCount>(from + group * pitch), held_group = group;
+        if (counts) held = share(held, read(counts + item.slice * size + group));
+      }
+      store(to + row * pitch, group < 0 ? Pack<T, kCount>{} : held);
+    }
+  }
+};
+
+template <typename U, typename I>
+struct GetWinners {
+  Places<I> places;
+  I size, rows;
+  const U* input;
+  const int32_t* winners;
   U* result;
 
   POOLGRAD_DEVICE void operator()(Item<I> item) const {
-    const Index at = places.at(item, results, item.at.w);
-    const int32_t code = read(codes + (shared ? item.slice * results + item.at.w : at));
-    U value{};
-    if (code >= 0 && code < sources) value = read(source + places.at(item, sources, code));
-    write(result + at, value);
+    const Index at = places.at(item, size, item.at.w);
+    const int32_t row = read(winners + at);
+    write(result + at, row >= 0 && row < rows ? read(input + places.at(item, rows, row)) : U{});
+  }
+};
+
+// With one group, each row can see whether it has won. So the result need not be cleared first.
+template <typename U, int kCount>
+struct FillFromWinners {
+  Places<int32_t> places;
+  int32_t rows, step;
+  const U* values;
+  const int32_t* winners;
+  U* result;
+
+  POOLGRAD_DEVICE void operator()(Item<int32_t> item) const {
+    const Index at = places.at(item, 1, 0) * kCount;
+    const Pack<U, kCount> own = load<kCount>(values + at);
+    const Pack<int32_t, kCount> won = load<kCount>(winners + at);
+    U* const to = result + places.at(item, rows, 0) * kCount;
+    POOLGRAD_NO_UNROLL
+    for (int32_t row = item.at.w; row < rows; row += step) {
+      Pack<U, kCount> pack;
+      POOLGRAD_UNROLL
+      for (int c = 0; c < kCount; ++c) pack.at[c] = won.at[c] == row ? own.at[c] : U{};
+      store(to + row * places.inner * kCount, pack);
+    }
   }
 };
 
@@ -109,63 +171,88 @@ struct ClearPacks {
   }
 };
 
-// Launches make(places) over `cells` rows or groups, of `channels` units each.
-template <typename Make>
+// Launches make(places) over some cells, of `channels` elements or packs each.
+template <typename I, typename Make>
 void launch_cells(const SegmentsCall& call, Index cells, Index channels, const Make& make) {
   const Segments& s = call.settings;
-  const auto run = [&](auto index) {
-    using I = decltype(index);
-    const Places<I> places{I(s.channels_last ? 1 : channels), I(s.channels_last ? channels : 1)};
-    launch(Machine(call.services), s.samples, Grid<I>({1, places.planes, cells}, places.inner),
-           make(places));
-  };
   if (cells == 0) return;
-  greater(s.rows, s.size) * channels <= Machine::max_offset() ? run(int32_t{}) : run(int64_t{});
+  const Places<I> places{I(s.channels_last ? 1 : channels), I(s.channels_last ? channels : 1)};
+  launch(Machine(call.services), s.samples, Grid<I>({1, places.planes, cells}, places.inner),
+         make(places));
 }
 
-template <typename U>
-void follow(const SegmentsCall& call, const Buffers& b, const int32_t* codes, bool spreads) {
+bool has_small_samples(const SegmentsCall& call) {
   const Segments& s = call.settings;
-  const Index sources = spreads ? s.size : s.rows, results = spreads ? s.rows : s.size;
-  launch_cells(call, results, s.channels * size_of(call.dtype) / sizeof(U), [&](auto places) {
-    using I = decltype(places.inner);
-    return FollowCodes<U, I>{places,
-                             I(sources),
-                             I(results),
-                             spreads,
-                             static_cast<const U*>(b.source),
-                             codes,
-                             static_cast<U*>(b.result)};
+  return greater(s.rows, s.size) * s.channels <= Machine::max_offset();
+}
+
+// Calls f with a value of the narrowest type that holds the places within a sample.
+template <typename F>
+void with_places(const SegmentsCall& call, const F& f) {
+  has_small_samples(call) ? f(int32_t{}) : f(int64_t{});
+}
+
+template <typename T, int kCount, typename I>
+void launch_spread(const SegmentsCall& call, const Buffers& b) {
+  const Segments& s = call.settings;
+  const void* groups = b.code;
+  if (s.by == GroupBy::kOffsets) {
+    CheckOffsets::run(call, groups);
+    int32_t* const found = allocate<int32_t>(call, s.samples * s.rows);
+    launch_per_sample(call, s.samples, s.rows,
+                      FindGroups{static_cast<const int64_t*>(groups), s.size, s.rows, found});
+    groups = found;
+  }
+  const Index step = step_between_rows(s);
+  launch_cells<I>(call, step, s.channels / kCount, [&](Places<I> places) {
+    return Spread<T, kCount, I>{places,
+                                I(s.size),
+                                I(s.rows),
+                                I(step),
+                                s.by,
+                                groups,
+                                s.counts,
+                                static_cast<const T*>(b.source),
+                                static_cast<T*>(b.result)};
   });
 }
 
-const int32_t* find_groups(const SegmentsCall& call, const void* groups) {
-  const Segments& s = call.settings;
-  if (s.by == GroupBy::kOffsets) CheckOffsets::run(call, groups);
-  int32_t* const found = allocate<int32_t>(call, s.samples * s.rows);
-  launch_per_sample(call, s.samples, s.rows, FindGroups{s, groups, found});
-  return found;
-}
-
-bool has_rows_of_packs(const SegmentsCall& call) {
-  const Segments& s = call.settings;
-  return s.channels_last && s.channels * size_of(call.dtype) % 16 == 0;
+bool takes_packs(const SegmentsCall& call) {
+  return call.has_floats() && call.settings.channels_last && has_small_samples(call);
 }
 
 bool spread_packs(const SegmentsCall& call, const Buffers& b) {
-  if (reinterpret_cast<uintptr_t>(b.source) % 16) return false;
-  return follow<Bytes16>(call, b, find_groups(call, b.code), true), true;
-}
-
-bool spread(const SegmentsCall& call, const Buffers& b) {
-  return with_segment_bits(call.dtype, [&](auto element) {
-    follow<decltype(element)>(call, b, find_groups(call, b.code), true);
+  return with_floats(call, b, [&](auto* values, auto* result) {
+    using T = std::decay_t<decltype(*result)>;
+    if (!has_whole_packs<T>(call.settings.channels, values)) return false;
+    return launch_spread<T, kPerPack<T>, int32_t>(call, b), true;
   });
 }
 
-bool gather(const SegmentsCall& call, const Buffers& b) {
+bool spread(const SegmentsCall& call, const Buffers& b) {
+  return with_segment_element(call.dtype, [&](auto element) {
+    using T = decltype(element);
+    with_places(call, [&](auto index) { launch_spread<T, 1, decltype(index)>(call, b); });
+  });
+}
+
+// Launches a Body over the groups.
+template <template <typename, typename> class Body>
+bool follow_winners(const SegmentsCall& call, const Buffers& b) {
+  const Segments& s = call.settings;
   return with_segment_bits(call.dtype, [&](auto element) {
-    follow<decltype(element)>(call, b, static_cast<const int32_t*>(b.code), false);
+    using U = decltype(element);
+    with_places(call, [&](auto index) {
+      using I = decltype(index);
+      launch_cells<I>(call, s.size, s.channels, [&](Places<I> places) {
+        return Body<U, I>{places,
+                          I(s.size),
+                          I(s.rows),
+                          static_cast<const U*>(b.source),
+                          static_cast<const int32_t*>(b.code),
+                          static_cast<U*>(b.result)};
+      });
+    });
   });
 }
 
@@ -174,26 +261,42 @@ bool scatter(const SegmentsCall& call, const Buffers& b) {
   const Index count = s.samples * s.channels * s.rows * size_of(call.dtype) / 2;
   launch(Machine(call.services), ceil_div<Index>(count, 8), Grid<int32_t>({1, 1, 1}, 1),
          ClearPacks{static_cast<uint16_t*>(b.result), count});
-  return with_segment_bits(call.dtype, [&](auto element) {
-    using U = decltype(element);
-    launch_cells(call, s.size, s.channels, [&](auto places) {
-      using I = decltype(places.inner);
-      return PutWinners<U, I>{places,
-                              I(s.size),
-                              I(s.rows),
-                              static_cast<const U*>(b.source),
-                              static_cast<const int32_t*>(b.code),
-                              static_cast<U*>(b.result)};
-    });
+  return follow_winners<PutWinners>(call, b);
+}
+
+bool has_one_group(const SegmentsCall& call) {
+  return call.has_floats() && call.settings.size == 1 && has_small_samples(call);
+}
+
+template <int kCount, typename U>
+void launch_fill(const SegmentsCall& call, const U* values, const int32_t* winners, U* result) {
+  const Segments& s = call.settings;
+  const Index step = step_between_rows(s);
+  launch_cells<int32_t>(call, step, s.channels / kCount, [&](Places<int32_t> places) {
+    return FillFromWinners<U, kCount>{places, int32_t(s.rows), int32_t(step),
+                                      values, winners,         result};
+  });
+}
+
+bool scatter_one_group(const SegmentsCall& call, const Buffers& b) {
+  const Segments& s = call.settings;
+  const int32_t* const winners = static_cast<const int32_t*>(b.code);
+  return with_bits(call, b, [&](auto* values, auto* result) {
+    using U = std::decay_t<decltype(*result)>;
+    s.channels_last&& has_whole_packs<U>(s.channels, values, winners)
+        ? launch_fill<kPerPack<U>>(call, values, winners, result)
+        : launch_fill<1>(call, values, winners, result);
+    return true;
   });
 }
 
 constexpr Kernel kKernels[] = {
     kSegmentMask.kernel<always, read_mask>("segment_mask.any"),
-    kSegmentSpread.kernel<has_rows_of_packs, spread_packs>("segment_spread.packs"),
+    kSegmentSpread.kernel<takes_packs, spread_packs>("segment_spread.packs"),
     kSegmentSpread.kernel<always, spread>("segment_spread.any"),
+    kSegmentScatter.kernel<has_one_group, scatter_one_group>("segment_scatter.rows"),
     kSegmentScatter.kernel<always, scatter>("segment_scatter.any"),
-    kSegmentGather.kernel<always, gather>("segment_gather.any"),
+    kSegmentGather.kernel<always, follow_winners<GetWinners>>("segment_gather.any"),
 };
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 

@@ -1,7 +1,7 @@
 // Selects and sums over groups of rows. A group is cut into pieces of a fixed length, counted from
 // its start, and each later launch merges 64 pieces into one. So one huge group has as many threads
 // as many small ones, and the host needs to know nothing of the groups.
-#include "families/segments/cuda/groups.h"
+#include "families/segments/cuda/sort.h"
 
 namespace poolgrad::cuda::segments {
 
@@ -9,7 +9,7 @@ namespace poolgrad::cuda::segments {
 struct Members {
   const uint8_t* mask;     // If there is one, the one group lists all rows, and some do not count.
   const int64_t* offsets;  // into the list
-  const int64_t* order;    // the list; null where it is all rows in order
+  const int32_t* order;    // the list; null where it is all rows in order
   Index rows, size;
 
   POOLGRAD_DEVICE Range of(Index sample, Index group) const {
@@ -26,24 +26,8 @@ struct Members {
   // Or -1, if it is masked.
   POOLGRAD_DEVICE int32_t row_at(Index sample, Index position) const {
     const Index at = sample * rows + position;
-    if (order) return int32_t(read(order + at));
+    if (order) return read(order + at);
     return mask && !read(mask + at) ? -1 : int32_t(position);
-  }
-};
-
-struct FindOffsets {
-  const int64_t* sorted;
-  Index rows, size;
-  int64_t* offsets;
-
-  POOLGRAD_DEVICE void operator()(Item<Index> item) const {
-    const int64_t* own = sorted + item.slice * rows;
-    const Index group = item.channel, below = count_below(own, rows, group);
-    if (group == 0 && below > 0) POOLGRAD_REFUSE("index must be from 0 to size - 1", read(own));
-    if (group == size && below < rows) {
-      POOLGRAD_REFUSE("index must be from 0 to size - 1", read(own + rows - 1));
-    }
-    write(offsets + item.slice * (size + 1) + group, below);
   }
 };
 
@@ -56,12 +40,9 @@ inline Members list_members(const SegmentsCall& call, const void* groups) {
     CheckOffsets::run(call, groups);
     members.offsets = static_cast<const int64_t*>(groups);
   } else if (s.rows > 0) {
-    const auto sorted =
-        call.services.sort_planes(static_cast<const int64_t*>(groups), s.samples, s.rows, 1);
-    int64_t* const offsets = allocate<int64_t>(call, s.samples * (s.size + 1));
-    launch_per_sample(call, s.samples, s.size + 1,
-                      FindOffsets{sorted.keys, s.rows, s.size, offsets});
-    members.offsets = offsets, members.order = sorted.order;
+    const Keys keys{static_cast<const int64_t*>(groups), s.samples, s.rows, s.size, true};
+    const Listing listing = s.sorted ? list_sorted(call, keys) : list_by_group(call, keys);
+    members.offsets = listing.offsets, members.order = listing.order;
   }
   return members;
 }
@@ -208,72 +189,77 @@ struct Pass {
         for (W& value : values.at) value = divided(value, Weight<T>(greater(tags.at[0], 1)));
       }
     }
-    if constexpr (kInFloats<T>) {
-      store(result + at, narrowed<T>(values));
-    } else {
-      store(result + at, values);
-    }
+    store(result + at, rounded<T>(values));
   }
 };
 
-// A thread takes some channels of a piece.
-template <typename T, typename Reducer, int kCount, typename I>
+// A thread takes one channel of a piece.
+template <typename T, typename Reducer>
 struct ReducePieces {
-  static constexpr int kBits = 6;
   Pass<T, Reducer> pass;
 
-  POOLGRAD_DEVICE void operator()(Item<I> item) const {
+  POOLGRAD_DEVICE void operator()(Item<Index> item) const {
     const Piece piece = pass.piece(item.slice, item.at.w);
     if (piece.group < 0) return;
-    Part<Wide<T>> parts[kCount];
-    pass.walk(piece, item.channel * kCount, 0, 1, parts);
-    pass.put(piece, item.channel * kCount, parts);
-  }
-
-  void run(const Machine& machine) const {
-    launch(machine, pass.s.samples, Grid<I>({1, 1, pass.units()}, pass.s.channels / kCount), *this);
+    Part<Wide<T>> parts[1];
+    pass.walk(piece, item.channel, 0, 1, parts);
+    pass.put(piece, item.channel, parts);
   }
 };
 
-// A warp takes one channel of a piece. Its lanes interleave, so neighbours read neighbouring rows.
-template <typename T, typename Reducer>
-struct ReduceInWarps {
-  static constexpr int kThreads = 128, kRegisters = 64, kBits = 10;
+// A team of lanes takes some channels of a piece, and interleaves its rows. Neighbouring lanes are
+// in different teams, so they read neighbouring channels, unless the team is the whole warp.
+template <typename T, typename Reducer, int kCount>
+struct ReduceInTeams {
+  static constexpr int kThreads = 128, kRegisters = kCount == 8 ? 96 : 64;
   static constexpr bool kCooperates = true;
 
   Pass<T, Reducer> pass;
-  Grid<int32_t> grid{{1, 1, pass.units()}, pass.s.channels};
+  int32_t team_bits;
+  Grid<int32_t> grid{{1, 1, pass.units()}, pass.s.channels / kCount};
 
   POOLGRAD_DEVICE void operator()(Thread thread) const {
-    const Item<int32_t> item = grid.item(thread.block * (kThreads / 32) + thread.id / 32);
-    if (item.slice >= pass.s.samples) return;
-    const Piece piece = pass.piece(item.slice, item.at.w);
-    if (piece.group < 0) return;
-    Part<float> own[1];
-    pass.walk(piece, item.channel, thread.id % 32, 32, own);
-    POOLGRAD_UNROLL
-    for (int mask = 1; mask < 32; mask *= 2) {
-      const Part<float> other{shuffled(own->value, mask), shuffled(own->tag, mask)};
-      // It is the rows that say which of two winners was met first.
-      *own = own->tag < other.tag ? Reducer::merge(pass.s, *own, other)
-                                  : Reducer::merge(pass.s, other, *own);
+    const int32_t teams = 32 >> team_bits, lane = thread.id % 32, member = lane >> (5 - team_bits);
+    const int32_t warp = thread.block * (kThreads / 32) + thread.id / 32;
+    const Item<int32_t> item = grid.item(warp * teams + (lane & (teams - 1)));
+    Piece piece{0, -1, {0, 0}, {0, 0}};
+    if (item.slice < pass.s.samples) piece = pass.piece(item.slice, item.at.w);
+    Part<float> parts[kCount];
+    pass.walk(piece, item.channel * kCount, member, 1 << team_bits, parts);
+    POOLGRAD_NO_UNROLL
+    for (int mask = teams; mask < 32; mask *= 2) {
+      POOLGRAD_UNROLL
+      for (Part<float>& own : parts) {
+        const Part<float> other{shuffled(own.value, mask), shuffled(own.tag, mask)};
+        // It is the rows that say which of two winners was met first.
+        own = own.tag < other.tag ? Reducer::merge(pass.s, own, other)
+                                  : Reducer::merge(pass.s, other, own);
+      }
     }
-    if (thread.id % 32 == 0) pass.put(piece, item.channel, own);
-  }
-
-  void run(const Machine& machine) const {
-    machine.run(ceil_div<Index>(pass.s.samples * grid.items(), kThreads / 32), 0, *this);
+    if (piece.group >= 0 && member == 0) pass.put(piece, item.channel * kCount, parts);
   }
 };
 
+// Only long groups take part. Where groups outnumber the stretches of the level below, a long one's
+// first piece falls to the first stretch that starts within it, and short ones get no threads.
 template <typename T, typename Reducer>
 struct MergePieces {
   static constexpr int kBits = 6;
   Pass<T, Reducer> pass;
   Level<Wide<T>> below;
 
+  POOLGRAD_SHARED Index firsts() const { return lesser(pass.s.size, below.stretches); }
+
   POOLGRAD_DEVICE void operator()(Item<Index> item) const {
-    const Piece piece = pass.piece(item.slice, item.at.w);
+    Index unit = item.at.w;
+    if (unit >= firsts()) {
+      unit += pass.s.size - firsts();
+    } else if (firsts() < pass.s.size) {
+      const Index start = unit * below.length();
+      unit = pass.members.group_at(item.slice, start);
+      if (unit < 0 || start - pass.members.of(item.slice, unit).begin >= below.length()) return;
+    }
+    const Piece piece = pass.piece(item.slice, unit);
     if (piece.all.size() <= below.length()) return;
     Part<Wide<T>> total[1] = {{0, Reducer::kNone}};
     POOLGRAD_UNROLL_4
@@ -285,53 +271,76 @@ struct MergePieces {
   }
 };
 
-template <typename First, typename T, typename Reducer>
-void reduce(const SegmentsCall& call, const Buffers& b) {
+// Calls first(pass) to launch the reduction of pieces of 2^bits members, and merges those.
+template <typename T, typename Reducer, typename First>
+void reduce(const SegmentsCall& call, const Buffers& b, int bits, const First& first) {
   const Machine machine(call.services);
   const Segments& s = call.settings;
   Pass<T, Reducer> pass{s,
                         list_members(call, b.code),
-                        {call, First::kBits},
+                        {call, bits},
                         static_cast<const T*>(b.source),
                         static_cast<T*>(b.result),
                         static_cast<int32_t*>(b.result_code)};
-  First{pass}.run(machine);
+  first(pass);
   using Merge = MergePieces<T, Reducer>;
   while (pass.level.stretches > 0) {
     const Level<Wide<T>> below = pass.level;
     pass.level = {call, below.bits + Merge::kBits};
-    launch(machine, s.samples, Grid<Index>({1, 1, pass.units()}, s.channels), Merge{pass, below});
+    const Merge merge{pass, below};
+    launch(machine, s.samples,
+           Grid<Index>({1, 1, merge.firsts() + pass.level.stretches}, s.channels), merge);
   }
+}
+
+template <typename T, typename Reducer, int kCount>
+void reduce_in_teams(const SegmentsCall& call, const Buffers& b, int bits, int team_bits) {
+  reduce<T, Reducer>(call, b, bits, [&](const Pass<T, Reducer>& pass) {
+    const ReduceInTeams<T, Reducer, kCount> block{pass, team_bits};
+    const Index threads = pass.s.samples * block.grid.items() << team_bits;
+    Machine(call.services).run(ceil_div<Index>(threads, block.kThreads), 0, block);
+  });
 }
 
 namespace {
 
-bool takes_packs(const SegmentsCall& call) {
-  return has_tuned_types(call) && call.settings.channels_last;
+constexpr int kBitsPerThread = 6, kBitsPerWarp = 10;
+
+// One launch must number all the teams.
+bool takes_teams(const SegmentsCall& call, Index teams_per_piece, int bits) {
+  const Segments& s = call.settings;
+  return call.has_floats() &&
+         s.samples * teams_per_piece * (s.size + (s.rows >> bits) + 1) <= Machine::max_offset();
 }
 
+bool takes_packs(const SegmentsCall& call) {
+  const Segments& s = call.settings;
+  return s.channels_last &&
+         takes_teams(call, ceil_div<Index>(s.channels * size_of(call.dtype), 16), kBitsPerThread);
+}
+
+// Long groups get teams of four, which leaves a warp 128 adjacent bytes of each row.
 template <typename Reducer>
 bool in_packs(const SegmentsCall& call, const Buffers& b) {
   const Segments& s = call.settings;
+  const int team_bits = s.rows > s.size << kBitsPerThread ? 2 : 0;
   return with_floats(call, b, [&](auto* source, auto* result) {
     using T = std::decay_t<decltype(*result)>;
     if (!has_whole_packs<T>(s.channels | s.source.row | s.source.sample, source)) return false;
-    return reduce<ReducePieces<T, Reducer, kPerPack<T>, int32_t>, T, Reducer>(call, b), true;
+    reduce_in_teams<T, Reducer, kPerPack<T>>(call, b, kBitsPerThread + team_bits, team_bits);
+    return true;
   });
 }
 
-// One launch must number all the warps.
 bool takes_warps(const SegmentsCall& call) {
-  const Segments& s = call.settings;
-  return call.has_floats() &&
-         s.samples * s.channels * (s.size + s.rows / 1024 + 1) <= Machine::max_offset();
+  return takes_teams(call, call.settings.channels, kBitsPerWarp);
 }
 
 template <typename Reducer>
 bool in_warps(const SegmentsCall& call, const Buffers& b) {
   return with_floats(call, b, [&](auto*, auto* result) {
     using T = std::decay_t<decltype(*result)>;
-    return reduce<ReduceInWarps<T, Reducer>, T, Reducer>(call, b), true;
+    return reduce_in_teams<T, Reducer, 1>(call, b, kBitsPerWarp, 5), true;
   });
 }
 
@@ -339,7 +348,10 @@ template <typename Reducer>
 bool in_elements(const SegmentsCall& call, const Buffers& b) {
   return with_segment_element(call.dtype, [&](auto element) {
     using T = decltype(element);
-    reduce<ReducePieces<T, Reducer, 1, Index>, T, Reducer>(call, b);
+    reduce<T, Reducer>(call, b, kBitsPerThread, [&](const Pass<T, Reducer>& pass) {
+      launch(Machine(call.services), pass.s.samples,
+             Grid<Index>({1, 1, pass.units()}, pass.s.channels), ReducePieces<T, Reducer>{pass});
+    });
   });
 }
 
