@@ -16,7 +16,6 @@ namespace {
 
 // Null stands for the processor's best, which is known once all the kernels have been offered.
 std::atomic<const Table*> cpu_table{nullptr}, cuda_table{nullptr};
-std::atomic<bool> approved[256];
 
 std::mutex mutex;
 std::list<Overrides> all_overrides(1);  // A call on another thread may still be reading an old one.
@@ -62,10 +61,6 @@ const Table& table_for(bool cuda) {
   if (!table && cuda) throw std::runtime_error("poolgrad: this build has no CUDA kernels");
   return table ? *table : cpu::tables().front();
 }
-
-void approve(int8_t gpu) { approved[static_cast<uint8_t>(gpu)] = true; }
-
-bool is_approved(int8_t gpu) { return approved[static_cast<uint8_t>(gpu)]; }
 
 void set_overrides(const Overrides& wanted) {
   const std::lock_guard<std::mutex> lock(mutex);

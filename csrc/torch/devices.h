@@ -1,7 +1,6 @@
 // Which table of kernels serves each device, and a record of those that ran.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -15,10 +14,6 @@ void use_instruction_set(const std::string& name);
 void load_kernels(bool cuda, const std::string& path);
 
 const Table& table_for(bool cuda);
-
-// The GPUs that have passed their self-test. Only those may be reached without Python.
-void approve(int8_t gpu);
-bool is_approved(int8_t gpu);
 
 // For the whole process.
 void set_overrides(const Overrides&);

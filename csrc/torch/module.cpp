@@ -2,7 +2,6 @@
 #include "cpu/runtime/interrupts.h"
 #include "cpu/tables.h"
 #include "torch/devices.h"
-#include "torch/ops.h"
 #include "torch/tensors.h"
 
 #undef TORCH_TARGET_VERSION  // The pybind11 that comes with torch 2.11 refuses to build under it.
@@ -57,15 +56,10 @@ PYBIND11_MODULE(_C, m) {
   m.def("close_record", &close_record);
   m.def("use_instruction_set", &use_instruction_set);
   m.def("load_kernels", &load_kernels);
-  m.def("approve", &approve);
   m.def("cpu_kernels", [] { return table_for(false).name; });
 #ifdef _OPENMP
   m.attr("openmp") = true;
 #else
   m.attr("openmp") = false;
 #endif
-
-  static const Ops ops{poolgrad::select, select_values, scatter,    gather,     locate,
-                       keep_last,        resample,      fractional, is_approved};
-  m.attr("ops") = pybind11::capsule(&ops, kOpsCapsule);
 }
