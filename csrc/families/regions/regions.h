@@ -111,6 +111,38 @@ struct BoxAxis {
     for (int32_t i = 0; i <= (fraction > 0); ++i) f(low + i, i ? fraction : 1 - fraction);
   }
 
+  // Writes a (cell, weight) for each cell that a bin reads, and gives their end. It takes the
+  // samples in ascending order of position, so a cell that comes again is one of the last two.
+  template <typename Tap>
+  POOLGRAD_SHARED Tap* merge_samples(int32_t bin, Tap* const first) const {
+    const Interval near = samples_near(bin, {0, size});
+    Tap* last = first;
+    int32_t highest = -1;
+    for (int32_t i = 0; i < near.size(); ++i) {
+      const int32_t sample = bin_size < 0 ? near.end - 1 - i : near.begin + i;
+      for_each_tap(bin, sample, [&](int32_t cell, W weight) {
+        if (highest < cell) {
+          auto& [own_cell, own_weight] = *last++;
+          own_cell = highest = cell, own_weight = weight;
+        } else {
+          last[highest == cell ? -1 : -2].weight += weight;
+        }
+      });
+    }
+    for (Tap* tap = first; tap < last; ++tap) tap->weight /= W(samples);
+    return last;
+  }
+
+  // What a bin takes from one cell.
+  POOLGRAD_SHARED W weight_of(int32_t bin, int32_t cell) const {
+    const Interval near = samples_near(bin, {cell, cell + 1});
+    W sum = 0;
+    for (int32_t i = near.begin; i < near.end; ++i) {
+      for_each_tap(bin, i, [&](int32_t tap, W weight) { sum += tap == cell ? weight : 0; });
+    }
+    return sum == 0 ? 0 : sum / W(samples);
+  }
+
   // These three may give a few too many. With them, a box far larger than the map costs what the
   // map costs. The first is the cells that the box reads.
   POOLGRAD_SHARED Interval footprint() const {

@@ -29,7 +29,12 @@ def _boxes(draw: Draw, windows: list[int], last: bool) -> Results:
     boxes = torch.tensor(_BOXES, dtype=wide, device="cpu").to(x.device)
     settings = ([LEADING[0], 6, 6, 2, 2], last, 1.0)
     maxima, code = run_kernel("roi_pool", x, boxes, *settings)
+    odd = draw([], -8, 8, shape=(LEADING[0], 3, 6, 6)), draw([], -8, 8, shape=(3, 3, 2, 2))
     return {
+        "means of 3 channels": run_kernel("roi_align", odd[0], boxes, *settings, 2, True),
+        "gradient of 3 channels": run_kernel(
+            "roi_align_transposed", odd[1], boxes, *settings, 2, True
+        ),
         "means": run_kernel("roi_align", x, boxes, *settings, 0, True),
         "means' gradient": run_kernel("roi_align_transposed", grad, boxes, *settings, 0, True),
         "maxima": maxima,

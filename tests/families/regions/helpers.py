@@ -6,6 +6,7 @@ KERNELS = [
     *[f"roi_{op}.{kind}" for op in ("align", "pool") for kind in ("planes", "bins")],
     *[f"roi_{op}.{kind}" for op in ("align_transposed", "scatter") for kind in ("strips", "cells")],
     *[f"roi_{op}.reference" for op in ("align", "align_transposed", "pool", "scatter", "gather")],
+    *[f"roi_{op}.lists" for op in ("align", "align_transposed")],
     "roi_gather.bins",
 ]
 

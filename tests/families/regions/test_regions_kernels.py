@@ -87,7 +87,7 @@ def check(device, shape, count, bins, dtype, last, seed):
     return reached
 
 
-def test_each_kernel_gives_the_results_of_torchs_ops(device):
+def test_each_kernel_gives_the_results_of_torchs_ops(device, request):
     reached = set()
     for seed in range(max(EXAMPLES // 4, 24)):
         rng = random.Random(seed)
@@ -97,8 +97,28 @@ def test_each_kernel_gives_the_results_of_torchs_ops(device):
         count, last = rng.choice([1, 6, 6, 35]), seed // 4 % 2 == 1
         reached |= check(device, shape, count, bins, FLOATS[seed % 4], last, seed)
     names = {name for name in _kernels.names(device.type == "cuda") if name.startswith("roi_")}
-    assert reached == names
+    beyond_32_bits = "emulator-wide" in request.node.name
+    assert reached == {name for name in names if not (beyond_32_bits and name.endswith(".lists"))}
     assert names <= set(KERNELS)
+
+
+@pytest.mark.parametrize(
+    ("shape", "count", "bins", "dtype"),
+    [
+        ((2, 8, 5, 7), 140, (2, 2), torch.bfloat16),  # more boxes than a pack has bits
+        ((2, 268, 3, 7), 3, (2, 3), torch.float32),  # more channels than a warp takes
+        ((1, 67, 9, 8), 2, (5, 13), torch.float16),  # more bins and channels than a tile holds
+    ],
+)
+@pytest.mark.parametrize("last", [False, True])
+def test_lists_of_taps_span_several_blocks(device, shape, count, bins, dtype, last):
+    x, boxes = torch.randn(shape).to(dtype), random_boxes(count, shape)
+    grad = torch.randn(count, shape[1], *bins)
+    answers = step(lambda x: _regions_portable.align(x, boxes, bins, 1.0, 0, False), x, grad)
+    x = (channels_last(x, 2) if last else x).to(device)
+    results = step(lambda x: P.roi_align(x, boxes.to(device), bins), x, grad)
+    for result, answer in zip(results, answers, strict=True):
+        assert_near(result, answer)
 
 
 @pytest.mark.parametrize(

@@ -46,26 +46,6 @@ Index most_taps(const BoxAxis<W>& axis) {
   return axis.bins * lesser<Index>(2 * Index{axis.samples}, axis.size);
 }
 
-// Takes the samples in ascending order of position, so a cell that comes again is one of the last
-// two. Gives the end of the taps.
-template <typename W, typename Tap>
-Tap* merge_samples(const BoxAxis<W>& axis, int32_t bin, Tap* const first) {
-  const Interval samples = axis.samples_near(bin, {0, axis.size});
-  Tap* last = first;
-  for (int32_t i = 0; i < samples.size(); ++i) {
-    const int32_t sample = axis.bin_size < 0 ? samples.end - 1 - i : samples.begin + i;
-    axis.for_each_tap(bin, sample, [&](int32_t cell, W weight) {
-      if (last == first || last[-1].cell < cell) {
-        *last++ = {cell, weight};
-      } else {
-        last[last[-1].cell == cell ? -1 : -2].weight += weight;
-      }
-    });
-  }
-  for (Tap* tap = first; tap < last; ++tap) tap->weight /= W(axis.samples);
-  return last;
-}
-
 // Gives the cells that the bands read.
 template <typename W, typename Band, typename Tap>
 Interval fill_bands(const Regions& r, const BoxAxis<W>& axis, Band* bands, Tap* taps) {
@@ -74,7 +54,7 @@ Interval fill_bands(const Regions& r, const BoxAxis<W>& axis, Band* bands, Tap* 
     Band& band = bands[bin] = {{0, 0}, taps, taps};
     if (r.maximum) {
       band.cells = axis.cells(bin);
-    } else if (band.last = taps = merge_samples(axis, bin, taps); band.first < band.last) {
+    } else if (band.last = taps = axis.merge_samples(bin, taps); band.first < band.last) {
       band.cells = {band.first->cell, band.last[-1].cell + 1};
     }
     all = hull(all, band.cells);

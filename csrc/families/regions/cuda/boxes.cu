@@ -1,7 +1,8 @@
-// The regions family. Forward, a thread takes a bin. The transposes need no atomics: a thread takes
-// a cell of a map, finds the boxes over it in three bit sets, and adds them in their order.
+// Boxes of any size and type. Forward, a thread takes a bin. The transposes need no atomics: a
+// thread takes a cell of a map, finds the boxes over it in three bit sets, and adds them in their
+// order.
 #include "cuda/runtime/launch.h"
-#include "families/regions/regions.h"
+#include "families/regions/cuda/boxes.h"
 
 namespace poolgrad::cuda {
 namespace {
@@ -10,13 +11,6 @@ namespace {
 // neighbouring threads touch neighbouring memory in both layouts.
 constexpr int kChannels = 8;
 
-// As in torch, a device-side assertion: an exception would need the host to wait for the device.
-POOLGRAD_DEVICE void refuse_box() {
-#ifdef __CUDACC__
-  assert(false && "poolgrad: boxes must name an image of the input, and have finite corners");
-#endif
-}
-
 template <typename W>
 struct DescribeBoxes {
   Regions r;
@@ -24,13 +18,7 @@ struct DescribeBoxes {
   Region<W>* regions;
 
   POOLGRAD_DEVICE void operator()(Item<Index> item) const {
-    const W* const box = boxes + 5 * item.slice;
-    if (names_an_image(r, box[0]) && has_usable_corners(r, box)) {
-      regions[item.slice] = Region<W>::of(r, box);
-    } else {
-      regions[item.slice] = {0, {}, {}};  // It reads nothing.
-      refuse_box();
-    }
+    regions[item.slice] = checked_region(r, boxes + 5 * item.slice);
   }
 };
 
@@ -176,13 +164,7 @@ struct SumCells {
   // What a row or a column of bins takes from one of cells; for RoIPool, whether it holds it.
   POOLGRAD_DEVICE static W weight_of(const BoxAxis<W>& axis, int32_t bin, int32_t cell) {
     if constexpr (kMaximum) return axis.cells(bin).contains(cell);
-    const Interval samples = axis.samples_near(bin, {cell, cell + 1});
-    W sum = 0;
-    POOLGRAD_NO_UNROLL
-    for (int32_t i = samples.begin; i < samples.end; ++i) {
-      axis.for_each_tap(bin, i, [&](int32_t tap, W weight) { sum += tap == cell ? weight : 0; });
-    }
-    return sum == 0 ? 0 : sum / W(axis.samples);
+    return axis.weight_of(bin, cell);
   }
 
   POOLGRAD_DEVICE void add_box(Place p, Index k, int32_t count, W (&sums)[kChannels]) const {
