@@ -86,9 +86,6 @@ def _kernels(event: Any, known: Container[str]) -> Iterator[str]:
 
 
 def _reason(event: Any) -> str:
-    ops = [inner for inner in _within(event) if inner.name.startswith("poolgrad::")]
-    if any(inner.name == "aten::matmul" for op in ops for inner in _within(op)):
-        return "poolgrad composes it of torch's ops"
     if event.name.startswith("poolgrad::"):
         return _notes.NO_VALUES
     # Where install() declines, its note follows that of the route that it asked.

@@ -58,7 +58,9 @@ def test_every_op_is_reached():
                 torch.autograd.grad(dx, grad, x)
                 step(sample.call, x)
     ours = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("poolgrad::")}
-    assert ours - reached.names == {"poolgrad::constant"}  # Only a GPU needs that one.
+    # Only a GPU needs the first. The others run inside `deform_partials`, where no mode sees them.
+    unseen = ["constant", "deform_sample", "deform_spread", "deform_dots"]
+    assert ours - reached.names == {f"poolgrad::{name}" for name in unseen}
 
 
 def test_every_public_function_is_reached():

@@ -85,11 +85,12 @@ def test_deform_conv2d(ops, spread, masked):
     check(ops.deform_conv2d, *arguments, patches=False, served=None)
     with poolgrad.install():
         calls = poolgrad.explain(ops.deform_conv2d, *arguments)
-    assert [(call.name, call.backward) for call in calls] == [
-        ("deform_conv2d", False),
-        ("deform_conv2d", True),
+    assert {call.name for call in calls} == {"deform_conv2d"}
+    assert [(call.backward, {k.partition(".")[0] for k in call.kernels}) for call in calls] == [
+        (False, {"deform_shares", "deform_sample"}),
+        (True, {"deform_sample", "deform_spread", "deform_dots"}),
+        (True, {"deform_shares_backward"}),
     ]
-    assert all("poolgrad composes it" in call.reason for call in calls)
     raises(ops.deform_conv2d, x, offset[..., 1:], *arguments[2:], patches=False)
 
 

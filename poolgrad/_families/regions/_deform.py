@@ -2,7 +2,7 @@
 
     input     (N, groups of offsets, channels of such a group, H, W)
     indices   (N, groups of offsets, taps, outputs): the top left of four cells, in a padded plane
-    shares    (N, groups of offsets, taps, 4, outputs): what each of those counts for
+    shares    (N, groups of offsets, taps, 4, outputs): what each of those counts for; never 16 bits
     weight    (groups, out channels of a group, in channels of a group, taps)
     result    (N, outputs, groups, out channels of a group)
 
@@ -16,7 +16,6 @@ every order.
 """
 
 import contextlib
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,17 +28,24 @@ from poolgrad._core._derivatives import Term
 from poolgrad._core._op import Op, library
 from poolgrad._core._views import flatten, unflatten
 from poolgrad._families.pools import _primitives
+from poolgrad._families.regions import _deform_ops
 
 # The zeros before and after each axis of a plane, so that no sample needs a test of its bounds.
 BEFORE, AFTER = 1, 2
 # Taps are processed in groups of about this many samples, with at least one tap to a group.
-_SAMPLES = 1 << 20
+# The CPU's stay in its cache, and a GPU's take few launches.
+_CPU_SAMPLES, _GPU_SAMPLES = 1 << 20, 1 << 27
+_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+def is_autocast(like: Tensor) -> bool:
+    device = like.device.type
+    return torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
 
 
 def _without_autocast(like: Tensor) -> contextlib.AbstractContextManager[Any]:
-    device = like.device.type
-    if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
-        return torch.autocast(device, enabled=False)
+    if is_autocast(like):
+        return torch.autocast(like.device.type, enabled=False)
     return contextlib.nullcontext()
 
 
@@ -92,85 +98,69 @@ def _empty_partials(indices: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
             f"flag in wanted for the last four; got shapes {shapes} and {len(wanted)} flags"
         )
     dtypes = [t.dtype for t in (indices, *factors)]
-    if dtypes not in [[torch.int64, *[dtype] * 4] for dtype in (torch.float32, torch.float64)]:
+    if dtypes not in [[torch.int64, own, own, _shapes.wide(own), own] for own in _FLOATS]:
         raise RuntimeError(
-            f"poolgrad: indices must be int64, and the rest all float32 or float64; got {dtypes}"
+            "poolgrad: indices must be int64, and the rest of one floating-point dtype, but for "
+            f"float32 shares beside float16 or bfloat16; got {dtypes}"
         )
     pairs = zip(factors, wanted, strict=True)
     return tuple(torch.empty_like(t) if flag else t.new_empty(0) for t, flag in pairs)
 
 
-def _as_bags(shares: Tensor) -> Tensor:
-    """A view as (N, outputs, taps, groups of offsets, corners). A bag's sum is a sample."""
-    return shares.transpose(-4, -3).movedim(-1, -4)
-
-
-def _within(rows: Tensor, input: Tensor) -> Tensor:
-    """The view that is like `input`, of rows of channels for all the cells of padded planes."""
-    sides = [BEFORE + size + AFTER for size in input.shape[-2:]]
-    planes = rows.view(*input.shape[:-3], *sides, -1).movedim(-1, -3)
-    return planes[..., BEFORE:-AFTER, BEFORE:-AFTER]
-
-
-def _spread(picks: Tensor, shares: Tensor, samples: Tensor, rows: int) -> Tensor:
-    """The transpose of the bags' sums: each row is a bag of its readers, in their order."""
-    keys = picks.flatten().to(torch.int32 if rows < 2**31 else torch.int64)  # Half the sort's time.
-    picked, order = keys.sort(stable=True)
-    starts = torch.searchsorted(picked, torch.arange(rows, dtype=keys.dtype, device=keys.device))
-    weights = shares.flatten().index_select(0, order)
-    return F.embedding_bag(order >> 2, samples, starts, mode="sum", per_sample_weights=weights)
-
-
-def _dots(picks: Tensor, rows: Tensor, samples: Tensor) -> Tensor:
-    """The dot product of each of a bag's rows with the bag's sample."""
-    return torch.stack([rows.index_select(0, pick).mul_(samples).sum(1) for pick in picks.T], 1)
-
-
 def _plus(total: Tensor | None, term: Tensor) -> Tensor:
-    return term if total is None else total.add_(term)
+    return term if total is None else total.to(_shapes.wide(term.dtype)).add_(term)
+
+
+def _assign(result: Tensor, value: Tensor) -> None:
+    """Takes the value's memory, if it is laid out as the result is."""
+    axes = zip(result.shape, result.stride(), value.stride(), strict=True)
+    if value.dtype == result.dtype and all(n == 1 or own == its for n, own, its in axes):
+        result.set_(value.untyped_storage(), value.storage_offset(), result.shape, result.stride())
+    else:
+        result.copy_(value)
 
 
 def _fill(results: Sequence[Tensor], indices: Tensor, *arguments: Any) -> None:
     grad, input, shares, weight, wanted = arguments
-    *planes, channels, height, width = input.shape
-    pitch = BEFORE + width + AFTER
-    cells = (BEFORE + height + AFTER) * pitch
-    rows = input.new_zeros(math.prod(planes) * cells, channels)
-    _within(rows, input).copy_(input)
-    firsts = torch.arange(0, len(rows), cells, device=input.device).view(*planes, 1, 1)
-    # Only a caller of the raw op can pass an index that the clamp moves.
-    indices = indices.clamp(0, cells - pitch - 2).add_(firsts).transpose(-3, -1)
+    indices, shares = indices.flatten(0, -4), shares.flatten(0, -5)
+    rows = input.flatten(0, -5).permute(0, 3, 4, 1, 2)
+    rows = rows.contiguous() if wanted[0] or wanted[2] or wanted[3] else rows
     grads = grad.flatten(-4, -3).transpose(-3, -2)  # (groups, N * outputs, out channels)
     grads = grads.contiguous() if any(wanted[1:]) else grads
     output = by_rows = None
+    by_shares = []
 
-    step = max(_SAMPLES // (indices[..., 0, :].numel() * channels), 1)
+    most = _GPU_SAMPLES if input.is_cuda else _CPU_SAMPLES
+    step = max(most // (indices[:, :, 0].numel() * rows.size(4)), 1)
     for first in range(0, weight.size(-1), step):
         taps = slice(first, first + step)
-        picks = _corners(indices[..., taps, :].flatten(), width)
-        blend = _as_bags(shares)[..., taps, :, :].reshape(-1, 4)
+        picks, blend = indices[:, :, taps].contiguous(), shares[:, :, taps].contiguous()
         own = weight[..., taps].mT  # (groups, out channels, taps, in channels)
         matrix = own.flatten(-2).contiguous()
         if wanted[0] or wanted[3]:
-            samples = F.embedding_bag(picks, rows, mode="sum", per_sample_weights=blend)
-            samples = samples.view(*own.shape[:-4], grads.size(-2), -1, own.size(-4), own.size(-1))
-            columns = samples.movedim(-2, -4).flatten(-2).contiguous()
-        if wanted[0]:
-            output = _plus(output, columns @ matrix.mT)
-        if wanted[3]:
-            results[3][..., taps].mT.copy_((grads.mT @ columns).view(own.shape))
+            columns = _deform_ops.sample(rows, blend, picks)
+            columns = columns.view(*own.shape[:-4], grads.size(-2), -1, own.size(-4), own.size(-1))
+            columns = columns.movedim(-2, -4).flatten(-2).contiguous()
+            if wanted[0]:
+                output = _plus(output, columns @ matrix.mT)
+            if wanted[3]:
+                results[3][..., taps].mT.copy_((grads.mT @ columns).view(own.shape))
+            del columns
         if wanted[1] or wanted[2]:
-            by_columns = (grads @ matrix).unflatten(-1, own.shape[-2:])
-            by_samples = by_columns.movedim(-4, -2).reshape(-1, channels)
-        if wanted[1]:
-            by_rows = _plus(by_rows, _spread(picks, blend, by_samples, len(rows)))
-        if wanted[2]:
-            place = _as_bags(results[2])[..., taps, :, :]
-            place.copy_(_dots(picks, rows, by_samples).view(place.shape))
+            samples = (grads @ matrix).unflatten(-1, own.shape[-2:]).movedim(-4, -2).contiguous()
+            samples = samples.view(len(rows), picks.size(3), -1, *rows.shape[3:])
+            if wanted[1]:
+                by_rows = _plus(by_rows, _deform_ops.spread(samples, blend, picks, rows.shape[1:3]))
+            if wanted[2]:
+                by_shares.append(_deform_ops.dots(rows, samples, picks))
+            del samples
     if output is not None:
-        results[0].copy_(output.transpose(-3, -2).unflatten(-3, grad.shape[-4:-2]))
+        _assign(results[0], output.transpose(-3, -2).unflatten(-3, grad.shape[-4:-2]))
     if by_rows is not None:
-        results[1].copy_(_within(by_rows, input))
+        _assign(results[1], by_rows.permute(0, 3, 4, 1, 2).unflatten(0, input.shape[:-4]))
+    if by_shares:
+        joined = torch.cat(by_shares, 2) if len(by_shares) > 1 else by_shares[0]
+        _assign(results[2], joined.view(results[2].shape))
 
 
 def _kernel(indices: Tensor, *arguments: Any) -> tuple[Tensor, ...]:

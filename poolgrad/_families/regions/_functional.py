@@ -14,7 +14,7 @@ from poolgrad._core._plans import plan_cached
 from poolgrad._core._shapes import wide
 from poolgrad._core._views import flatten, unflatten
 from poolgrad._families.pools import _primitives
-from poolgrad._families.regions import _deform, _ops, _portable
+from poolgrad._families.regions import _deform, _deform_ops, _ops, _portable
 
 __all__ = ["deform_conv2d", "roi_align", "roi_pool"]
 
@@ -168,8 +168,7 @@ def paddings(caller: str, padding: Ints, error: type[Exception]) -> list[int]:
 
 
 def _check_operands(caller: str, input: Tensor, operands: dict[str, Any]) -> None:
-    device = input.device.type
-    autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    autocast = _deform.is_autocast(input)
     for name, tensor in operands.items():
         if tensor is None and name in ("bias", "mask"):
             continue
@@ -231,14 +230,10 @@ def _neighbours(position: Tensor, size: int) -> tuple[Tensor, Tensor]:
     return cells, torch.stack([1 - fraction, fraction], -2)
 
 
-def _samples(
-    input: Tensor,
-    offset: Tensor,
-    mask: Tensor | None,
-    kernel: Sequence[int],
-    steps: Sequence[list[int]],
+def _portable_samples(
+    input: Tensor, offset: Tensor, kernel: Sequence[int], steps: Sequence[list[int]]
 ) -> tuple[Tensor, Tensor]:
-    """The indices and shares of `_deform`."""
+    """The indices and shares of `_deform`, before any mask."""
     groups = offset.size(1) // (2 * kernel[0] * kernel[1])
     offsets = unflatten(offset, 1, [groups, kernel[0], kernel[1], 2]).unbind(4)
     sides = []
@@ -249,10 +244,19 @@ def _samples(
         position = flatten(flatten(grid.to(offset.dtype) + offsets[axis], 4), 2, 3)
         sides.append(_neighbours(position, input.size(2 + axis)))
     (h, by_row), (w, by_column) = sides
-    if mask is not None:
-        by_row = by_row * mask.to(offset.dtype).reshape(h.shape).unsqueeze(3)
     pitch = _deform.BEFORE + input.size(3) + _deform.AFTER
     return h * pitch + w, flatten(by_row.unsqueeze(4) * by_column.unsqueeze(3), 3, 4)
+
+
+def _native_samples(
+    input: Tensor, offset: Tensor, kernel: Sequence[int], steps: Sequence[list[int]]
+) -> tuple[Tensor, Tensor]:
+    """The same, by one op."""
+    taps = kernel[0] * kernel[1]
+    windows = [n for axis in zip(input.shape[2:], kernel, *steps, strict=True) for n in axis]
+    offsets = unflatten(offset, 1, [offset.size(1) // (2 * taps), taps, 2])
+    shares, indices = _deform_ops.shares(offsets, windows)
+    return flatten(indices, 3), flatten(shares, 4)
 
 
 @plan_cached
@@ -307,12 +311,18 @@ def deform_conv2d(
     if not torch.jit.is_tracing():
         _check_shapes(caller, input, operands, steps)
 
-    dtype = wide(input.dtype)
-    indices, shares = _samples(input, offset.to(dtype), mask, weight.shape[2:], steps)
+    dtype, native = wide(input.dtype), _inputs.has_kernels(input)
+    samples = _native_samples if native else _portable_samples
+    indices, shares = samples(input, offset.to(dtype), weight.shape[2:], steps)
+    if mask is not None:
+        shares = shares * mask.to(dtype).reshape(indices.shape).unsqueeze(3)
+    # A GPU multiplies 16-bit matrices far quicker. Under autocast, torchvision's rule is float32.
+    if native and input.is_cuda and not _deform.is_autocast(input):
+        dtype = input.dtype
     channels, offset_groups = input.size(1), shares.size(1)
     planes = unflatten(input.to(dtype), 1, [offset_groups, channels // offset_groups])
     matrices = unflatten(flatten(weight.to(dtype), 2), 0, [channels // weight.size(1), -1])
-    convolve = _deform.convolve if _inputs.has_kernels(input) else _deform.composed
+    convolve = _deform.convolve if native else _deform.composed
     shape = (input.size(0), *offset.shape[2:], weight.size(0))
     result = convolve(indices, planes, shares, matrices).reshape(shape)
     if bias is not None:

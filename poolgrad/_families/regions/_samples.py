@@ -43,6 +43,24 @@ def _boxes(draw: Draw, windows: list[int], last: bool) -> Results:
     }
 
 
+def _taps(draw: Draw, windows: list[int], last: bool) -> Results:
+    """Offsets of whole and half pixels, so sums are exact. The flag chooses whole packs or none."""
+    channels = 16 if last else 3
+    x = draw([], -4, 4, shape=(2, 4, 5, 2, channels))
+    grad = draw([], -4, 4, shape=(2, 6, 2, 2, channels))
+    wide = torch.promote_types(x.dtype, torch.float32)
+    offset = (draw([], -6, 6, shape=(2, 2, 2, 2, 2, 3), dtype=wide).cpu() / 2).to(x.device)
+    shares, indices = run_kernel("deform_shares", offset, [4, 1, 2, 0, 1, 5, 2, 2, 1, 2])
+    flat = shares.flatten(4), indices.flatten(3)
+    dots = run_kernel("deform_dots", x, grad, flat[1])
+    return {
+        "indices": indices,
+        "samples": run_kernel("deform_sample", x, *flat),
+        "input's gradient": run_kernel("deform_spread", grad, *flat, [4, 5]),
+        "offsets' gradient": run_kernel("deform_shares_backward", dots.view(shares.shape), shares),
+    }
+
+
 def _pairs(x: Tensor) -> tuple[Tensor]:
     """Two boxes an image, which overlap and leave it. A CUDA graph could not copy them there."""
     box = torch.arange(2 * x.shape[0], device=x.device)
@@ -74,7 +92,13 @@ SAMPLES = [
         first_use=[FirstUse("boxes", _boxes, resized(6, 2), FLOATS)],
     ),
     Sample("roi_pool", IMAGE, lambda x, boxes: P.roi_pool(x, boxes, 2), _pairs),
-    Sample("deform_conv2d", (1, 2, 2, 5), _deformed, vectorised=False),
+    Sample(
+        "deform_conv2d",
+        (1, 2, 2, 5),
+        _deformed,
+        first_use=[FirstUse("deformed taps", _taps, [], FLOATS)],
+        vectorised=False,
+    ),
     quick("7x7 RoIAlign", IMAGE, lambda x, b: P.roi_align(x, b, 7, 9, aligned=True), _pairs, _MAPS),
     quick("4x4 RoIPool", IMAGE, lambda x, b: P.roi_pool(x, b, 4, 8), _pairs, _MAPS),
     quick(

@@ -8,6 +8,8 @@ KERNELS = [
     *[f"roi_{op}.reference" for op in ("align", "align_transposed", "pool", "scatter", "gather")],
     *[f"roi_{op}.lists" for op in ("align", "align_transposed")],
     "roi_gather.bins",
+    *[f"deform_{op}.{k}" for op in ("sample", "spread", "dots") for k in ("reference", "packs")],
+    *[f"deform_{op}.{k}" for op in ("shares", "shares_backward") for k in ("reference", "any")],
 ]
 
 

@@ -328,7 +328,8 @@ def test_whole_offsets_are_a_convolution_of_the_shifted_input(real_device, group
 def test_rows_of_channels_give_the_composition_however_many_taps_go_at_once(
     real_device, monkeypatch, samples, groups, offset_groups
 ):
-    monkeypatch.setattr(_deform, "_SAMPLES", samples)
+    for name in ("_CPU_SAMPLES", "_GPU_SAMPLES"):
+        monkeypatch.setattr(_deform, name, samples)
     shapes = [(2, 6, 5, 7), (2, 18 * offset_groups, 5, 7), (6, 6 // groups, 3, 3)]
     tensors = [(3 * torch.randn(shape, device=real_device)).requires_grad_() for shape in shapes]
 

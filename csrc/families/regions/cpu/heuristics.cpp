@@ -1,6 +1,7 @@
 // The vector kernels copy what they touch into blocks of 16 channels. That pays where the blocks
 // are full, or where each cell serves several bins. Crops of a colour image are neither: there, the
 // reference is up to ten times quicker.
+#include "families/regions/deform.h"
 #include "families/regions/regions.h"
 
 namespace poolgrad {
@@ -37,6 +38,11 @@ constexpr Row kRows[] = {
     kRoiScatter.row<is_worth_scattering>("roi_scatter.strips"),
     kRoiScatter.row("roi_scatter.reference"),
     kRoiGather.row("roi_gather.reference"),
+    kDeformSample.row("deform_sample.reference"),
+    kDeformSpread.row("deform_spread.reference"),
+    kDeformDots.row("deform_dots.reference"),
+    kDeformShares.row("deform_shares.reference"),
+    kDeformSharesBackward.row("deform_shares_backward.reference"),
 };
 [[maybe_unused]] const bool offered = offer(kRows);
 

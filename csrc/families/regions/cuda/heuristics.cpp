@@ -1,4 +1,5 @@
 #include "families/regions/cuda/list_sizes.h"
+#include "families/regions/deform.h"
 
 namespace poolgrad::cuda::regions {
 namespace {
@@ -20,6 +21,11 @@ constexpr Row kRows[] = {
     kRoiPool.row("roi_pool.bins"),
     kRoiScatter.row("roi_scatter.cells"),
     kRoiGather.row("roi_gather.bins"),
+    kDeformSample.row("deform_sample.packs"),
+    kDeformSpread.row("deform_spread.packs"),
+    kDeformDots.row("deform_dots.packs"),
+    kDeformShares.row("deform_shares.any"),
+    kDeformSharesBackward.row("deform_shares_backward.any"),
 };
 [[maybe_unused]] const bool offered = offer(kRows);
 
