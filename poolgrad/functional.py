@@ -14,6 +14,7 @@ from poolgrad._families.pools._indices import *
 from poolgrad._families.pools._interpolate import *
 from poolgrad._families.pools._reduce import *
 from poolgrad._families.ranks._functional import *
+from poolgrad._families.ranks._mode import *
 from poolgrad._families.regions import _scripted  # noqa: F401 (It registers with TorchScript.)
 from poolgrad._families.regions._functional import *
 from poolgrad._families.resize._functional import *

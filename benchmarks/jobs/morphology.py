@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from jobs.job import Function, Job, by, for_gpu
+from jobs.job import PLAIN, Function, Job, by, for_gpu
 from poolgrad import morphology
 
 
@@ -67,12 +68,41 @@ def _skeleton(name: str, shape: tuple[int, ...], iterations: int) -> Job:
     )
 
 
+def _scipy() -> Function:
+    from scipy.ndimage import distance_transform_edt
+
+    def transform(mask: Tensor) -> Tensor:
+        distances = torch.from_numpy(distance_transform_edt(mask.cpu().numpy()))
+        return distances.to(mask.device, torch.float32)
+
+    return transform
+
+
+def _blobs(shape: tuple[int, ...]) -> list[Tensor]:
+    return [F.interpolate(torch.rand(1, 1, 6, 6, 6), shape, mode="trilinear")[0, 0] > 0.5]
+
+
+def _distance(name: str, shape: tuple[int, ...]) -> Job:
+    return Job(
+        name,
+        f"SciPy's distance_transform_edt, {by(shape)}",
+        partial(_blobs, shape),
+        partial(morphology.distance_transform, spatial_dims=3),
+        _scipy,
+        targets=(8, 3),
+        backward=False,
+        forms=(PLAIN,),
+    )
+
+
 JOBS = [
     _dilation("disk-dilation", (4, 3, 512, 512), 3),
     _dilation("disk-dilation-odd", (3, 2, 479, 641), 4),
     _dilation("disk-dilation-wide", (1, 3, 384, 384), 7),
     _skeleton("skeleton", (1, 1, 96, 96, 96), 10),
     _skeleton("skeleton-odd", (1, 2, 67, 83, 79), 9),
+    _distance("distance", (128, 128, 128)),
+    _distance("distance-odd", (91, 149, 133)),
 ]
 
 _GPU_DILATIONS = [

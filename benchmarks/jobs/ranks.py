@@ -1,4 +1,4 @@
-"""Medians and quantiles."""
+"""Medians, quantiles and modes."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import poolgrad.functional as P
-from jobs.job import Function, Job, by, for_gpu
+from jobs.job import PLAIN, Function, Job, by, for_gpu
 
 
 def _distinct(shape: tuple[int, ...]) -> list[Tensor]:
@@ -77,11 +77,36 @@ def _gpu_median(name: str, shape: tuple[int, ...], side: int, backward: bool = T
     return for_gpu(job)
 
 
+def _unfolded_mode(side: int, stride: int, x: Tensor) -> Tensor:
+    return x.unfold(2, side, stride).unfold(3, side, stride).flatten(-2).mode(-1).values
+
+
+def _labels(shape: tuple[int, ...]) -> list[Tensor]:
+    """Patches of 19 classes, with a tenth of the pixels wrong."""
+    patches = F.interpolate(torch.randint(19, (*shape[:2], 23, 23)).float(), shape[2:]).long()
+    return [patches.where(torch.rand(shape) > 0.1, torch.randint(19, shape))]
+
+
+def _mode(name: str, shape: tuple[int, ...], side: int, stride: int) -> Job:
+    return Job(
+        name,
+        f"{side}x{side} mode of labels at stride {stride}, {by(shape)}",
+        partial(_labels, shape),
+        partial(P.mode_pool2d, kernel_size=side, stride=stride),
+        lambda: partial(_unfolded_mode, side, stride),
+        targets=(10, 4),
+        backward=False,
+        forms=(PLAIN,),
+    )
+
+
 JOBS = [
     _median("median-3", (4, 3, 512, 512), 3, 4),
     _median("median-3-odd", (3, 5, 419, 533), 3, 4),
     _median("median-5", (4, 3, 512, 512), 5, 8),
     _median("median-5-odd", (3, 5, 419, 533), 5, 8),
+    _mode("mode-5", (4, 1, 512, 512), 5, 1),
+    _mode("mode-5-odd", (3, 1, 419, 533), 5, 1),
 ]
 
 SHORTLIST = ["median-3"]
@@ -91,4 +116,5 @@ GPU_JOBS = [
     _gpu_median("median-7", (2, 3, 1024, 1024), 7),
     _gpu_median("median-15", (1, 3, 1024, 1024), 15, backward=False),
     _gpu_median("median-3x3x3", (1, 1, 256, 256, 256), 3),
+    for_gpu(_mode("mode-5", (8, 1, 1024, 1024), 5, 1)),
 ]

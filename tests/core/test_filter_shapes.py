@@ -31,6 +31,7 @@ FILTERS = {
     "local_moments": lambda x, **o: P.local_moments(x, weights=ROWS, **SAME, **o)[1],
     "LocalMoments": lambda x, **o: poolgrad.LocalMoments(ROWS, **o)(x)[1],
     "median_pool2d": lambda x, **o: P.median_pool2d(x, 3, 1, 1, **o),
+    "mode_pool2d": lambda x, **o: P.mode_pool2d(x, 3, **o),
     "QuantilePool2d": lambda x, **o: poolgrad.QuantilePool2d(0.2, 3, **o)(x),
     "dilation": lambda x, **o: morphology.dilation(x, morphology.disk(1), **o),
     "Closing": lambda x, **o: morphology.Closing(morphology.disk(1), **o)(x),

@@ -203,6 +203,18 @@ def test_monais_ssim(shape, kernel):
     raises(monai.losses.SSIMLoss(rank, win_size=19, **window), x, y)
 
 
+@pytest.mark.parametrize("shape", [(3, 2, 17, 18), (3, 1, 6, 7, 8)])
+def test_monais_hausdorff_loss(shape):
+    monai, x, mask = need("monai"), torch.rand(shape), with_ties(*shape, levels=2)
+    mask[0], mask[1, 0] = 0, 1
+    loss = monai.losses.HausdorffDTLoss(include_background=True, reduction="none")
+    check(loss, x.requires_grad_(), mask)
+    check(monai.losses.LogHausdorffDTLoss(), *[monai.data.MetaTensor(t) for t in (x, mask)])
+    for dtype in (torch.float32, torch.bfloat16):
+        check(loss.distance_field, x[:, :1].to(dtype), tolerance=0)
+    check(loss.distance_field, mask.double(), served=False)
+
+
 def test_monais_metadata_is_passed_on():
     monai, plain = need("monai"), alike(2, 1, 17, 17)
     x, y = [monai.data.MetaTensor(t.detach(), meta={"name": i}) for i, t in enumerate(plain)]

@@ -1,8 +1,10 @@
-// The ops of dilation and erosion, and of the soft skeleton.
+// The ops of dilation and erosion, of the soft skeleton, and of the distance transform.
 #include "families/morphology/morphology.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "families/morphology/distance.h"
 #include "families/morphology/skeleton.h"
 #include "families/pools/ops.h"
 #include "torch/borders.h"
@@ -191,6 +193,47 @@ Tensor soft_skeleton_backward(const Tensor& grad, const Tensor& input, int64_t r
   return run_skeleton(input, &grad, rank, channels_last, iterations);
 }
 
+Distance distance_settings(const Tensor& input, const std::vector<double>& spacing) {
+  const double unit = *std::min_element(spacing.begin(), spacing.end());
+  double weights[3] = {1, 1, 1};
+  for (size_t i = 0; i < spacing.size(); ++i) {
+    const double ratio = spacing[i] / unit;
+    if (!(unit > 0 && ratio <= kMostSpacingRatio)) {
+      refuse("each spacing must be positive, finite, and at most ", kMostSpacingRatio,
+             " times the least; got ", spacing[i], " beside ", unit);
+    }
+    weights[3 - spacing.size() + i] = ratio * ratio;
+  }
+  const int bytes = static_cast<int>(input.element_size());
+  const ScalarType type = input.scalar_type();
+  const bool unsigned_only = type == ScalarType::Bool || type == ScalarType::UInt16 ||
+                             type == ScalarType::UInt32 || type == ScalarType::UInt64;
+  const bool floating = !unsigned_only && dtype_of(input) <= Dtype::kFloat64;
+  const uint64_t magnitude = ~uint64_t{0} >> (64 - 8 * bytes + floating);
+  return {bytes, magnitude, unit, {weights[0], weights[1], weights[2]}};
+}
+
+Tensor distance_transform(const Tensor& input, const std::vector<double>& spacing,
+                          bool channels_last) {
+  const Sizes sizes = input.sizes().vec();
+  if (spacing.empty() || spacing.size() > lesser<size_t>(sizes.size(), 3)) {
+    refuse("spacing must have 1 to 3 entries, and no more than the input has axes; got ",
+           spacing.size(), " for shape ", sizes);
+  }
+  if (*std::max_element(sizes.end() - spacing.size(), sizes.end()) > kLongestDistanceAxis) {
+    refuse("a spatial axis of input may have up to 2^30 elements; got shape ", sizes);
+  }
+  const Distance settings = distance_settings(input, spacing);
+  const Shapes shapes(input, "input", Side::kInput, cells_of(sizes, spacing.size()), channels_last);
+  Memory memory(input);
+  Tensor result = memory.empty(shapes, Side::kInput, ScalarType::Float);
+  if (result.numel() == 0) return result;
+  const DistanceCall call{{shapes.geometry(), Dtype::kFloat32, CodeType::kByte, memory}, settings};
+  const void* source = memory.dense(input, shapes, Side::kInput);
+  serve(memory.cuda(), kDistance.request(call, {source, nullptr, result.data_ptr(), nullptr}));
+  return result;
+}
+
 }  // namespace
 
 constexpr Definition kOps[] = {
@@ -209,6 +252,8 @@ constexpr Definition kOps[] = {
     {TORCH_BOX(&soft_skeleton_backward),
      "skeleton_backward(Tensor grad, Tensor input, int rank, bool channels_last, int iterations) "
      "-> Tensor"},
+    {TORCH_BOX(&distance_transform),
+     "distance(Tensor input, float[] spacing, bool channels_last) -> Tensor"},
 };
 POOLGRAD_DEFINE(kOps)
 

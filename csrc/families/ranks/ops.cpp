@@ -1,5 +1,6 @@
-// The ops that take a quantile of each window. Their codes are those of `select`, so `scatter`,
-// `gather` and `locate` follow them.
+// The ops that take a quantile or the mode of each window. Their codes are those of `select`, so
+// `scatter`, `gather` and `locate` follow them.
+#include "families/ranks/mode.h"
 #include "families/ranks/ranks.h"
 #include "torch/borders.h"
 #include "torch/definitions.h"
@@ -36,6 +37,24 @@ Encoding encoding_of(const Tensor& input) {
   }
 }
 
+// The bits of the element that equals a number, if the input's type has one.
+std::optional<int64_t> bits_of(int64_t number, const Tensor& input) {
+  const auto if_exact = [&](auto element) -> std::optional<int64_t> {
+    const double value = widen(element);
+    if (!(std::abs(value) < 0x1p63) || static_cast<int64_t>(value) != number) return std::nullopt;
+    return static_cast<int64_t>(bit_cast<Bits<decltype(element)>>(element));
+  };
+  const ScalarType type = input.scalar_type();
+  if (type == ScalarType::Half) return if_exact(narrow<Half>(float(number)));
+  if (type == ScalarType::BFloat16) return if_exact(narrow<BFloat16>(float(number)));
+  if (type == ScalarType::Float) return if_exact(float(number));
+  if (type == ScalarType::Double) return if_exact(double(number));
+  const Encoding e = encoding_of(input);
+  const int64_t rest = number >> (8 * e.bytes - e.is_signed);
+  if (rest == 0 || (rest == -1 && e.is_signed)) return number;
+  return std::nullopt;
+}
+
 Index count_taps(const Geometry& g, const Footprint& footprint) {
   Index count = 0;
   for (Index d = 0; d < g.d.kernel; ++d) {
@@ -68,17 +87,25 @@ class Ranking {
     return memory_.empty(shapes_, Side::kOutput, scalar_type_of(shapes_.tap_code_type()));
   }
 
-  Tensor run(void* code) {
-    Tensor values = memory_.empty(shapes_, Side::kOutput, input_.scalar_type());
-    if (values.numel() == 0) return values;
-    QuantileCall call{{geometry_, Dtype::kUInt8, shapes_.tap_code_type(), memory_}, rule_};
-    call.coded = code != nullptr;
-    const void* source = memory_.dense(input_, shapes_, Side::kInput);
-    serve(memory_.cuda(), kQuantile.request(call, {source, nullptr, values.data_ptr(), code}));
-    return values;
+  Tensor run(void* code) { return run(kQuantile, rule_, code); }
+
+  Tensor run_mode(std::optional<int64_t> ignore_index, void* code) {
+    const auto ignored = ignore_index ? bits_of(*ignore_index, input_) : std::nullopt;
+    return run(kMode, Mode{rule_, ignored.has_value(), ignored.value_or(0)}, code);
   }
 
  private:
+  template <typename Rule>
+  Tensor run(const Op<CallWith<Rule>>& op, const Rule& rule, void* code) {
+    Tensor values = memory_.empty(shapes_, Side::kOutput, input_.scalar_type());
+    if (values.numel() == 0) return values;
+    CallWith<Rule> call{{geometry_, Dtype::kUInt8, shapes_.tap_code_type(), memory_}, rule};
+    call.coded = code != nullptr;
+    const void* source = memory_.dense(input_, shapes_, Side::kInput);
+    serve(memory_.cuda(), op.request(call, {source, nullptr, values.data_ptr(), code}));
+    return values;
+  }
+
   // The kernels hold a window's taps. Without a border, only those that reach the input are left.
   void check_size() const {
     const Index most = greater<Index>(1 << 22, 8 * geometry_.input_cells());
@@ -137,6 +164,20 @@ Tensor quantile_values(const Tensor& input, const std::optional<Tensor>& footpri
   return Ranking(input, footprint, windows, channels_last, q, mode).run(nullptr);
 }
 
+std::tuple<Tensor, Tensor> commonest(const Tensor& input, const std::optional<Tensor>& footprint,
+                                     const Sizes& windows, bool channels_last,
+                                     std::optional<int64_t> ignore_index, const std::string& mode) {
+  Ranking op(input, footprint, windows, channels_last, 0, mode);
+  Tensor code = op.empty_code();
+  return {op.run_mode(ignore_index, code.data_ptr()), code};
+}
+
+Tensor commonest_values(const Tensor& input, const std::optional<Tensor>& footprint,
+                        const Sizes& windows, bool channels_last,
+                        std::optional<int64_t> ignore_index, const std::string& mode) {
+  return Ranking(input, footprint, windows, channels_last, 0, mode).run_mode(ignore_index, nullptr);
+}
+
 }  // namespace
 
 constexpr Definition kOps[] = {
@@ -146,6 +187,12 @@ constexpr Definition kOps[] = {
     {TORCH_BOX(&quantile_values),
      "quantile_values(Tensor input, Tensor? footprint, SymInt[] windows, bool channels_last, "
      "float q, str padding_mode) -> Tensor"},
+    {TORCH_BOX(&commonest),
+     "mode(Tensor input, Tensor? footprint, SymInt[] windows, bool channels_last, "
+     "int? ignore_index, str padding_mode) -> (Tensor, Tensor)"},
+    {TORCH_BOX(&commonest_values),
+     "mode_values(Tensor input, Tensor? footprint, SymInt[] windows, bool channels_last, "
+     "int? ignore_index, str padding_mode) -> Tensor"},
 };
 POOLGRAD_DEFINE(kOps)
 

@@ -53,6 +53,12 @@ def _skeleton(draw: Draw, windows: list[int], last: bool) -> Results:
     }
 
 
+def _distance(draw: Draw, windows: list[int], last: bool) -> Results:
+    sizes = _geometry.input_sizes(windows)
+    x, spacing = draw(sizes, 0, 40, shape=(1, *sizes, 2)), [3.0, 1.0, 2.0][: len(sizes)]
+    return {"distance": run_kernel("distance", x, spacing, last)}
+
+
 def _constant(draw: Draw, windows: list[int], last: bool) -> Results:
     """Of more bytes than one launch takes."""
     values = draw((), shape=_geometry.input_sizes(windows))
@@ -107,4 +113,13 @@ SAMPLES = [
     ),
     quick("2-D soft skeleton", IMAGE, lambda x: morphology.soft_skeleton(x / 8, 2), timed=_TIMED),
     Sample("cldice", LINE, _cldice),
+    quick(
+        "distance_transform",
+        VOLUME,
+        lambda x: morphology.distance_transform(x > -1.2, (2, 1, 3)).square().round().clamp(max=99),
+        first_use=[
+            FirstUse("distance", _distance, sliding([2, 9, 35], 1, 1), (torch.uint8, *FLOATS[::2])),
+            FirstUse("distance on long lines", _distance, sliding([1025, 1], 1, 1), WIDE[1:]),
+        ],
+    ),
 ]

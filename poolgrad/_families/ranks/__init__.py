@@ -1,1 +1,1 @@
-"""Medians and quantiles."""
+"""Medians, quantiles and modes."""

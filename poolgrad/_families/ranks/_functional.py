@@ -74,6 +74,32 @@ def parse_window(
     return window
 
 
+def parse_call(
+    caller: str,
+    rank: int,
+    input: Tensor,
+    arguments: tuple[Any, ...],
+    padding_mode: Any,
+    footprint: Any,
+    spatial_dims: Any,
+) -> tuple[Window, list[int], str, Tensor | None]:
+    """Gives the window, its form for the ops, the padding mode and the footprint."""
+    mode = _borders.parse(caller, padding_mode)
+    footprint = parse_footprint(caller, rank, footprint)
+    window = parse_window(caller, rank, footprint, *arguments)
+    _inputs.check_shape(caller, input.shape, rank, no_channels=True)
+    _axes.check_window(caller, input, rank, spatial_dims)
+    if _inputs.WIDER.get(input.dtype, input.dtype) not in _inputs._DTYPES:
+        raise NotImplementedError(
+            f"{caller}: input must have a floating-point dtype of 16 bits or more, bool, or an "
+            f"integer dtype other than uint64; got {input.dtype}"
+        )
+    footprint = None if footprint is None else beside(footprint, input)
+    # A trace's sizes are tensors, and torch's ops check them.
+    windows = [] if torch.jit.is_tracing() else _borders.sliding(caller, window, input.shape, mode)
+    return window, windows, mode, footprint
+
+
 @plan_cached
 def _pool(
     function: Callable[..., Any],
@@ -95,24 +121,16 @@ def _pool(
         return _inputs.record_call(function, input, *q, *arguments, return_indices, **options)
     caller = function.__name__
     share = parse_q(caller, q[0]) if q else 0.5
-    mode = _borders.parse(caller, padding_mode)
-    footprint = parse_footprint(caller, rank, footprint)
-    window = parse_window(caller, rank, footprint, *arguments)
     return_indices = _arguments.flag(caller, "return_indices", return_indices)
-    _inputs.check_shape(caller, input.shape, rank, no_channels=True)
-    _axes.check_window(caller, input, rank, spatial_dims)
-    wide = _inputs.WIDER.get(input.dtype, input.dtype)
-    if wide not in _inputs._DTYPES:
-        raise NotImplementedError(
-            f"{caller}: input must have a floating-point dtype of 16 bits or more, bool, or an "
-            f"integer dtype other than uint64; got {input.dtype}"
-        )
-    footprint = None if footprint is None else beside(footprint, input)
-    # A trace's sizes are tensors, and torch's ops check them.
-    windows = [] if torch.jit.is_tracing() else _borders.sliding(caller, window, input.shape, mode)
+    window, windows, mode, footprint = parse_call(
+        caller, rank, input, arguments, padding_mode, footprint, spatial_dims
+    )
     if _inputs.has_kernels(input):
-        op = _ops.quantile_with_indices if return_indices else _ops.quantile_values
-        return op(input, footprint, windows, _primitives.is_channels_last(input, rank), share, mode)
+        call = (input, footprint, windows, _primitives.is_channels_last(input, rank), share, mode)
+        if return_indices:
+            return _ops.with_indices(_ops.quantile, *call)
+        return _ops.quantile_values(*call)
+    wide = _inputs.WIDER.get(input.dtype, input.dtype)
     values, indices = traceable_quantile(input.to(wide), window, share, mode, footprint)
     return (values.to(input.dtype), indices) if return_indices else values.to(input.dtype)
 

@@ -1,4 +1,4 @@
-"""Medians and quantiles."""
+"""Medians, quantiles and modes."""
 
 from typing import Any
 
@@ -12,11 +12,15 @@ from poolgrad._core._geometry import Window
 from poolgrad._families.pools import _layers
 from poolgrad._families.ranks import _portable
 from poolgrad._families.ranks._functional import parse_footprint, parse_q, parse_window
+from poolgrad._families.ranks._mode import parse_ignored
 
 __all__ = [
     "MedianPool1d",
     "MedianPool2d",
     "MedianPool3d",
+    "ModePool1d",
+    "ModePool2d",
+    "ModePool3d",
     "QuantilePool1d",
     "QuantilePool2d",
     "QuantilePool3d",
@@ -61,6 +65,10 @@ class _Median(_layers.Layer):
         """The arguments between the input and the window: `(q,)`, or none for a median."""
         return ()
 
+    def _options(self) -> dict[str, Any]:
+        """The keywords that the median lacks."""
+        return {}
+
     def _mode(self) -> str | None:
         """A module converted from timm's always reflects, even if code sets `padding_mode`."""
         return self.padding_mode if self._converted_from is None else "reflect"
@@ -81,18 +89,19 @@ class _Median(_layers.Layer):
 
     def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
         if not torch.jit.is_scripting():
-            # Timm's takes inputs of any shape.
-            dims = self.spatial_dims if self._converted_from is None else self._rank
-            mode, footprint = self._mode(), self.footprint
-            arguments = (*self._q(), *self._arguments(), self.return_indices)
-            result = self._run(
-                (input,), *arguments, padding_mode=mode, footprint=footprint, spatial_dims=dims
-            )
+            result = self._eager(input)
         elif self.return_indices:
             result = self._scripted(input)
         else:
             result = self._scripted(input)[0]
         return result
+
+    def _eager(self, input: Tensor) -> Any:
+        # Timm's takes inputs of any shape.
+        dims = self.spatial_dims if self._converted_from is None else self._rank
+        arguments = (*self._q(), *self._arguments(), self.return_indices)
+        options = {"padding_mode": self._mode(), "footprint": self.footprint, "spatial_dims": dims}
+        return self._run((input,), *arguments, **options, **self._options())
 
     def _scripted(self, input: Tensor) -> tuple[Tensor, Tensor]:
         window, q, mode = self._window
@@ -101,7 +110,7 @@ class _Median(_layers.Layer):
     def extra_repr(self) -> str:
         names = ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "padding_mode")
         shape = "" if self.footprint is None else f", footprint of {tuple(self.footprint.shape)}"
-        return _layers._describe(self, *["q" for _ in self._q()], *names) + shape
+        return _layers._describe(self, *["q" for _ in self._q()], *names, *self._options()) + shape
 
 
 class _Quantile(_Median):
@@ -127,6 +136,35 @@ class _Quantile(_Median):
 
     def _q(self) -> tuple[float, ...]:
         return (self.q,)
+
+
+class _Mode(_Median):
+    def __init__(
+        self,
+        kernel_size: Ints | None = None,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        dilation: Ints = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+        *,
+        ignore_index: int | None = None,
+        padding_mode: str | None = None,
+        footprint: Any = None,
+        spatial_dims: int | None = None,
+    ) -> None:
+        arguments = (kernel_size, stride, padding, dilation, return_indices, ceil_mode)
+        super().__init__(
+            *arguments, padding_mode=padding_mode, footprint=footprint, spatial_dims=spatial_dims
+        )
+        self.ignore_index = parse_ignored(type(self).__name__, ignore_index)
+
+    def _options(self) -> dict[str, Any]:
+        return {"ignore_index": self.ignore_index}
+
+    def _scripted(self, input: Tensor) -> tuple[Tensor, Tensor]:
+        window, _, mode = self._window
+        return _portable.commonest(input, Window(*window), self.ignore_index, mode, self.footprint)
 
 
 def _like_timm(input: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -278,3 +316,75 @@ class QuantilePool3d(_Quantile):
 
 
 MedianPool2d._stand_in = staticmethod(_like_timm)
+
+
+class ModePool1d(_Mode):
+    """Takes the commonest value of each window of a signal, and the least of any that tie.
+
+    Args:
+        kernel_size: The size of the window; by default the footprint's.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        return_indices: Whether to also return where each value came from.
+        ceil_mode: Whether a last window may hang over the end.
+        ignore_index: A value that gets no votes. A window that holds nothing else keeps it.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        footprint: A mask of the window's shape, kept as a buffer. Only non-zero positions count.
+        spatial_dims: Pass 1 to accept an input that is refused for looking channels-last.
+
+    Shape:
+        input: `(N, C, L)` or `(C, L)`.
+        output: `(N, C, L_out)` or `(C, L_out)`. With `return_indices`,
+            a pair of that and int64 indices of the same shape.
+    """
+
+    _function, _rank = staticmethod(functional.mode_pool1d), 1
+
+
+class ModePool2d(_Mode):
+    """Takes the commonest value of each window of an image, and the least of any that tie.
+
+    Args:
+        kernel_size: The size of the window: one int, or one per axis. By default the footprint's.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        return_indices: Whether to also return where each value came from.
+        ceil_mode: Whether a last window may hang over the end.
+        ignore_index: A value that gets no votes. A window that holds nothing else keeps it.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        footprint: A mask of the window's shape, kept as a buffer. Only non-zero positions count.
+        spatial_dims: Pass 2 to accept an input that is refused for looking channels-last.
+
+    Shape:
+        input: `(N, C, H, W)` or `(C, H, W)`.
+        output: `(N, C, H_out, W_out)` or `(C, H_out, W_out)`. With `return_indices`,
+            a pair of that and int64 indices of the same shape.
+    """
+
+    _function, _rank = staticmethod(functional.mode_pool2d), 2
+
+
+class ModePool3d(_Mode):
+    """Takes the commonest value of each window of a volume, and the least of any that tie.
+
+    Args:
+        kernel_size: The size of the window: one int, or one per axis. By default the footprint's.
+        stride: The step between windows; by default `kernel_size`.
+        padding: An int, a `(low, high)` pair per axis, `"same"`, `"same_lower"` or `"valid"`.
+        dilation: The step between the elements of a window.
+        return_indices: Whether to also return where each value came from.
+        ceil_mode: Whether a last window may hang over the end.
+        ignore_index: A value that gets no votes. A window that holds nothing else keeps it.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`. None ignores padding.
+        footprint: A mask of the window's shape, kept as a buffer. Only non-zero positions count.
+        spatial_dims: Pass 3 to accept an input that is refused for looking channels-last.
+
+    Shape:
+        input: `(N, C, D, H, W)` or `(C, D, H, W)`.
+        output: `(N, C, D_out, H_out, W_out)` or `(C, D_out, H_out, W_out)`. With `return_indices`,
+            a pair of that and int64 indices of the same shape.
+    """
+
+    _function, _rank = staticmethod(functional.mode_pool3d), 3

@@ -1,4 +1,4 @@
-"""The ops that take a quantile of each window.
+"""The ops that take a quantile or the mode of each window.
 
 `footprint` is None, or bool with the kernel's shape. The code is one of taps, as `select` gives, so
 every derivative is a `scatter` or a `gather`.
@@ -19,13 +19,24 @@ def _shapes(input: Tensor, footprint: Tensor | None, *settings: Any) -> tuple[Te
 
 quantile = Op("quantile", _shapes, "values code", shared="footprint")
 quantile_values = Op("quantile_values", lambda *args: _shapes(*args)[0], shared="footprint")
+mode = Op("mode", _shapes, "values code", shared="footprint")
+mode_values = Op("mode_values", lambda *args: _shapes(*args)[0], shared="footprint")
 
 quantile.derive(SELECTING)
 quantile_values.stands_for(quantile)
+mode.derive(SELECTING)
+mode_values.stands_for(mode)
 
 
-def quantile_with_indices(
-    input: Tensor, footprint: Tensor | None, windows: list[int], last: bool, q: float, mode: str
+def with_indices(
+    op: Op,
+    input: Tensor,
+    footprint: Tensor | None,
+    windows: list[int],
+    last: bool,
+    setting: float | None,
+    padding_mode: str,
 ) -> tuple[Tensor, Tensor]:
-    values, code = quantile(input, footprint, windows, last, q, mode)
-    return values, locate(code, windows, last, True, mode)
+    """Of `quantile` or `mode`, whose own setting is `q` or `ignore_index`."""
+    values, code = op(input, footprint, windows, last, setting, padding_mode)
+    return values, locate(code, windows, last, True, padding_mode)

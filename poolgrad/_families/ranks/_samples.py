@@ -1,4 +1,4 @@
-"""Samples of the medians and quantiles."""
+"""Samples of the medians, quantiles and modes."""
 
 import functools
 from typing import Any
@@ -38,6 +38,13 @@ def _with_footprint(draw: Draw, windows: list[int], last: bool) -> Results:
     x = draw(sizes, shape=(1, *sizes, 2))
     footprint = torch.tensor(_CROSS, dtype=torch.bool, device="cpu").to(x.device)
     values, code = run_kernel("quantile", x, footprint, windows, last, 0.5, "")
+    return {"forward": values, "code": code}
+
+
+def _mode(draw: Draw, windows: list[int], last: bool) -> Results:
+    sizes = _geometry.input_sizes(windows)
+    x = draw(sizes, -2, 3, shape=(1, *sizes, 2))
+    values, code = run_kernel("mode", x, None, windows, last, 1, "")
     return {"forward": values, "code": code}
 
 
@@ -81,4 +88,12 @@ SAMPLES = [
         ],
     ),
     _pool("quantile_pool3d", VOLUME, lambda x: P.quantile_pool3d(x, 0.75, 2, 1, "same")),
+    quick("mode_pool1d", LINE, lambda x: P.mode_pool1d(x, 3, 2, return_indices=True)[0]),
+    _pool(
+        "mode_pool2d",
+        IMAGE,
+        lambda x: P.mode_pool2d(x, 3, 1, 1, ignore_index=0, padding_mode="zeros"),
+        first_use=[FirstUse("mode", _mode, sliding([5, 6], 3, 1, 1), _WIDTHS)],
+    ),
+    quick("mode_pool3d", VOLUME, lambda x: P.mode_pool3d(x, 2)),
 ]

@@ -1,4 +1,4 @@
-"""MONAI's local correlation, soft skeleton and SSIM. Its clDice losses call the skeleton."""
+"""MONAI's local correlation, soft skeleton, distance fields and SSIM."""
 
 import functools
 from typing import Any, cast
@@ -81,6 +81,21 @@ def _skeleton(image: Tensor, iterations: Any) -> Any:
     else:
         skeleton = morphology.soft_skeleton(x.contiguous(), iterations, spatial_dims=x.dim() - 2)
     return _with_metadata(_checks.contiguous(skeleton), image)
+
+
+@Replacement("monai.losses.hausdorff_loss:HausdorffDTLoss.distance_field", "dfaca39c82")
+def _distance_field(loss: Any, image: Tensor) -> Any:
+    """The loss passes one channel at a time. One that has no boundary gets zeros."""
+    x = _plain(image)
+    if reason := _checks.why_not_dtype(x, _checks.FLOATS, autocast=True):
+        return reason
+    if x.dim() not in (4, 5) or x.size(1) != 1:
+        return _checks.UNUSUAL
+    mask, rank = x > 0.5, x.dim() - 2
+    inside, outside = (morphology.distance_transform(m, spatial_dims=rank) for m in (mask, ~mask))
+    field = torch.zeros_like(image)
+    _plain(field).copy_((inside + outside).nan_to_num(posinf=0))
+    return field
 
 
 def _window(rank: Any, sizes: Any, sigmas: Any, kernel_type: Any) -> tuple[Any, Any] | None:

@@ -8,6 +8,9 @@ import torch
 KERNELS = [
     "constant.any",
     "constant.reference",
+    "distance.envelopes",
+    "distance.reference",
+    "distance.search",
     "morph.chords",
     "morph.reference",
     "morph.tiles",

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import EMULATED, GPU
-from families.ranks.helpers import KERNELS
+from families.ranks.helpers import QUANTILE_KERNELS as KERNELS
 from support import FLOATS, INTEGERS, assert_same_bits, awkward, channels_last, is_channels_last
 
 import poolgrad.functional as P
@@ -25,8 +25,8 @@ ZERO, UNCOUNTED = -1, -2
 FIXED, SORTING = ["quantile.fixed"], {"quantile.sliding", "quantile.masks"}
 
 
-def naive(x, q, windows, mode, footprint):
-    """Values and indices, by sorting every window. `windows` is as the ops take it."""
+def sources_of(windows, mode, footprint):
+    """The flat index of each window's taps. `windows` is as the ops take it."""
     axes = [windows[i : i + 7] for i in range(0, len(windows), 7)]
     sizes, outputs = [a[0] for a in axes], [a[1] for a in axes]
     sources, pads = np.arange(math.prod(sizes)).reshape(sizes), [a[5:] for a in axes]
@@ -41,7 +41,12 @@ def naive(x, q, windows, mode, footprint):
     sources = sources.reshape(math.prod(outputs), -1)
     if footprint is not None:
         sources = np.where(footprint.flatten().numpy(), sources, UNCOUNTED)
+    return sources
 
+
+def naive(x, q, windows, mode, footprint):
+    """Values and indices, by sorting every window."""
+    sizes, outputs, sources = windows[::7], windows[1::7], sources_of(windows, mode, footprint)
     exact = x.double() if x.is_floating_point() else x.long()
     planes = F.pad(exact.reshape(-1, math.prod(sizes)), (0, 2)).numpy()
     taps, counts = planes[:, sources], sources != UNCOUNTED
@@ -52,7 +57,7 @@ def naive(x, q, windows, mode, footprint):
     nans = taps != taps
     holds = np.where(nans.any(-1, keepdims=True), nans, counts & (taps == values[..., None]))
     indices = np.maximum(sources[each, holds.argmax(-1)], -1)
-    shape = (*x.shape[: -len(axes)], *outputs)
+    shape = (*x.shape[: -len(sizes)], *outputs)
     values = torch.from_numpy(np.take_along_axis(planes, indices, -1)).to(x.dtype)
     return values.view(shape), torch.from_numpy(indices).view(shape)
 

@@ -1,3 +1,4 @@
+#include "families/morphology/distance.h"
 #include "families/morphology/morphology.h"
 #include "families/morphology/skeleton.h"
 
@@ -12,6 +13,7 @@ constexpr Row kRows[] = {
     kSkeleton.row("skeleton.reference"),
     kSkeletonBackward.row("skeleton_backward.levels"),
     kSkeletonBackward.row("skeleton_backward.reference"),
+    kDistance.row("distance.reference"),
 };
 [[maybe_unused]] const bool offered = offer(kRows);
 

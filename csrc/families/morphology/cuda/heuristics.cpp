@@ -1,3 +1,4 @@
+#include "families/morphology/distance.h"
 #include "families/morphology/morphology.h"
 #include "families/morphology/skeleton.h"
 
@@ -15,6 +16,11 @@ bool has_planes_for_tiles(const Call& call, int /*lanes*/) {
   return call.geometry.h.input >= 8 && call.geometry.w.input >= 16;
 }
 
+// A search may pass over a whole line for each element, but has far more threads.
+bool has_short_lines(const Call& call, int /*lanes*/) {
+  return greater(call.geometry.d.input, call.geometry.h.input) <= 1024;
+}
+
 constexpr Row kRows[] = {
     kMorph.row<has_rows_for_strips>("morph.tiles"),
     kMorph.row("morph.chords"),
@@ -23,6 +29,8 @@ constexpr Row kRows[] = {
     kSkeleton.row("skeleton.levels"),
     kSkeletonBackward.row<has_planes_for_tiles>("skeleton_backward.tiles"),
     kSkeletonBackward.row("skeleton_backward.levels"),
+    kDistance.row<has_short_lines>("distance.search"),
+    kDistance.row("distance.envelopes"),
 };
 [[maybe_unused]] const bool offered = offer(kRows);
 

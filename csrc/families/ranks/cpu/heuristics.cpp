@@ -1,4 +1,5 @@
-// The kernels of `quantile`. `benchmarks/ranks_growth.py` shows where one overtakes another.
+// The kernels of this family. `benchmarks/ranks_growth.py` shows where one overtakes another.
+#include "families/ranks/mode.h"
 #include "families/ranks/ranks.h"
 
 namespace poolgrad::cpu {
@@ -30,6 +31,8 @@ constexpr Row kRows[] = {
     kQuantile.row<network_quantile>("quantile.network"),
     kQuantile.row<shares_a_sort>("quantile.sliding"),
     kQuantile.row("quantile.reference"),
+    kMode.row("mode.pairs"),
+    kMode.row("mode.reference"),
 };
 [[maybe_unused]] const bool offered = offer(kRows);
 

@@ -1,4 +1,5 @@
 // These thresholds come from counts of instructions; none has been timed on a GPU.
+#include "families/ranks/mode.h"
 #include "families/ranks/ranks.h"
 
 namespace poolgrad::cuda {
@@ -22,6 +23,7 @@ constexpr Row kRows[] = {
     kQuantile.row<shares_a_sort>("quantile.masks"),
     kQuantile.row<has_large_windows>("quantile.reduction"),
     kQuantile.row("quantile.any"),
+    kMode.row("mode.any"),
 };
 [[maybe_unused]] const bool offered = offer(kRows);
 
