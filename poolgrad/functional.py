@@ -18,6 +18,7 @@ from poolgrad._families.ranks._mode import *
 from poolgrad._families.regions import _scripted  # noqa: F401 (It registers with TorchScript.)
 from poolgrad._families.regions._functional import *
 from poolgrad._families.resize._functional import *
+from poolgrad._families.resize._losses import *
 from poolgrad._families.segments._functional import *
 from poolgrad._families.weighted._functional import *
 

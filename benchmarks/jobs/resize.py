@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import poolgrad.functional as P
-from jobs.job import HALF_LAST, Job, by, for_gpu
+from jobs.job import HALF_LAST, Function, Job, by, for_gpu
 
 
 def _scores(*shape: int) -> Callable[[], list[Tensor]]:
@@ -42,6 +42,49 @@ def _cross_entropy(name: str, shape: tuple[int, ...], size: tuple[int, ...], mod
     )
 
 
+def _dice(name: str, shape: tuple[int, ...], size: tuple[int, ...], mode: str) -> Job:
+    def monai() -> Function:
+        from monai.losses.dice import DiceLoss
+
+        loss = DiceLoss(to_onehot_y=True, softmax=True)
+        return lambda x, target: loss(F.interpolate(x, size, mode=mode), target.unsqueeze(1))
+
+    return Job(
+        name,
+        f"{mode} {by(shape)} to {by(size)}, MONAI's DiceLoss",
+        _scores_and_target(shape, size),
+        partial(P.interpolate_dice_loss, mode=mode),
+        monai,
+        targets=(6, 8),
+    )
+
+
+def _binary(name: str, shape: tuple[int, ...], size: tuple[int, ...], mode: str) -> Job:
+    def torchs(x: Tensor, target: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(F.interpolate(x, size, mode=mode), target)
+
+    return Job(
+        name,
+        f"{mode} {by(shape)} to {by(size)}, binary_cross_entropy_with_logits",
+        lambda: [torch.randn(shape), torch.rand(*shape[:2], *size).round_()],
+        partial(P.interpolate_binary_cross_entropy_with_logits, mode=mode),
+        lambda: torchs,
+        targets=(3, 8),
+    )
+
+
+def _confidence(name: str, shape: tuple[int, ...], size: tuple[int, ...], mode: str) -> Job:
+    return Job(
+        name,
+        f"{mode} {by(shape)} to {by(size)}, softmax, max",
+        _scores(*shape),
+        lambda x: P.interpolate_max(x, size, mode, softmax=True).values,
+        lambda: lambda x: F.interpolate(x, size, mode=mode).softmax(1).max(1).values,
+        targets=(6, 8),
+        backward=False,
+    )
+
+
 _THRESHOLD = Job(
     "resize-threshold",
     "bilinear 1x100x160x160 to 1080x1920, > 0",
@@ -56,6 +99,9 @@ JOBS = [
     _argmax("resize-argmax-odd", (1, 37, 53, 61, 47), (131, 149, 157), "trilinear"),
     _cross_entropy("resize-cross-entropy", (4, 150, 128, 128), (512, 512), "bilinear"),
     _cross_entropy("resize-cross-entropy-odd", (3, 171, 97, 129), (385, 513), "bilinear"),
+    _dice("resize-dice", (4, 150, 128, 128), (512, 512), "bilinear"),
+    _binary("resize-binary-cross-entropy", (4, 150, 128, 128), (512, 512), "bilinear"),
+    _confidence("resize-max", (4, 150, 128, 128), (512, 512), "bilinear"),
     _THRESHOLD,
 ]
 

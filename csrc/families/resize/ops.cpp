@@ -115,6 +115,30 @@ struct Resizing {
     return {labels, memory.dense(weight, row, Side::kInput), nullptr, nullptr};
   }
 
+  const void* dense_class_grad(const Tensor& class_grad) {
+    const Sizes all = input.sizes().vec(), wanted(all.begin(), all.end() - shapes.rank());
+    if (class_grad.sizes().vec() != wanted) {
+      refuse("class_grad must have shape ", wanted, "; got ", class_grad.sizes().vec());
+    }
+    check_device(class_grad, "class_grad", input);
+    check_wide(class_grad, "class_grad");
+    const Shapes rows(class_grad, "class_grad", Side::kInput, {settings.classes, 1, 1, 1, 1, 0, 0},
+                      false);
+    return class_grad.numel() == 0 ? nullptr : memory.dense(class_grad, rows, Side::kInput);
+  }
+
+  Tensor gradient(const Tensor& grad, const Tensor& target, const Tensor& weight,
+                  const void* class_grad) {
+    check_cells(grad, "grad");
+    check_wide(grad, "grad");
+    Tensor result = memory.empty(shapes, Side::kInput, input.scalar_type());
+    if (grad.numel() == 0) return torch::stable::zero_(result);
+    LossTensors loss = loss_tensors(target, weight);
+    loss.grad = dense_cells(grad), loss.class_grad = class_grad;
+    run(kResizeLossBackward, result, loss);
+    return result;
+  }
+
   ResizeCall call() { return {{shapes.geometry(), dtype, CodeType::kFlat, memory}, settings}; }
 
   Buffers buffers(const Tensor& result) {
@@ -123,6 +147,10 @@ struct Resizing {
 
   void run(const Op<ResizeCall>& op, const Tensor& result) {
     serve(memory.cuda(), op.request(call(), buffers(result)));
+  }
+
+  void run(const Op<ResizeCall, ArgmaxBuffers>& op, const Tensor& result, void* maxima) {
+    serve(memory.cuda(), op.request(call(), {buffers(result), maxima}));
   }
 
   void run(const Op<ResizeCall, LossBuffers>& op, const Tensor& result, const LossTensors& loss) {
@@ -145,8 +173,17 @@ Tensor resize_argmax(const Tensor& input, const Sizes& windows, bool channels_la
   if ((op.settings.classes - 1) >> bits) {
     refuse("dtype must hold ", op.settings.classes, " classes; got ", toString(dtype));
   }
-  if (labels.numel() > 0) op.run(kResizeArgmax, labels);
+  if (labels.numel() > 0) op.run(kResizeArgmax, labels, nullptr);
   return labels;
+}
+
+std::tuple<Tensor, Tensor> resize_max(const Tensor& input, const Sizes& windows, bool channels_last,
+                                      const std::string& filters, bool align_corners) {
+  Resizing op(input, windows, channels_last, filters, align_corners);
+  Tensor maxima = op.empty_cells(op.wide_type()), labels = op.empty_cells(ScalarType::Long);
+  op.set_label_type(labels, "labels");
+  if (labels.numel() > 0) op.run(kResizeArgmax, labels, maxima.data_ptr());
+  return {maxima, labels};
 }
 
 Tensor resize_threshold(const Tensor& input, const Sizes& windows, bool channels_last,
@@ -178,14 +215,16 @@ Tensor resize_loss_backward(const Tensor& grad, const Tensor& input, const Tenso
                             double smoothing) {
   Resizing op(input, windows, channels_last, filters, align_corners);
   op.set_loss(target, weight, ignore_index, smoothing);
-  op.check_cells(grad, "grad");
-  op.check_wide(grad, "grad");
-  Tensor result = op.memory.empty(op.shapes, Side::kInput, input.scalar_type());
-  if (grad.numel() == 0) return torch::stable::zero_(result);
-  LossTensors loss = op.loss_tensors(target, weight);
-  loss.grad = op.dense_cells(grad);
-  op.run(kResizeLossBackward, result, loss);
-  return result;
+  return op.gradient(grad, target, weight, nullptr);
+}
+
+Tensor resize_softmax_backward(const Tensor& grad, const Tensor& class_grad, const Tensor& input,
+                               const Tensor& target, const Tensor& weight, const Sizes& windows,
+                               bool channels_last, const std::string& filters, bool align_corners,
+                               int64_t ignore_index) {
+  Resizing op(input, windows, channels_last, filters, align_corners);
+  op.set_loss(target, weight, ignore_index, 0);
+  return op.gradient(grad, target, weight, op.dense_class_grad(class_grad));
 }
 
 }  // namespace
@@ -205,6 +244,23 @@ constexpr Definition kOps[] = {
      "resize_loss_backward(Tensor grad, Tensor input, Tensor target, Tensor weight, "
      "SymInt[] windows, bool channels_last, str filters, bool align_corners, int ignore_index, "
      "float label_smoothing) -> Tensor"},
+    {TORCH_BOX(&resize_max),
+     "resize_max(Tensor input, SymInt[] windows, bool channels_last, str filters, "
+     "bool align_corners) -> (Tensor, Tensor)"},
+    {nullptr,
+     "resize_softmax(Tensor input, Tensor target, Tensor weight, SymInt[] windows, "
+     "bool channels_last, str filters, bool align_corners, int ignore_index) -> (Tensor, Tensor)"},
+    {TORCH_BOX(&resize_softmax_backward),
+     "resize_softmax_backward(Tensor grad, Tensor class_grad, Tensor input, Tensor target, "
+     "Tensor weight, SymInt[] windows, bool channels_last, str filters, bool align_corners, "
+     "int ignore_index) -> Tensor"},
+    {nullptr,
+     "resize_binary_loss(Tensor input, Tensor target, Tensor? weight, Tensor? pos_weight, "
+     "SymInt[] windows, bool channels_last, str filters, bool align_corners) -> Tensor"},
+    {nullptr,
+     "resize_binary_loss_backward(Tensor grad, Tensor input, Tensor target, Tensor? weight, "
+     "Tensor? pos_weight, SymInt[] windows, bool channels_last, str filters, "
+     "bool align_corners) -> Tensor"},
 };
 POOLGRAD_DEFINE(kOps)
 

@@ -30,14 +30,21 @@ struct LossTensors {
   const void *target, *class_weights;
   const void* grad;    // of each cell's loss, in a backward
   void* cell_weights;  // what each cell adds to the divisor of a mean, in a forward
+  // Or null. In a backward without smoothing, [sample][class]: the gradient of each class's
+  // probabilities, summed over the cells that count.
+  const void* class_grad = nullptr;
 };
 
 struct LossBuffers : Buffers {
   LossTensors loss;
 };
 
+struct ArgmaxBuffers : Buffers {
+  void* maxima;  // or null; in the scores' wide type
+};
+
 using ResizeCall = CallWith<Resize>;
-inline constexpr Op<ResizeCall> kResizeArgmax{"resize_argmax"};
+inline constexpr Op<ResizeCall, ArgmaxBuffers> kResizeArgmax{"resize_argmax"};
 inline constexpr Op<ResizeCall> kResizeThreshold{"resize_threshold"};
 inline constexpr Op<ResizeCall, LossBuffers> kResizeLoss{"resize_loss"};
 inline constexpr Op<ResizeCall, LossBuffers> kResizeLossBackward{"resize_loss_backward"};
@@ -241,16 +248,23 @@ struct CellTaps {
 };
 
 // The derivative of a cell's loss by the score of class c is
-//   scale * exp(score - top) - (c == label ? hit : 0) - spread * the class's weight.
+//   (scale + tilt * the class's gradient) * exp(score - top)
+//     - (c == label ? hit : 0) - spread * the class's weight.
 template <typename W>
 struct Slope {
-  W top, scale, hit, spread;
+  W top, scale, tilt, hit, spread;
   Index label;
 
-  POOLGRAD_SHARED W at(Index c, W score, W class_weight) const {
-    return scale * std::exp(score - top) - ((c == label ? hit : W(0)) + spread * class_weight);
+  POOLGRAD_SHARED W at(Index c, W score, W class_weight, const W* class_grad) const {
+    const W factor = class_grad ? scale + tilt * class_grad[c] : scale;
+    return factor * std::exp(score - top) - ((c == label ? hit : W(0)) + spread * class_weight);
   }
 };
+
+template <typename W>
+POOLGRAD_SHARED const W* class_grad_of(const void* class_grad, Index sample, Index classes) {
+  return class_grad ? static_cast<const W*>(class_grad) + sample * classes : nullptr;
+}
 
 // The resized scores of one output cell, each worked out when it is asked for.
 template <typename T>
@@ -272,45 +286,50 @@ class Cell {
   }
 
   // The first of the largest, or the first NaN.
-  POOLGRAD_SHARED Index argmax() const {
+  POOLGRAD_SHARED Index argmax(W* maximum) const {
     Index winner = 0;
     W best = score(0);
     for (Index c = 1; c < classes_; ++c) {
       const W s = score(c);
       if (!(s <= best) && best == best) best = s, winner = c;
     }
+    if (maximum) *maximum = best;
     return winner;
   }
 
   // For a label that is a class.
   POOLGRAD_SHARED W loss(Index label, const W* weights, W smoothing) const {
-    const Sums s = sums(weights);
+    const Sums s = sums(weights, nullptr);
     const W log_sum = std::log(s.exponentials);
     const W plain = weights[label] * (log_sum - (score(label) - s.top));
     if (smoothing == 0) return plain;
     return (1 - smoothing) * plain + smoothing / W(classes_) * (s.weights * log_sum - s.weighted);
   }
 
-  POOLGRAD_SHARED Slope<W> slope(Index label, const W* weights, W smoothing, W grad) const {
-    const Sums s = sums(weights);
+  POOLGRAD_SHARED Slope<W> slope(Index label, const W* weights, W smoothing, W grad,
+                                 const W* class_grad) const {
+    const Sums s = sums(weights, class_grad);
     const W hit = label < 0 ? 0 : grad * (1 - smoothing) * weights[label];
     const W spread = label < 0 || smoothing == 0 ? 0 : grad * smoothing / W(classes_);
-    return {s.top, (hit + spread * s.weights) / s.exponentials, hit, spread, label};
+    const W tilt = label < 0 ? 0 : 1 / s.exponentials;
+    const W scale = (hit + spread * s.weights - tilt * s.tilted) / s.exponentials;
+    return {s.top, scale, tilt, hit, spread, label};
   }
 
   const CellTaps<W> stencil;
 
  private:
   struct Sums {
-    W top, exponentials, weights, weighted;  // of the scores less their top
+    W top, exponentials, weights, weighted, tilted;  // of the scores less their top
   };
 
-  POOLGRAD_SHARED Sums sums(const W* weights) const {
-    Sums s{score(0), 0, 0, 0};
+  POOLGRAD_SHARED Sums sums(const W* weights, const W* class_grad) const {
+    Sums s{score(0), 0, 0, 0, 0};
     for (Index c = 1; c < classes_; ++c) s.top = greater(s.top, score(c));
     for (Index c = 0; c < classes_; ++c) {
-      const W below = score(c) - s.top;
-      s.exponentials += std::exp(below), s.weights += weights[c], s.weighted += weights[c] * below;
+      const W below = score(c) - s.top, power = std::exp(below);
+      s.exponentials += power, s.weights += weights[c], s.weighted += weights[c] * below;
+      if (class_grad) s.tilted += class_grad[c] * power;
     }
     return s;
   }

@@ -20,14 +20,19 @@ from poolgrad._families.pools._interpolate import (
 )
 from poolgrad._families.resize import _ops
 
-__all__ = ["interpolate_argmax", "interpolate_cross_entropy", "interpolate_threshold"]
+__all__ = [
+    "interpolate_argmax",
+    "interpolate_cross_entropy",
+    "interpolate_max",
+    "interpolate_threshold",
+]
 
 _LABELS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 # Unsigned dtypes that the kernels lack, each with the dtype that takes its place.
 _UNSIGNED = {torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: torch.int64}
 
 
-def _is_native(input: Tensor) -> bool:
+def is_native(input: Tensor) -> bool:
     return _inputs.is_local(input) and input.is_floating_point() and _inputs.has_kernels(input)
 
 
@@ -36,7 +41,7 @@ def _fuses(input: Tensor, filters: str) -> bool:
     return not input.is_cuda or not ("cubic" in filters or "mean" in filters)
 
 
-def _scores(caller: str, input: Tensor, *arguments: Any) -> tuple[Tensor, tuple[Any, ...]]:
+def scores_for(caller: str, input: Tensor, *arguments: Any) -> tuple[Tensor, tuple[Any, ...]]:
     """The first argument of an op that reduces the classes, and its settings for the resize."""
     resizing = plan_per_axis(caller, input, *arguments)
     if _fuses(input, resizing[2]):
@@ -85,10 +90,69 @@ def interpolate_argmax(
             f"{caller}: dtype must hold the classes 0 to {input.shape[1] - 1}; got {dtype}"
         )
     input = input.detach()
-    if not _is_native(input):
+    if not is_native(input):
         return interpolate(input, size, None, mode, align_corners).argmax(1).to(dtype)
-    input, resizing = _scores(caller, input, size, mode, align_corners)
+    input, resizing = scores_for(caller, input, size, mode, align_corners)
     return _ops.argmax(input, *resizing, _UNSIGNED.get(dtype, dtype)).to(dtype)
+
+
+@plan_cached
+def interpolate_max(
+    input: Tensor,
+    size: Ints,
+    mode: Mode = "nearest",
+    align_corners: bool | None = None,
+    *,
+    softmax: bool = False,
+) -> torch.return_types.max:
+    """Resizes class scores and gives each pixel's best score and its class.
+
+    This is `interpolate(input, size, ...).max(1)`, but neither the forward nor the backward stores
+    the resized scores.
+
+    Args:
+        input: `(N, C, *spatial)` scores for `C` classes, with 1 to 3 spatial dimensions.
+        size: The spatial size to resize to: one int, or one per axis.
+        mode: A mode of `interpolate`, or one per axis. Most models want `"bilinear"`.
+        align_corners: For linear and cubic modes: whether to line up the centres of the corner
+            pixels, in place of their outer edges.
+        softmax: Whether to give the best class's probability in place of its score.
+
+    Returns:
+        The named pair of `values`, in the input's dtype, and int64 `indices`. Both are
+        `(N, *size)`.
+
+    Example:
+        >>> from poolgrad.functional import interpolate_max
+        >>> scores = torch.tensor([[[3.0, 0.0], [0.0, 1.0]]])  # two classes at two positions
+        >>> confidence, labels = interpolate_max(scores, 4, "linear", softmax=True)
+        >>> confidence, labels
+        (tensor([[0.9526, 0.8808, 0.5000, 0.7311]]), tensor([[0, 0, 0, 1]]))
+    """
+    caller = "interpolate_max"
+    if not _inputs.is_dense(input):
+        arguments = (size, mode, align_corners)
+        return _inputs.record_call(interpolate_max, input, *arguments, softmax=softmax)
+    _inputs.check_batch(caller, input)
+    if softmax := _arguments.flag(caller, "softmax", softmax):
+        _inputs.check_dtype(caller, "input", input.dtype, floating=True)
+        input = _inputs.autocast_to_float32(input, "cuda")
+    if not is_native(input):
+        resized = interpolate(input, size, None, mode, align_corners)
+        values, indices = resized.max(1)
+        return torch.return_types.max(
+            (resized.softmax(1).max(1)[0] if softmax else values, indices)
+        )
+    input = autocast_per_axis(caller, input, mode)
+    scores, resizing = scores_for(caller, input, size, mode, align_corners)
+    if softmax:
+        indices = _ops.argmax(scores.detach(), *resizing, torch.int64)
+        values = (
+            _ops.loss(scores, indices, equal_weights(scores), *resizing, -1, 0.0)[0].neg().exp()
+        )
+    else:
+        values, indices = _ops.maximum(scores, *resizing)
+    return torch.return_types.max((values.to(input.dtype), indices))
 
 
 def _number(caller: str, threshold: Any) -> Any:
@@ -161,14 +225,14 @@ def interpolate_threshold(
     if torch.jit.is_tracing() and isinstance(threshold, Tensor) and input.is_floating_point():
         return interpolate(input, size, None, mode, align_corners) > threshold
     number = _number(caller, threshold)
-    if not _is_native(input):
+    if not is_native(input):
         return _above(interpolate(input, size, None, mode, align_corners), number)
     input = autocast_per_axis(caller, input, mode)
     resizing = plan_per_axis(caller, input, size, mode, align_corners)
     return _ops.threshold(input, *resizing, _for_floats(number, input.dtype))
 
 
-def _check_loss(caller: str, input: Tensor, target: Tensor, weight: Tensor | None) -> None:
+def check_loss(caller: str, input: Tensor, target: Tensor, weight: Tensor | None) -> None:
     _inputs.check_batch(caller, input)
     _inputs.check_dtype(caller, "input", input.dtype, floating=True)
     _inputs.check_beside(caller, "target", target, input)
@@ -188,6 +252,23 @@ def _check_loss(caller: str, input: Tensor, target: Tensor, weight: Tensor | Non
             f"{caller}: weight must have one real number for each of {input.shape[1]} classes; "
             f"got {weight.dtype} of shape {tuple(weight.shape)}"
         )
+
+
+def equal_weights(input: Tensor) -> Tensor:
+    return torch.ones(input.shape[1], dtype=_shapes.wide(input.dtype), device=input.device)
+
+
+def as_labels(target: Tensor) -> Tensor:
+    """In a dtype that the kernels take."""
+    return (
+        target if target.dtype in _LABELS else target.to(_UNSIGNED.get(target.dtype, torch.uint8))
+    )
+
+
+def loss_dtype(input: Tensor) -> torch.dtype:
+    device = input.device.type
+    autocast = device != "meta" and torch.is_autocast_enabled(device)
+    return _shapes.wide(input.dtype) if autocast else input.dtype
 
 
 def _beside(input: Any, tensor: Any) -> Any:
@@ -240,29 +321,23 @@ def interpolate_cross_entropy(
     if not _inputs.is_dense(input):
         arguments = (target, mode, align_corners, weight, ignore_index, label_smoothing, reduction)
         return _inputs.record_call(interpolate_cross_entropy, input, *arguments)
-    _check_loss(caller, input, target, weight)
+    check_loss(caller, input, target, weight)
     ignore_index = _arguments.integer(caller, "ignore_index", ignore_index)
     smoothing = _arguments.real(caller, "label_smoothing", label_smoothing)
     if not 0 <= smoothing <= 1:
         raise RuntimeError(f"{caller}: label_smoothing must be from 0 to 1; got {smoothing}")
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"{caller}: reduction must be 'mean', 'sum' or 'none'; got {reduction!r}")
-    size, wide, device = target.shape[1:], _shapes.wide(input.dtype), input.device.type
-    autocast = device != "meta" and torch.is_autocast_enabled(device)
-    dtype = wide if autocast else input.dtype
+    size, wide, dtype = target.shape[1:], _shapes.wide(input.dtype), loss_dtype(input)
     weight = None if weight is None else weight.to(wide)
-    if not _is_native(input):
+    if not is_native(input):
         scores = interpolate(input.to(wide), size, None, mode, align_corners)
         options = (None, ignore_index, None, reduction, smoothing)
         target, weight = _beside(input, target.long()), _beside(input, weight)
         return F.cross_entropy(scores, target, weight, *options).to(dtype)
 
-    input, resizing = _scores(caller, input, tuple(size), mode, align_corners)
-    weight = (
-        torch.ones(input.shape[1], dtype=wide, device=input.device) if weight is None else weight
-    )
-    if target.dtype not in _LABELS:
-        target = target.to(_UNSIGNED.get(target.dtype, torch.uint8))
+    input, resizing = scores_for(caller, input, tuple(size), mode, align_corners)
+    weight, target = equal_weights(input) if weight is None else weight, as_labels(target)
     losses, cell_weights = _ops.loss(input, target, weight, *resizing, ignore_index, smoothing)
     if reduction != "none":
         losses = _primitives.total(losses)

@@ -1,8 +1,8 @@
-"""The ops that resize class scores and reduce them at once, and the loss's derivative rules.
+"""The ops that resize class scores and reduce them at once, and their derivative rules.
 
 The classes are the axis before those of `windows`, and `filters` names one filter per axis, with
-commas between them. The loss and its gradient are native, and save only their arguments. All other
-derivatives are made of `resample`, and do hold the resized scores.
+commas between them. The ops and their gradients are native, and save nothing as large as the
+resized scores. All other derivatives are made of `resample`, and do hold those.
 """
 
 import functools
@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from poolgrad._core import _geometry
-from poolgrad._core._derivatives import refusing
-from poolgrad._core._op import Op, fuse
+from poolgrad._core._derivatives import Term, refusing
+from poolgrad._core._native import run_kernel
+from poolgrad._core._op import Op, fuse, library
 from poolgrad._core._shapes import inputs, outputs, wide
 from poolgrad._families.pools import _ops as _pool_ops
 
@@ -61,6 +62,20 @@ def resized(input: Tensor, *resizing: Any) -> Tensor:
     )
 
 
+def transposed(y: Tensor, *resizing: Any) -> Tensor:
+    """The adjoint of the resize."""
+    for settings in reversed(_passes(*resizing)):
+        y = _pool_ops.resample(y, *settings, True)
+    return y
+
+
+def plane_sums(x: Tensor, rank: int, channels_last: bool) -> Tensor:
+    """For a kernel. Torch's sums depend on the number of threads."""
+    windows = _geometry.between(x.shape[-rank:], [1] * rank)
+    sums = run_kernel("resample", x, windows, channels_last, "sum", [1.0] * rank, False, False, "")
+    return sums.flatten(-rank - 1)
+
+
 class _Derivatives:
     """Of the cells' losses, from the resized scores.
 
@@ -81,6 +96,9 @@ class _Derivatives:
     def total(self, x: Tensor) -> Tensor:
         return x.sum(self.axis, keepdim=True)
 
+    def centred(self, x: Tensor) -> Tensor:
+        return x - self.total(self.p * x)
+
     def along(self, direction: Tensor) -> Tensor:
         """Each loss's derivative in a direction of the input."""
         slope = self.p * self.total(self.q) - self.q
@@ -90,10 +108,87 @@ class _Derivatives:
         """For the sum of the losses times `grad`."""
         u = resized(direction, *self.resizing)
         scale = grad.unsqueeze(self.axis).where(self.counted, 0) * self.total(self.q)
-        y = scale * self.p * (u - self.total(self.p * u))
-        for settings in reversed(_passes(*self.resizing)):
-            y = _pool_ops.resample(y, *settings, True)
-        return y.to(self.dtype)
+        y = scale * self.p * self.centred(u)
+        return transposed(y, *self.resizing).to(self.dtype)
+
+
+def _softmax_kernel(
+    input: Tensor, target: Tensor, weight: Tensor, windows: list[int], last: bool, *rest: Any
+) -> tuple[Tensor, Tensor]:
+    """An unweighted loss's slope is p less the one-hot target, and the adjoint keeps its sum."""
+    settings = (windows, last, *rest, 0.0)
+    losses = run_kernel("resize_loss", input, target, weight, *settings)[0]
+    arguments = (torch.ones_like(losses), input.detach().to(losses.dtype), target)
+    slopes = run_kernel("resize_loss_backward", *arguments, torch.ones_like(weight), *settings)
+    return losses, plane_sums(slopes, len(_geometry.input_sizes(windows)), last)
+
+
+def _softmax_shapes(
+    input: Tensor, target: Tensor, weight: Tensor, windows: list[int], *_: Any
+) -> tuple[Tensor, Tensor]:
+    losses = _pixels(input, windows, wide(input.dtype))
+    return losses, losses.new_empty(input.shape[: -len(_geometry.input_sizes(windows))])
+
+
+def _softmax_gradient(
+    grad: Tensor | None,
+    class_grad: Tensor | None,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor,
+    *settings: Any,
+) -> Tensor:
+    if grad is None:
+        grad = weight.new_zeros(target.shape)
+    if class_grad is None:
+        class_grad = weight.new_zeros(input.shape[: -len(_geometry.input_sizes(settings[0]))])
+    return softmax_backward(grad, class_grad, input, target, weight, *settings)
+
+
+def _softmax_along(
+    direction: Tensor, input: Tensor, target: Tensor, weight: Tensor, *settings: Any
+) -> tuple[Tensor, Tensor]:
+    near = _Derivatives(input, target, weight, *settings, 0.0)
+    change = near.p * near.centred(resized(direction, *near.resizing)) * near.counted
+    return near.along(direction), change.flatten(near.axis + 1).sum(-1)
+
+
+def _softmax_hessian_times(
+    direction: Tensor,
+    grad: Tensor,
+    class_grad: Tensor,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor,
+    *settings: Any,
+) -> Tensor:
+    near = _Derivatives(input, target, weight, *settings, 0.0)
+    by_class = class_grad.reshape([*class_grad.shape, *[1] * (-near.axis - 1)])
+    product = near.centred(resized(direction, *near.resizing)) * near.centred(by_class)
+    y = transposed(near.p * near.centred(product) * near.counted, *near.resizing)
+    return near.hessian_times(direction, grad) + y.to(input.dtype)
+
+
+def _maximum_gradient(grad: Tensor, input: Tensor, indices: Tensor, *resizing: Any) -> Tensor:
+    """Beside one more class that takes all the probability, a loss's slope is -1 at the label."""
+    windows, last, *rest = resizing
+    rank = len(_geometry.input_sizes(windows))
+    classes = input.shape[-rank - 1]
+    scores = input.new_full(input.shape, -1e4, dtype=grad.dtype)
+    scores = torch.constant_pad_nd(scores, [0, 0] * rank + [0, 1])
+    weight = torch.ones(classes + 1, dtype=grad.dtype, device=grad.device)
+    last = last and classes > 3  # From four channels on, that layout rounds "nearest" otherwise.
+    slopes = loss_backward(-grad, scores, indices, weight, windows, last, *rest, -1, 0.0)
+    return slopes.narrow(-rank - 1, 0, classes).to(input.dtype)
+
+
+def _maximum_along(direction: Tensor, indices: Tensor, *resizing: Any) -> Tensor:
+    axis = -len(_geometry.input_sizes(resizing[0])) - 1
+    return resized(direction, *resizing).gather(axis, indices.unsqueeze(axis)).squeeze(axis)
+
+
+def _maximum_shapes(input: Tensor, windows: list[int], *_: Any) -> tuple[Tensor, Tensor]:
+    return _pixels(input, windows, wide(input.dtype)), _pixels(input, windows, torch.int64)
 
 
 _BAD_TARGET: dict[str, type[Exception]] = {"target is out of bounds": IndexError}
@@ -110,3 +205,26 @@ loss = Op("resize_loss", _loss_shapes, "losses weights", shared="weight", errors
 loss_backward = Op("resize_loss_backward", _gradient_shape, shared="weight")
 
 fuse(loss, loss_backward, _Derivatives, *refusing("weight", "result", _BY_WEIGHT))
+
+maximum = Op("resize_max", _maximum_shapes, "values indices")
+maximum.derive(Term("input", "result", _maximum_gradient), Term("result", "input", _maximum_along))
+
+# Each pixel's loss, and each class's surplus: the sum of its probabilities over the pixels that
+# count, less the number of pixels that have it as their label.
+library.impl("resize_softmax", _softmax_kernel, "CPU")
+softmax = Op("resize_softmax", _softmax_shapes, "losses surplus", "weight", errors=_BAD_TARGET)
+softmax_backward = Op(
+    "resize_softmax_backward", lambda grad, _, *rest: _gradient_shape(grad, *rest), shared="weight"
+)
+softmax.derive(
+    Term("input", "losses surplus", _softmax_gradient),
+    Term("losses surplus", "input", _softmax_along),
+    refusing("weight", "result", _BY_WEIGHT),
+)
+softmax_backward.derive(
+    Term("grad class_grad", "result", _softmax_along),
+    Term("result", "grad class_grad", _softmax_gradient),
+    Term("input", "result", _softmax_hessian_times),
+    Term("result", "input", _softmax_hessian_times),
+    refusing("weight", "result", _BY_WEIGHT),
+)

@@ -35,12 +35,15 @@ def _resize(filters: str, smoothing: float, draw: Draw, windows: list[int], last
     resizing = (windows, last, filters, False)
     loss = (x, target, weight, *resizing, -1, smoothing)
     losses, cell_weights = run_kernel("resize_loss", *loss)
+    class_grad = draw((), -2, 3, shape=LEADING, dtype=wide)
     return {
+        "maximum": run_kernel("resize_max", x, *resizing)[0],
         "argmax": run_kernel("resize_argmax", x, *resizing, torch.uint8),
         "threshold": run_kernel("resize_threshold", x, *resizing, 0.25),
         "loss": losses,
         "weights": cell_weights,
         "gradient": run_kernel("resize_loss_backward", grad, *loss),
+        "Dice gradient": run_kernel("resize_softmax_backward", grad, class_grad, *loss[:-1]),
     }
 
 
@@ -60,6 +63,19 @@ def _weighted_loss(x: Tensor) -> Tensor:
     target = (torch.arange(x.shape[0] * 42, device=x.device) % 5 % 3).view(-1, 6, 7)
     weight = torch.arange(1, x.shape[1] + 1, dtype=x.dtype, device=x.device)
     return P.interpolate_cross_entropy(x, target, "bilinear", None, weight, 2, 0.1, "none")
+
+
+def _dice(x: Tensor) -> Tensor:
+    target = (torch.arange(x.shape[0] * 42, device=x.device) % 5 % 3).view(-1, 6, 7)
+    return P.interpolate_dice_loss(x, target, "bilinear", ignore_index=2, cross_entropy_weight=0.5)
+
+
+def _binary_loss(x: Tensor) -> Tensor:
+    target = torch.arange(x.shape[0] * x.shape[1] * 42, device=x.device) % 5 < 2
+    positive = torch.arange(1, x.shape[1] + 1, dtype=x.dtype, device=x.device).view(-1, 1, 1)
+    return P.interpolate_binary_cross_entropy_with_logits(
+        x, target.view(*x.shape[:2], 6, 7), "bilinear", pos_weight=positive
+    )
 
 
 _timed = functools.partial(quick, timed=Timed((21, 48, 48), 16))
@@ -90,4 +106,7 @@ SAMPLES = [
         ],
     ),
     Sample("cross_entropy", IMAGE, _weighted_loss, sharded=True),
+    Sample("dice", IMAGE, _dice),
+    quick("binary_cross_entropy", IMAGE, _binary_loss),
+    quick("resize max", IMAGE, lambda x: P.interpolate_max(x, (7, 9), "bilinear").values),
 ]

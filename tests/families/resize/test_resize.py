@@ -209,6 +209,7 @@ def test_raw_ops_refuse_or_give_their_fakes_shape(device):
             "target": torch.randint(classes, (*batch, *outputs)).to(rng.choice(INTEGERS)),
             "weight": torch.rand(classes, dtype=wide),
             "grad": torch.randn(*batch, *outputs, dtype=wide),
+            "class_grad": torch.randn(*batch, classes, dtype=wide),
             "windows": _geometry.between(sizes, outputs),
             "channels_last": rng.random() < 0.5,
             "filters": ",".join(rng.choices(filters, k=rank)) + rng.choice(["", "/cuda"]),
@@ -231,7 +232,7 @@ def test_raw_ops_refuse_or_give_their_fakes_shape(device):
                 "label_smoothing": [-1.0, 2.0, math.nan],
             }
             a[name] = rng.choice(spoilt.get(name, [a[name]]))
-        for op in ("argmax", "threshold", "loss", "loss_backward"):
+        for op in ("argmax", "threshold", "loss", "loss_backward", "max", "softmax_backward"):
             verdicts.append(is_served(getattr(ops, f"resize_{op}").default, a))
     assert min(verdicts.count(True), verdicts.count(False)) > EXAMPLES
 

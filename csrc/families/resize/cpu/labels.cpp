@@ -5,8 +5,10 @@
 namespace poolgrad::cpu {
 namespace {
 
-POOLGRAD_INLINE void find_winners(const float* block, Index classes, Floats (&winner)[2]) {
-  Floats best[2] = {load(block), load(block + kLanes)}, number{};
+POOLGRAD_INLINE void find_winners(const float* block, Index classes, Floats (&winner)[2],
+                                  Floats (&best)[2]) {
+  best[0] = load(block), best[1] = load(block + kLanes);
+  Floats number{};
   Ints unordered = (best[0] != best[0]) | (best[1] != best[1]);
   Floats sum{};
   winner[0] = winner[1] = Floats{};
@@ -24,17 +26,23 @@ POOLGRAD_INLINE void find_winners(const float* block, Index classes, Floats (&wi
     for (int i = 0; i < 2; ++i) {
       const Floats v = load(block + c * kBlock + i * kLanes);
       winner[i] = blend(v != v, splat(float(c)), winner[i]);
+      best[i] = blend(v != v, v, best[i]);
     }
   }
 }
 
-bool argmax(const ResizeCall& call, const Buffers& b) {
+bool argmax(const ResizeCall& call, const ArgmaxBuffers& b) {
   const Index classes = call.settings.classes;
   const Dtype type = call.settings.label_type;
   void* const labels = b.result;
+  float* const maxima = static_cast<float*>(b.maxima);
   parallel_blocks(call, b, [=](const float* block, Index at, Index count) POOLGRAD_INLINE_LAMBDA {
-    Floats winner[2];
-    find_winners(block, classes, winner);
+    Floats winner[2], best[2];
+    find_winners(block, classes, winner, best);
+    if (maxima) {
+      store(maxima + at, best[0], count);
+      if (count > kLanes) store(maxima + at + kLanes, best[1], count - kLanes);
+    }
     if (count == kBlock && type == Dtype::kUInt8) {
       for (int i = 0; i < 2; ++i) store(static_cast<uint8_t*>(labels) + at + i * kLanes, winner[i]);
       return;

@@ -41,9 +41,29 @@ struct Share {
   float weight;
 };
 
+// Multiplies a block's exponentials by their factors, which with class gradients differ by class.
+POOLGRAD_INLINE void tilt_block(float* block, Index classes, const float* class_grad,
+                                const Softmax& softmax, const Ints (&label)[2],
+                                Floats (&scale)[2]) {
+  Floats tilted[2] = {}, tilt[2], rest[2];
+  for (Index c = 0; c < classes; ++c) {
+    for (int i = 0; i < 2; ++i) tilted[i] += class_grad[c] * load(block + c * kBlock + i * kLanes);
+  }
+  for (int i = 0; i < 2; ++i) {
+    tilt[i] = keep(label[i] >= 0, 1 / softmax.sum[i]);
+    rest[i] = scale[i] - tilt[i] * tilted[i] / softmax.sum[i], scale[i] = splat(1.0f);
+  }
+  for (Index c = 0; c < classes; ++c, block += kBlock) {
+    const float own = class_grad[c];
+    for (int i = 0; i < 2; ++i) {
+      store(block + i * kLanes, (rest[i] + tilt[i] * own) * load(block + i * kLanes));
+    }
+  }
+}
+
 // Adds the derivatives of a block's losses (see Slope) to some rows. It spoils the block.
-void differentiate(const Criterion& criterion, const float* grad, float* block, Index at,
-                   Index count, const Share* shares, Index rows) {
+void differentiate(const Criterion& criterion, const float* grad, const float* class_grad,
+                   float* block, Index at, Index count, const Share* shares, Index rows) {
   const Index classes = criterion.settings.classes;
   const Criterion::Labels labels = criterion.labels(at, count);
   Softmax softmax(block, classes);
@@ -59,6 +79,7 @@ void differentiate(const Criterion& criterion, const float* grad, float* block, 
     spread[i] = criterion.smoothing == 0 ? Floats{} : keep(label[i] >= 0, g * criterion.share);
     scale[i] = (hit[i] + spread[i] * criterion.total_weight) / softmax.sum[i];
   }
+  if (class_grad) tilt_block(block, classes, class_grad, softmax, label, scale);
   const float* weights = criterion.weights;
   // Two rows at a time, so that their misses in the first-level cache overlap.
   for (Index t = 0; t < rows; t += 2) {
@@ -136,8 +157,9 @@ class Tile {
     }
     const float* grad = static_cast<const float*>(buffers_.loss.grad);
     const Index start = r_.output_cell(sample, {d_, h, 0}), classes = r_.classes;
+    const float* class_grad = class_grad_of<float>(buffers_.loss.class_grad, sample, classes);
     scores_.for_each_block(sample, d_, h, [&](float* block, Index column, Index count) {
-      differentiate(criterion_, grad, block, start + column, count, shares, taps);
+      differentiate(criterion_, grad, class_grad, block, start + column, count, shares, taps);
       for (Index t = 0; t < taps; ++t) shares[t].sums += kBlock * classes;
     });
   }

@@ -71,10 +71,12 @@ void parallel_cells(const ResizeCall& call, const Resizer<W>& r, const T* scores
            [&](Range cells) { for_each_cell(r, scores, cells, f); });
 }
 
-bool argmax(const ResizeCall& call, const Buffers& b) {
+bool argmax(const ResizeCall& call, const ArgmaxBuffers& b) {
   return with_scores(call, b, [&](const auto& r, auto* scores) {
+    auto* const maxima = static_cast<decltype(widen(*scores))*>(b.maxima);
     parallel_cells(call, r, scores, [&](const auto& cell, Index at) {
-      store_label(b.result, call.settings.label_type, at, cell.argmax());
+      store_label(b.result, call.settings.label_type, at,
+                  cell.argmax(maxima ? maxima + at : nullptr));
     });
   });
 }
@@ -116,16 +118,18 @@ void differentiate(const ResizeCall& call, const Resizer<W>& r, const T* scores,
   const Scratch<Slope<W>> slopes(r.samples * cells);
   parallel_cells(call, r, scores, [&](const auto& cell, Index at) {
     const Index label = target_class(settings, more.target, at);
-    slopes.data()[at] = cell.slope(label, weights, W(settings.smoothing), grad[at]);
+    const W* class_grad = class_grad_of<W>(more.class_grad, at / cells, r.classes);
+    slopes.data()[at] = cell.slope(label, weights, W(settings.smoothing), grad[at], class_grad);
   });
   parallel(call, r.samples * r.classes, [&](Range planes) {
     const Scratch<W> sums(g.input_cells());
     for (Index plane = planes.begin; plane < planes.end; ++plane) {
       const Index sample = plane / r.classes, c = plane % r.classes;
       std::fill_n(sums.data(), g.input_cells(), W(0));
+      const W* class_grad = class_grad_of<W>(more.class_grad, sample, r.classes);
       const Range own{sample * cells, (sample + 1) * cells};
       for_each_cell(r, scores, own, [&](const auto& cell, Index at) {
-        const W slope = slopes.data()[at].at(c, cell.score(c), weights[c]);
+        const W slope = slopes.data()[at].at(c, cell.score(c), weights[c], class_grad);
         cell.stencil.for_each([&](Index offset, W weight) {
           sums.data()[floor_div(offset, g.inner)] += weight * slope;
         });

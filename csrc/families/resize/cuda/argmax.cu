@@ -43,18 +43,22 @@ struct BestClass {
         write(column.cell(static_cast<Label*>(labels), k), Label(state.winner[k]));
       });
     });
+    if (!maxima) return;
+    for_each_cell(column.count, [&](int k) { write(column.cell(maxima, k), state.best[k]); });
   }
 
   void* labels;
   Dtype type;
+  float* maxima;
 };
 
 namespace {
 
-bool run(const ResizeCall& call, const Buffers& b) {
+bool run(const ResizeCall& call, const ArgmaxBuffers& b) {
   const auto tiling = ColumnTiling::plan(call, BestClass::kThreads);
   if (!tiling) return false;
-  run_columns(call, Scores(call, b), *tiling, BestClass{b.result, call.settings.label_type});
+  run_columns(call, Scores(call, b), *tiling,
+              BestClass{b.result, call.settings.label_type, static_cast<float*>(b.maxima)});
   return true;
 }
 

@@ -55,13 +55,16 @@ template <typename S>
 struct ResizeArgmax {
   S s;
   void* labels;
+  typename S::W* maxima;
 
   POOLGRAD_DEVICE void operator()(Item<Index> item) const {
-    store_label(labels, s.settings.label_type, s.number(item), s.cell(item).argmax());
+    const Index at = s.number(item);
+    store_label(labels, s.settings.label_type, at,
+                s.cell(item).argmax(maxima ? maxima + at : nullptr));
   }
 
-  static void run(const ResizeCall& call, const Buffers& b, const S& s) {
-    s.for_each_cell(call, ResizeArgmax{s, b.result});
+  static void run(const ResizeCall& call, const ArgmaxBuffers& b, const S& s) {
+    s.for_each_cell(call, ResizeArgmax{s, b.result, static_cast<typename S::W*>(b.maxima)});
   }
 };
 
@@ -113,7 +116,8 @@ struct ResizeSlopes {
     const Index at = s.number(item);
     slopes[at] =
         s.cell(item).slope(s.label(more.target, at), static_cast<const W*>(more.class_weights),
-                           W(s.settings.smoothing), read(static_cast<const W*>(more.grad) + at));
+                           W(s.settings.smoothing), read(static_cast<const W*>(more.grad) + at),
+                           class_grad_of<W>(more.class_grad, item.slice, s.r.classes));
   }
 };
 
@@ -125,6 +129,7 @@ struct ResizeGradient {
 
   S s;
   const W* weights;
+  const void* class_grad;
   const Slope<W>* slopes;
   Index groups;  // of classes, among the slices. Channels-last, they are an item's channel.
   T* result;
@@ -136,6 +141,7 @@ struct ResizeGradient {
     const Index own = s.r.offset(i);
     const Range ds = s.r.d.readers({i.d, i.d + 1}), hs = s.r.h.readers({i.h, i.h + 1});
     const Range ws = s.r.w.readers({i.w, i.w + 1});
+    const W* const own_grad = class_grad_of<W>(class_grad, sample, s.r.classes);
     W sums[kClasses] = {};
     for (Point o{ds.begin, 0, 0}; o.d < ds.end; ++o.d) {
       for (o.h = hs.begin; o.h < hs.end; ++o.h) {
@@ -149,7 +155,7 @@ struct ResizeGradient {
           POOLGRAD_UNROLL
           for (int k = 0; k < kClasses; ++k) {
             const Index c = lesser(first + k, s.r.classes - 1);
-            sums[k] += share * slope.at(c, cell.score(c), read(weights + c));
+            sums[k] += share * slope.at(c, cell.score(c), read(weights + c), own_grad);
           }
         }
       }
@@ -168,8 +174,8 @@ struct ResizeGradient {
     s.for_each_cell(call, ResizeSlopes<S>{s, more, slopes});
     const Index groups = ceil_div<Index>(s.r.classes, kClasses), outer = g.inner > 1 ? 1 : groups;
     launch(Machine(call.services), s.r.samples * outer, Grid<Index>(g.input_size(), groups / outer),
-           ResizeGradient{s, static_cast<const W*>(more.class_weights), slopes, outer,
-                          static_cast<T*>(b.result)});
+           ResizeGradient{s, static_cast<const W*>(more.class_weights), more.class_grad, slopes,
+                          outer, static_cast<T*>(b.result)});
   }
 };
 
@@ -184,7 +190,7 @@ bool run(const ResizeCall& call, const OwnBuffers& b) {
 }
 
 constexpr Kernel kKernels[] = {
-    kResizeArgmax.kernel<always, run<ResizeArgmax>>("resize_argmax.any"),
+    kResizeArgmax.kernel<always, run<ResizeArgmax, ArgmaxBuffers>>("resize_argmax.any"),
     kResizeThreshold.kernel<always, run<ResizeThreshold>>("resize_threshold.any"),
     kResizeLoss.kernel<always, run<ResizeLoss, LossBuffers>>("resize_loss.any"),
     kResizeLossBackward.kernel<always, run<ResizeGradient, LossBuffers>>(

@@ -40,7 +40,7 @@ struct Column {
   }
 
   Index first;
-  int32_t step, count;
+  int32_t step, count, sample;
   Blend across, down[kCellsPerThread];
 };
 
@@ -141,7 +141,7 @@ struct OnColumns {
     // The first interval of an axis is longer than the rest, and may need a second round.
     do {
       column.first = s.first_cell(sample, tile.d) + (h * s.w.outputs + w);
-      column.step = s.w.outputs, column.count = end - h;
+      column.step = s.w.outputs, column.count = end - h, column.sample = sample;
       const Blend* const blends = advanced(s.h.blends, h);
       POOLGRAD_UNROLL
       for (int k = 0; k < kCellsPerThread; ++k) {

@@ -35,6 +35,36 @@ struct CellSlopes : Softmax {
   float* spreads;
 };
 
+// With a gradient for each class. A cell's tilt takes the place of its spread.
+struct TiltedSlopes : CellSlopes {
+  struct State : Softmax::State {
+    static constexpr bool kIsPlain = false;
+
+    const float* class_grad;
+    float tilted[kCellsPerThread];
+  };
+
+  POOLGRAD_DEVICE State start(const Column& column) const {
+    return {Softmax::start(column), class_grad + column.sample * settings.classes, {}};
+  }
+
+  POOLGRAD_DEVICE void finish(const State& state, const Column& column) const {
+    for_each_cell(column.count, [&](int k) {
+      const bool counts = state.label[k] >= 0;
+      const float hit = counts ? read(column.cell(grad, k)) * weight_of(state.label[k]) : 0;
+      const float tilt = counts ? 1 / state.sum[k] : 0;
+      const float scale = (hit - tilt * state.tilted[k]) * tilt;
+      write(column.cell(slopes, k), CellSlope{state.top[k], scale, hit, state.label[k]});
+      write(column.cell(spreads, k), tilt);
+    });
+  }
+
+  const float* class_grad;
+};
+
+// What a slope has for each class.
+enum class PerClass { kNothing, kWeight, kGradient };
+
 // A block takes some quads of classes, in some columns of a band of rows. It also works out the
 // intervals before its first row and column, which its neighbours do too.
 struct GradientTiling {
@@ -63,17 +93,20 @@ struct GradientTiling {
   Index class_tiles, column_tiles, bands, blocks;
 };
 
-template <bool kSmooths>
+template <PerClass kPerClass>
 struct SumSlopes {
+  static constexpr bool kSmooths = kPerClass == PerClass::kWeight;
+  static constexpr bool kTilts = kPerClass == PerClass::kGradient;
   static constexpr int kThreads = GradientTiling::kThreads, kRegisters = 128;
   static constexpr bool kCooperates = true;
   static constexpr Index kSharedBytes = 2 * kThreads * sizeof(Classes);
 
-  SumSlopes(const Scores& s, const GradientTiling& t, const CellSlopes& first_pass, void* gradient)
+  SumSlopes(const Scores& s, const GradientTiling& t, const TiltedSlopes& first_pass,
+            void* gradient)
       : scores(s),
         slopes(first_pass.slopes),
         spreads(first_pass.spreads),
-        class_weights(first_pass.class_weights),
+        class_weights(kTilts ? first_pass.class_grad : first_pass.class_weights),
         result(gradient),
         quads(t.quads),
         class_tiles(t.class_tiles),
@@ -121,8 +154,9 @@ struct SumSlopes {
     const int32_t right = ws.empty() ? 0 : read(s.w.inputs + ws.begin).second - j;
     Classes weights{};
     POOLGRAD_UNROLL
-    for (int c = 0; kSmooths && c < 4; ++c) {
-      weights.at[c] = read(class_weights + lesser(first + c, s.classes - 1));
+    for (int c = 0; (kSmooths || kTilts) && c < 4; ++c) {
+      const float* const own = class_weights + (kTilts ? Index{sample} * s.classes : 0);
+      weights.at[c] = read(own + lesser(first + c, s.classes - 1));
     }
 
     Corners sums{};
@@ -199,11 +233,15 @@ struct SumSlopes {
             const float spread = read(spreads + start + (n * s.w.outputs + w));
             const float smoothed = rounded_product(spread, own.class_weights.at[c]);
             term = std::fma(cell.scale, term, -((hits ? cell.hit : 0) + smoothed));
+          } else if constexpr (kTilts) {
+            const float tilt = read(spreads + start + (n * s.w.outputs + w));
+            term *= std::fma(tilt, own.class_weights.at[c], cell.scale);
+            if (hits) term -= cell.hit;
           } else if (hits) {
             term -= cell.hit;
           }
         }
-        const float scale = kSmooths ? 1 : cell.scale;
+        const float scale = kSmooths || kTilts ? 1 : cell.scale;
         add(upper, scale * down[n].first, terms), add(lower, scale * down[n].second, terms);
       }
       const float left = own.share * across.first, right = own.share * across.second;
@@ -235,16 +273,24 @@ bool run(const ResizeCall& call, const LossBuffers& b) {
   const Scores scores(call, b);
   const Softmax softmax(call, b);
   const Index cells = scores.samples * g.output_cells();
-  const CellSlopes first_pass{softmax, static_cast<const float*>(b.loss.grad),
-                              allocate<CellSlope>(call, cells),
-                              softmax.smoothing == 0 ? nullptr : allocate<float>(call, cells)};
-  run_columns(call, scores, *columns, first_pass);
+  const float* const class_grad = static_cast<const float*>(b.loss.class_grad);
+  const bool is_plain = softmax.smoothing == 0 && !class_grad;
+  const TiltedSlopes first_pass{
+      {softmax, static_cast<const float*>(b.loss.grad), allocate<CellSlope>(call, cells),
+       is_plain ? nullptr : allocate<float>(call, cells)},
+      class_grad};
+  class_grad ? run_columns(call, scores, *columns, first_pass)
+             : run_columns<CellSlopes>(call, scores, *columns, first_pass);
   const GradientTiling t(machine, scores);
-  const auto sum = [&](auto smooths) {
-    using Block = SumSlopes<smooths>;
-    machine.run(t.blocks, Block::kSharedBytes, Block(scores, t, first_pass, b.result));
-  };
-  return first_pass.spreads ? sum(std::true_type{}) : sum(std::false_type{}), true;
+  const auto sum = [&](const auto& block) { machine.run(t.blocks, block.kSharedBytes, block); };
+  if (is_plain) {
+    sum(SumSlopes<PerClass::kNothing>(scores, t, first_pass, b.result));
+  } else if (class_grad) {
+    sum(SumSlopes<PerClass::kGradient>(scores, t, first_pass, b.result));
+  } else {
+    sum(SumSlopes<PerClass::kWeight>(scores, t, first_pass, b.result));
+  }
+  return true;
 }
 
 constexpr Kernel kKernels[] = {

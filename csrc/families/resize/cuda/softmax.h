@@ -13,6 +13,9 @@ struct Softmax {
   static constexpr int kThreads = 128, kRegisters = 128;
 
   struct State {
+    // Or else it has `class_grad`, and in `tilted` the sums of the exponentials times that.
+    static constexpr bool kIsPlain = true;
+
     int32_t label[kCellsPerThread];
     float top[kCellsPerThread], sum[kCellsPerThread];
     // With smoothing: the sum of the class weights, and of the two rows' scores times those.
@@ -44,13 +47,21 @@ struct Softmax {
     return state;
   }
 
-  POOLGRAD_DEVICE void add(State& state, const Column& column, const Staged& staged) const {
+  template <typename OwnState>
+  POOLGRAD_DEVICE void add(OwnState& state, const Column& column, const Staged& staged) const {
     const int32_t end = staged.classes.end;
     // Of `count` classes, in some quads.
     const auto add_quads = [&](auto cells, auto quads, int32_t first, int32_t count) {
       RowPair rows[quads];
       POOLGRAD_UNROLL
       for (int n = 0; n < quads; ++n) rows[n] = staged.rows(column.across, first + 4 * n);
+      [[maybe_unused]] float class_grad[4 * quads];
+      if constexpr (!OwnState::kIsPlain) {
+        POOLGRAD_UNROLL
+        for (int c = 0; c < 4 * quads; ++c) {
+          class_grad[c] = c < count ? read(advanced(state.class_grad, first) + c) : 0;
+        }
+      }
       for_each_cell(cells, [&](int k) {
         Classes scores[quads];
         float top = state.top[k];
@@ -60,10 +71,18 @@ struct Softmax {
           POOLGRAD_UNROLL
           for (const float score : scores[n].at) top = std::fmax(top, score);
         }
-        float sum = state.sum[k] * exponential(state.top[k] - top);
+        const float shrink = exponential(state.top[k] - top);
+        float sum = state.sum[k] * shrink;
+        if constexpr (!OwnState::kIsPlain) state.tilted[k] *= shrink;
         POOLGRAD_UNROLL
         for (int c = 0; c < 4 * quads; ++c) {
-          if (c == 0 || c < count) sum += exponential(scores[c / 4].at[c % 4] - top);
+          if (c == 0 || c < count) {
+            const float power = exponential(scores[c / 4].at[c % 4] - top);
+            sum += power;
+            if constexpr (!OwnState::kIsPlain) {
+              state.tilted[k] = std::fma(class_grad[c], power, state.tilted[k]);
+            }
+          }
         }
         state.top[k] = top, state.sum[k] = sum;
       });
