@@ -125,9 +125,7 @@ def test_kornias_blurs(border, monkeypatch):
 
 
 def test_kornias_augmentation_draws_as_before():
-    check(
-        need("kornia").augmentation.RandomGaussianBlur(5, (0.1, 2.0), p=1), images(2, 1, 128, 128)
-    )
+    check(need("kornia").augmentation.RandomGaussianBlur(5, (0.1, 2.0), p=1), images(3, 2, 20, 19))
 
 
 LOPSIDED = torch.tensor([[1.0, 1, 0, 0], [0, 1, 1, 1], [1, 0, 1, 0]])

@@ -1,5 +1,5 @@
 // The ops of separable weighted windows. `weights` holds those of each axis in turn, in the input's
-// wide type.
+// wide type. For a pool, it may have such a row for each sample.
 //
 // Without a padding mode, padding is zeros. All but the pools also take the mode "inside", in which
 // it does not count.
@@ -92,14 +92,18 @@ struct Weighing {
 
   Tensor result(int i) { return result(b.results[i], shapes, Side::kOutput, wide); }
 
-  void set_weights(const Tensor& weights) {
-    const Sweep w = sweeps_of(shapes.geometry(), settings).w;
-    const Index count = w.first_weight + w.axis.kernel;
-    if (!weights.sizes().equals({count})) {
-      refuse("weights must have shape (", count, "); got ", weights.sizes().vec());
+  // With `by_sample`, they may have a row for each sample along the input's first axis.
+  void set_weights(const Tensor& weights, bool by_sample = false) {
+    const Index count = sweeps_of(shapes.geometry(), settings).weights();
+    by_sample &= weights.dim() == 2 && input.dim() > shapes.rank() + channels_last;
+    settings.samples = by_sample ? input.sizes()[0] : 1;
+    const Sizes wanted = by_sample ? Sizes{settings.samples, count} : Sizes{count};
+    if (weights.sizes().vec() != wanted) {
+      refuse("weights must have shape ", wanted, "; got ", weights.sizes().vec());
     }
     check_device(weights, "weights", input);
     check_type(weights, "weights", wide);
+    if (weights.numel() == 0) return;
     const Shapes row(weights, "weights", Side::kInput, {count, 1, 1, 1, 1, 0, 0}, false);
     b.weights = memory.dense(weights, row, Side::kInput);
   }
@@ -179,7 +183,7 @@ Tensor weighted_pool(const Tensor& input, const Tensor& weights, const Sizes& wi
   Weighing op(input, from, windows, channels_last, mode);
   op.refuse_clipping();
   op.settings.transposed = transposed;
-  op.set_weights(weights);
+  op.set_weights(weights, /*by_sample=*/true);
   op.b.input = op.view(input, "input", op.shapes, from, input.scalar_type());
   const Tensor result = op.result(op.b.results[0], op.shapes, to, input.scalar_type());
   return op.run(kWeightedPool), result;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "families/weighted/rules.h"
+#include "families/weighted/samples.h"
 
 namespace poolgrad {
 
@@ -331,7 +332,13 @@ class Stages {
   explicit Stages(const WeightedCall& call) : call_(call), device_{call} {}
 
   static bool pool(const WeightedCall& call, const WeightedBuffers& b) {
-    return with_wide(call, [&](auto w) { serve<Pooling<decltype(w)>>(call, b); });
+    const WeightedCall one = one_sample(call);
+    Stages stages(one);
+    return with_wide(call, [&](auto w) {
+      for (Index i = 0; i < call.settings.samples; ++i) {
+        stages.run(ends_of<Pooling<decltype(w)>>(one, one.settings, buffers_of_sample(one, b, i)));
+      }
+    });
   }
 
   static bool scales(const WeightedCall& call, const WeightedBuffers& b) {

@@ -34,6 +34,8 @@ struct Weighted {
   // Whether only the taps inside the input count, with their weights scaled to add up to 1. Every
   // window has such a tap. The border then replicates, which gives each window a pivot of its own.
   bool clipped;
+  // Of a pool: the outer slices are this many equal runs, and each run has its own weights.
+  Index samples = 1;
 
   // SSIM is a function of the moments of x + y and x - y, and needs no covariance of those.
   POOLGRAD_SHARED bool mixes() const { return measure >= Measure::kSsim; }
@@ -96,7 +98,7 @@ constexpr int kMostResults = 7;
 
 // All but the inputs, and a result that is like them, are of the wide type.
 struct WeightedBuffers {
-  const void* weights;  // those of each axis in turn
+  const void* weights;  // those of each axis in turn, for each sample
   void* scales;         // of clipped windows; see Sweep::scale
   View input, other;
   View results[kMostResults];
@@ -260,6 +262,7 @@ struct Sweeps {
   POOLGRAD_SHARED Point sources() const { return {d.sources(), h.sources(), w.sources()}; }
   POOLGRAD_SHARED Point results() const { return {d.results(), h.results(), w.results()}; }
   POOLGRAD_SHARED Index windows() const { return d.axis.output * h.axis.output * w.axis.output; }
+  POOLGRAD_SHARED Index weights() const { return w.first_weight + w.axis.kernel; }
 
   template <typename W>
   POOLGRAD_SHARED W scale(const void* scales, const Place& window) const {

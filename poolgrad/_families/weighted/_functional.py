@@ -13,21 +13,23 @@ from poolgrad._core._derivatives import is_differentiated
 from poolgrad._core._geometry import Window
 from poolgrad._core._plans import plan_cached
 from poolgrad._core._shapes import wide
-from poolgrad._families.pools import _primitives
 from poolgrad._families.weighted import _given, _moments_ops, _ops, _portable
 from poolgrad._families.weighted._given import Sigma, Weights
 
 __all__ = ["gaussian_blur", "local_moments", "weighted_pool"]
 
 
-def _pool(input: Tensor, rows: Sequence[Tensor], window: Window, settings: Sequence[Any]) -> Tensor:
+def pool(caller: str, input: Tensor, rows: Sequence[Tensor], window: Window, mode: str) -> Tensor:
+    """A row of two axes has weights for each sample along the input's first axis."""
+    windows, last, _ = _given.settings(caller, input, window, mode)
     if _inputs.has_kernels(input):
-        return _ops.pool(input, torch.cat(list(rows)), *settings, False)
-    pooled = _portable.pool(input, rows, window, settings[2])
+        last = last and input.dim() >= len(rows) + rows[0].dim()  # Samples are not channels.
+        return _ops.pool(input, torch.cat(list(rows), -1), windows, last, mode, False)
+    pooled = _portable.pool(input, rows, window, mode)
     return (pooled if input.is_floating_point() else pooled.round()).to(input.dtype)
 
 
-def _window(
+def window_of(
     caller: str, rows: Sequence[Tensor], stride: Any, padding: Any, dilation: Any
 ) -> Window:
     kernel = [_given.length(row) for row in rows]
@@ -83,9 +85,8 @@ def weighted_pool(
     dtype = wide(input.dtype)
     rows = [beside(row.to(dtype), input) for row in _given.rows_of(caller, weights, dtype, "cpu")]
     _axes.check_window(caller, input, len(rows), spatial_dims)
-    window = _window(caller, rows, stride, padding, dilation)
-    settings = _given.settings(caller, input, window, _borders.parse(caller, padding_mode))
-    return _pool(input, rows, window, settings)
+    window = window_of(caller, rows, stride, padding, dilation)
+    return pool(caller, input, rows, window, _borders.parse(caller, padding_mode))
 
 
 def _check_sigmas_have_sizes(caller: str, kernel_size: Any, sigma: Any) -> None:
@@ -123,36 +124,28 @@ def parse_gaussian(
 
 
 def _blurred(caller: str, x: Tensor, rows: Sequence[Tensor], window: Window, mode: str) -> Tensor:
-    if rows[0].dim() == 2:
-        return _blurred_samples(caller, x, rows, window, mode)
     if mode:
-        return _pool(x, rows, window, _given.settings(caller, x, window, mode))
+        return pool(caller, x, rows, window, mode)
     # The weights of the elements inside are to add up to 1.
-    ones = torch.ones(x.shape[-len(rows) :], dtype=rows[0].dtype, device=x.device)
-    sums, shares = [_blurred(caller, t, rows, window, "zeros") for t in (x.to(ones.dtype), ones)]
+    lead = [x.shape[0], *[1] * (x.dim() - len(rows) - 1)] if rows[0].dim() == 2 else []
+    ones = torch.ones([*lead, *x.shape[-len(rows) :]], dtype=rows[0].dtype, device=x.device)
+    sums, shares = [pool(caller, t, rows, window, "zeros") for t in (x.to(ones.dtype), ones)]
     means = sums / shares
     return (means if x.is_floating_point() else means.round()).to(x.dtype)
 
 
-def _blurred_samples(caller: str, x: Tensor, rows: Sequence[Tensor], *settings: Any) -> Tensor:
-    """With a row of weights for each sample, or one for all."""
-    each = list(zip(*[row.unbind() for row in rows], strict=True))
-    if len(each) == 1:
-        return _blurred(caller, x, each[0], *settings)
-    if x.dim() <= len(rows) or _inputs.differ(x.shape[:1], [len(each)]):
+def _for_samples(caller: str, x: Tensor, rows: Sequence[Tensor]) -> list[Tensor]:
+    """Rows with weights for each sample. If they have one for all, that one."""
+    if _arguments.surely(rows[0].shape[0] == 1):
+        return [row.squeeze(0) for row in rows]
+    if x.dim() <= len(rows) or (
+        _inputs.differ(x.shape[:1], rows[0].shape[:1]) and _inputs.differ(rows[0].shape[:1], [1])
+    ):
         raise ValueError(
             f"{caller}: sigma must have a row for each sample along the first axis of input, or "
-            f"one for all; got {len(each)} rows for input of shape {tuple(x.shape)}"
+            f"one for all; got {rows[0].shape[0]} rows for input of shape {tuple(x.shape)}"
         )
-    if not each:
-        return x.clone()
-    last = not torch.jit.is_tracing() and _primitives.is_channels_last(x, len(rows))
-    axis = x.dim() - len(rows) - 1 if last and x.dim() > len(rows) + 1 else x.dim() - 1
-    pairs = zip(x.split(1), each, strict=True)
-    blurred = [
-        _blurred(caller, own, weights, *settings).movedim(axis, -1) for own, weights in pairs
-    ]
-    return torch.cat(blurred).movedim(-1, axis)
+    return [row.expand(x.shape[0], -1) for row in rows]
 
 
 @plan_cached
@@ -211,6 +204,7 @@ def gaussian_blur(
     x, window = _given.in_floats(caller, "input", input), _given.centred(sizes)
     mode = _borders.parse(caller, padding_mode)
     rows = _given.gaussians(sizes, widths, wide(x.dtype), x)
+    rows = _for_samples(caller, x, rows) if _given.is_per_sample(sigma) else rows
     if input.is_floating_point():
         return _blurred(caller, x, rows, window, mode)
     blurred = _blurred(caller, x, [row.detach() for row in rows], window, mode)
@@ -286,7 +280,7 @@ def local_moments(
     rows = _given.rows_of(caller, weights, dtype, "cpu")
     rows = [beside(_normalised(caller, row.to(dtype)), input) for row in rows]
     _axes.check_window(caller, input, len(rows), spatial_dims)
-    window = _window(caller, rows, 1, padding, 1)
+    window = window_of(caller, rows, 1, padding, 1)
     mode = _given.mode_of_statistics(caller, window, padding_mode)
     settings = _given.settings(caller, input, window, mode)
     if not _inputs.has_kernels(input) or any(is_differentiated(row) for row in rows):

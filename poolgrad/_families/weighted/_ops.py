@@ -1,7 +1,8 @@
 """The ops of separable weighted windows.
 
 `weights` holds those of each axis in turn, and the `settings` after it begin with the windows, the
-layout and the padding mode. `pool` and `lags` are closed under differentiation.
+layout and the padding mode. For `pool`, it may have such a row for each sample along the input's
+first axis. `pool` and `lags` are closed under differentiation.
 
 Without a mode, padding is zeros. The family's other ops also take "inside", in which it does
 not count.
@@ -28,7 +29,17 @@ def _lags_shape(grad: Tensor, input: Tensor, windows: list[int], *settings: Any)
     return input.new_empty([_geometry.kernel_sizes(windows)[settings[2]]])
 
 
-pool = Op("weighted_pool", _pool_shape, shared="weights")
+def _pool_under_vmap(op: Any) -> _vmap.Rule:
+    """A batch would take the first axis from samples that have weights of their own."""
+
+    def rule(info: Any, dims: Sequence[Any], input: Tensor, weights: Tensor, *rest: Any) -> Any:
+        usual = _vmap.looped(op) if weights.dim() > 1 else _vmap.batched(op, {1})
+        return usual(info, dims, input, weights, *rest)
+
+    return rule
+
+
+pool = Op("weighted_pool", _pool_shape, vmap=_pool_under_vmap)
 lags = Op("weighted_pool_lags", _lags_shape, vmap=_vmap.looped)
 
 
@@ -39,11 +50,15 @@ def _only(windows: Sequence[int], axes: Sequence[int], sizes: Sequence[int]) -> 
 
 
 def _per_axis(weights: Tensor, windows: Sequence[int]) -> list[Tensor]:
-    return list(weights.split(list(_geometry.kernel_sizes(windows))))
+    return list(weights.split(list(_geometry.kernel_sizes(windows)), -1))
 
 
 def _by_weights(grad: Tensor, input: Tensor, weights: Tensor, *settings: Any) -> Tensor:
     """Of the sum of `grad` times the pool. Each axis sees the input pooled along the others."""
+    if weights.dim() == 2:
+        samples = zip(grad.split(1), input.split(1), weights.unbind(), strict=False)
+        each = [_by_weights(*sample, *settings) for sample in samples]
+        return torch.stack(each) if each else torch.zeros_like(weights)
     windows, *layout, transposed = settings
     grad, input = (input, grad) if transposed else (grad, input)
     grad, input, parts = grad.to(weights.dtype), input.to(weights.dtype), []
@@ -62,7 +77,7 @@ def _along_weights(tangent: Tensor, input: Tensor, weights: Tensor, *settings: A
     """The pool is linear in the weights of each axis."""
     rows, changes = _per_axis(weights, settings[0]), enumerate(_per_axis(tangent, settings[0]))
     return added(
-        pool(input, torch.cat([*rows[:i], r, *rows[i + 1 :]]), *settings) for i, r in changes
+        pool(input, torch.cat([*rows[:i], r, *rows[i + 1 :]], -1), *settings) for i, r in changes
     )
 
 

@@ -43,10 +43,11 @@ def _inside(row: Tensor, size: int, window: Window, axis: int) -> list[Tensor]:
 
 
 def pool(input: Tensor, rows: Sequence[Tensor], window: Window, mode: str) -> Tensor:
-    """In the weights' dtype."""
+    """In the weights' dtype. Rows of two axes have weights for each sample."""
     x = _borders.pad(input.to(rows[0].dtype), window, mode or "zeros")
     for axis, row in enumerate(rows):
-        x = _dot(row.unbind(), _taps(x, window, axis))
+        taps = row if row.dim() == 1 else row.t()[(..., *[None] * (x.dim() - 1))]
+        x = _dot(taps.unbind(), _taps(x, window, axis))
     return x
 
 

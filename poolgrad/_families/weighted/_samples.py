@@ -11,6 +11,7 @@ from poolgrad._core import _geometry
 from poolgrad._core._native import run_kernel
 from poolgrad._core._samples import (
     IMAGE,
+    LEADING,
     LINE,
     TUNED,
     WIDE,
@@ -46,6 +47,12 @@ def _pools(draw: Draw, windows: list[int], last: bool) -> Results:
         "backward": run_kernel("weighted_pool", pooled, *arguments, "zeros", True),
         "folded backward": run_kernel("weighted_pool", pooled, *arguments, "reflect", True),
     }
+
+
+def _pools_by_sample(draw: Draw, windows: list[int], last: bool) -> Results:
+    sizes, count = _geometry.input_sizes(windows), sum(_geometry.kernel_sizes(windows))
+    x, weights = draw(sizes, -4, 4), draw((), -1, 2, shape=(LEADING[0], count), dtype=torch.float32)
+    return {"forward": run_kernel("weighted_pool", x, weights, windows, last, "reflect", False)}
 
 
 def _moments(draw: Draw, windows: list[int], last: bool) -> Results:
@@ -114,6 +121,9 @@ SAMPLES = [
         "a sigma for each sample",
         LINE,
         lambda x: P.gaussian_blur(x, 3, x[:, 0, :1].sigmoid() + 0.5, spatial_dims=1),
+        first_use=[
+            FirstUse("weights of samples", _pools_by_sample, sliding([5, 6], 3, 1, 1), TUNED[:1])
+        ],
     ),
     quick(
         "9x9 Gaussian", (2, 2, 6, 7), lambda x: P.gaussian_blur(x, 9, 2.0), timed=Timed((3, 64, 64))

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from poolgrad import functional, losses, morphology
+from poolgrad._families.weighted import _functional as _weighted
 from poolgrad._integration.libraries import _checks
 from poolgrad._integration.libraries._patch import Replacement
 
 _BORDERS = {"constant": "zeros", **{word: word for word in ("reflect", "replicate", "circular")}}
-_LEAST_PER_SAMPLE = 2**14  # elements, for a call on each sample to be worth it
 
 
 def _why_not_images(input: Tensor, dtypes: Any, autocast: bool = False) -> str:
@@ -66,15 +66,10 @@ def _separable(
         return _checks.UNUSUAL
     if _checks.is_recorded(across, down):
         return "it is as fast where the weights are learned"
-    if len(down) > 1 and input[0].numel() < _LEAST_PER_SAMPLE:
-        return "it is as fast with weights for each of such small samples"
-    options: dict[str, Any] = {"padding": padding, "padding_mode": mode, "spatial_dims": 2}
-    parts = input.contiguous().chunk(len(down))
-    results = [
-        functional.weighted_pool(part, rows, **options)
-        for part, *rows in zip(parts, down, across, strict=True)
-    ]
-    return _checks.contiguous(torch.cat(results) if len(results) > 1 else results[0])
+    rows = [k.to(input.dtype).squeeze(0) for k in (down, across)]
+    window = _weighted.window_of("filter2d_separable", (down[0], across[0]), 1, padding, 1)
+    result = _weighted.pool("filter2d_separable", input.contiguous(), rows, window, mode)
+    return _checks.contiguous(result)
 
 
 Replacement("kornia.filters.gaussian:_gaussian_blur2d_cpu", "94b07ef595")(_separable)

@@ -13,6 +13,7 @@ from support import FLOATS, TOLERANCE, assert_near, assert_same_bits, channels_l
 import poolgrad.functional as P
 from poolgrad import _C, losses
 from poolgrad._core import _kernels, _native
+from poolgrad._families.weighted import _functional
 
 pytestmark = [pytest.mark.kernels, pytest.mark.forced]
 ops = torch.ops.poolgrad
@@ -133,6 +134,25 @@ def test_pools_and_their_gradients(device):
                 atol = TOLERANCE[wide] * float(y.detach().float().norm() + 1) * 3
                 for result, answer in zip(results[2:], expected[2:], strict=True):
                     torch.testing.assert_close(result.cpu().double(), answer, rtol=1e-5, atol=atol)
+
+
+@on("avx2", "emulator-forward")
+def test_each_sample_may_have_its_own_weights(device):
+    with reaching_all(device, ("weighted_pool.tiles", "weighted_pool.any", "weighted_pool.ref")):
+        for seed in range(20):
+            c = Case(seed, device, dense=seed % 4 > 0)
+            x = c.tensor((3, min(c.shape[1], 9), *c.shape[2:]))
+            rows = [row * torch.rand(3, len(row)) for row in c.rows]
+            (wide,), steps = doubles(x), (c.padding, c.mode, c.stride, c.dilation)
+            y = torch.stack([exact.pool(wide[i], [r[i] for r in rows], *steps) for i in range(3)])
+            grad = c.tensor(y.shape)
+            expected = with_gradients([y], [wide], [grad])
+            window = _functional.window_of("pool", c.rows, c.stride, c.padding, c.dilation)
+            rows = [row.to(device, torch.promote_types(c.dtype, torch.float32)) for row in rows]
+            for _ in each_kernel(device, "weighted_pool"):
+                inputs = c.ours(x)
+                y = _functional.pool("pool", *inputs, rows, window, c.mode or "")
+                assert_all_near(with_gradients([y], inputs, [grad]), expected)
 
 
 @pytest.mark.parametrize(

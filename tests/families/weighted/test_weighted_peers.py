@@ -166,7 +166,7 @@ def test_a_weighted_pool_is_a_depthwise_convolution(photographs):
 
 def test_the_example_finds_the_displacement(tmp_path):
     pytest.importorskip("skimage")
-    example, picture = Path(__file__).parents[2] / "examples/registration.py", tmp_path / "r.png"
+    example, picture = Path(__file__).parents[3] / "examples/registration.py", tmp_path / "r.png"
     output = run(example, "--size=128", "--steps=25", f"--output={picture}")
     before, after = map(float, re.findall(r"median error: (\S+)", output))
     assert after < 0.4 < 2 < before
@@ -185,6 +185,18 @@ def test_a_sigma_for_each_sample_is_kornias(real_device, format, rows):
     assert ours.is_contiguous(memory_format=format)
     results = [(y, *torch.autograd.grad(y.square().sum(), both)) for y in (ours, theirs)]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["reflect", None])
+def test_an_exported_sigma_for_each_sample_takes_any_batch(mode):
+    class Blur(torch.nn.Module):
+        def forward(self, x, sigma):
+            return P.gaussian_blur(x, 5, sigma, mode)
+
+    x, sigma, batch = torch.rand(5, 2, 8, 9), torch.rand(5, 2) + 0.3, {0: torch.export.Dim("batch")}
+    program = torch.export.export(Blur(), (x[:3], sigma[:3]), dynamic_shapes=(batch, batch))
+    each = [P.gaussian_blur(x[i], (5, 5), sigma[i], mode) for i in range(5)]
+    torch.testing.assert_close(program.module()(x, sigma), torch.stack(each))
 
 
 def test_a_sigma_for_each_sample_must_fit():

@@ -17,7 +17,8 @@ constexpr Index kMostPlanes = (kGroup + 1) * kLanes;
 bool has_channels_for_lanes(const WeightedCall& call) {
   const Geometry& g = call.geometry;
   const bool few_cells = greater(g.input_cells(), g.output_cells()) <= kMostCells;
-  return call.has_floats() && greater(g.d.kernel, greater(g.h.kernel, g.w.kernel)) <= kMostTaps &&
+  return call.has_floats() && call.settings.samples == 1 &&
+         greater(g.d.kernel, greater(g.h.kernel, g.w.kernel)) <= kMostTaps &&
          (g.inner == 1 ? g.outer >= kLanes && few_cells : g.inner >= kLanes);
 }
 

@@ -1,6 +1,7 @@
 // Weighted pools, local moments and the similarities made of them, on cache-sized tiles.
 // Built for: avx512 avx2 neon
 #include "families/weighted/cpu/shifted.h"
+#include "families/weighted/samples.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -56,6 +57,24 @@ bool in_one_pass(const WeightedCall& call, const WeightedBuffers& b, Common& com
   const Weighted& settings = call.settings;
   const Plan<W> plan(call, settings, b, Op::method(settings));
   return with_totals(plan, common, [&] { run_in_parallel<Op>(call, plan, common); });
+}
+
+// A plan depends on the weights, so each sample has its own.
+template <typename W>
+bool pool(const WeightedCall& call, const WeightedBuffers& b, Common& common) {
+  const Index samples = call.settings.samples;
+  if (samples == 1) return in_one_pass<W, PoolTiles<W>>(call, b, common);
+  const WeightedCall one = one_sample(call);
+  const Index pieces = even_pieces(samples, threads_for(call));
+  parallel(call, samples * pieces, [&](Range some) {
+    for (Index i = some.begin; i < some.end; ++i) {
+      const Plan<W> plan(one, one.settings, buffers_of_sample(one, b, i / pieces),
+                         PoolTiles<W>::method(one.settings));
+      PoolTiles<W> tiles(plan, common);
+      run_tasks(tiles, part_of(plan.outer * plan.tasks_per_slice(), pieces, i % pieces), common);
+    }
+  });
+  return true;
 }
 
 // With slices enough, a thread takes one through all the passes, and so keeps its maps in cache.
@@ -123,9 +142,7 @@ bool from_centres(const WeightedCall& call, const WeightedBuffers& b) {
 }
 
 constexpr Kernel kKernels[] = {
-    kWeightedPool.kernel<is_built_for, on_tiles<in_one_pass<float, PoolTiles<float>>,
-                                                in_one_pass<Widest, PoolTiles<Widest>>>>(
-        "weighted_pool.tiles"),
+    kWeightedPool.kernel<is_built_for, on_tiles<pool<float>, pool<Widest>>>("weighted_pool.tiles"),
     kLocalMoments.kernel<is_built_for, on_tiles<in_one_pass<float, MomentTiles<float>>,
                                                 in_one_pass<Widest, MomentTiles<Widest>>>>(
         "local_moments.tiles"),

@@ -80,12 +80,13 @@ struct TabulateAxes {
   };
 
   Job jobs[3];
-  const float* weights;
+  const float* all_weights;
   const void* scales;
   int32_t run_shift;
+  int32_t row = 0, step = 0;  // from sample to sample: in the weights, and in their tables
 
   // Of tap t of result r.
-  POOLGRAD_DEVICE float edge_weight(const Sweep& s, Index r, Index t) const {
+  POOLGRAD_DEVICE float edge_weight(const Sweep& s, const float* weights, Index r, Index t) const {
     float weight = s.weight(weights, t);
     if (s.clipped && !s.transposed) {
       return (s.counted_taps(r).contains(t) ? weight : 0) * s.scale<float>(scales, r);
@@ -115,14 +116,15 @@ struct TabulateAxes {
   }
 
   POOLGRAD_DEVICE void operator()(Item<int32_t> item) const {
-    const auto& [s, table, count] = jobs[item.slice];
-    const int32_t i = item.at.w;
-    if (i < table.slots) write(table.sources + i, source(s, i));
-    if (s.active && i < table.taps) write(table.plain + i, s.weight(weights, i));
+    const auto& [s, table, count] = jobs[item.at.h];
+    const int32_t i = item.at.w, own = int32_t(item.slice) * step + i;
+    const float* const weights = all_weights + item.slice * row;
+    if (i < table.slots && item.slice == 0) write(table.sources + i, source(s, i));
+    if (s.active && i < table.taps) write(table.plain + own, s.weight(weights, i));
     if (i < count) {
-      const int32_t row = i >> run_shift, kind = row / table.taps, t = row % table.taps;
-      const int32_t r = ((kind > 0 ? table.run_of(kind) : 0) - row) * (1 << run_shift) + i;
-      write(table.weights + i, kind > 0 ? edge_weight(s, r, t) : s.weight(weights, t));
+      const int32_t line = i >> run_shift, kind = line / table.taps, t = line % table.taps;
+      const int32_t r = ((kind > 0 ? table.run_of(kind) : 0) - line) * (1 << run_shift) + i;
+      write(table.weights + own, kind > 0 ? edge_weight(s, weights, r, t) : s.weight(weights, t));
     }
     if (!table.pivots || i >= s.axis.output) return;
     const Index tap = s.profile(weights).pivot;
@@ -135,6 +137,7 @@ struct TabulateAxes {
 
 struct AxisTables {
   AxisTable d, h, w;
+  int32_t step;  // from one sample's weights to the next
 };
 
 // How many results at each end may have weights of their own.
@@ -175,13 +178,15 @@ inline AxisTables tabulate(const WeightedCall& call, const Ends<float>& op, int 
   for_each_array([&](auto*, Index count) {
     words += round_up(count, kPerPack<float>), longest = greater(longest, count);
   });
-  int32_t* next = allocate<int32_t>(call, words);
+  const Index samples = op.settings.samples;
+  body.row = int32_t(op.sweeps.weights()), body.step = int32_t(words);
+  int32_t* next = allocate<int32_t>(call, samples * words);
   for_each_array([&](auto*& array, Index count) {
     array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(next);
     next += round_up(count, kPerPack<float>);
   });
-  launch(Machine(call.services), 3, Grid<int32_t>({1, 1, longest}, 1), body);
-  return {body.jobs[0].table, body.jobs[1].table, body.jobs[2].table};
+  launch(Machine(call.services), samples, Grid<int32_t>({1, 3, longest}, 1), body);
+  return {body.jobs[0].table, body.jobs[1].table, body.jobs[2].table, body.step};
 }
 
 }  // namespace poolgrad::cuda::weighted

@@ -58,8 +58,9 @@ struct Plan {
   Shape shape;
   Grid<int32_t> blocks;
   int32_t inner;
-  Radix<int32_t> by_dilation_down, by_dilation_across, by_channels, by_staged, by_runs;
-  float* terms;  // of a mean: [block, warp]
+  Radix<int32_t> by_dilation_down, by_dilation_across, by_channels, by_staged, by_runs, by_sample;
+  int32_t first_slice, sample_step;  // of the call's outer slices; in the tables of weights
+  float* terms;                      // of a mean: [block, warp]
 };
 
 template <typename Op>
@@ -75,7 +76,7 @@ struct March : Plan {
   // What a block works out once.
   struct Tile {
     Strip rows, columns;
-    int32_t channels, slice, pivot_slice, pivot_down, pivot_across;
+    int32_t channels, slice, pivot_slice, pivot_down, pivot_across, sample_offset;
   };
 
   // A thread's run in every pass across.
@@ -107,13 +108,16 @@ struct March : Plan {
     const Item<int32_t> item = blocks.item(thread.block);
     const int32_t channel = item.channel * lines_per_row();
     const Slot slice = beside.slot(item.at.d);
+    int32_t sample = first_slice + int32_t(item.slice);
+    by_sample.pop(sample);
     const Tile tile{{down, by_dilation_down, item.at.h, shape.height, kRun},
                     {across, by_dilation_across, item.at.w, shape.width, kRun},
                     lesser(lines_per_row(), inner - channel),
                     item.at.d,
                     slice.pivot,
                     kHasPivots ? read(down.pivot_tap) : 0,
-                    kHasPivots && !Op::kDeep ? read(across.pivot_tap) : 0};
+                    kHasPivots && !Op::kDeep ? read(across.pivot_tap) : 0,
+                    kHasPivots ? 0 : sample * sample_step};
     if (thread.id < kTensors && tensors.present >> thread.id & 1) {
       const Strided& t = tensors.at[thread.id];
       const int32_t at = thread.id < kMaps ? greater(slice.pivot, 0) : slice.source;
@@ -182,8 +186,8 @@ struct March : Plan {
     const int32_t end = lesser(tile.rows.count + down.taps - 1 - first, kBand);
     if (line < -first * lines_per_row() || line >= end * lines_per_row()) return;
     const Row<Staged> row{band() + line * shape.band_pitch + column};
-    const auto cells =
-        correlated_run<typename Op::First, kRun>(row, across, kind, tile.pivot_across);
+    const auto cells = correlated_run<typename Op::First, kRun>(
+        row, across, kind, tile.sample_offset, tile.pivot_across);
     Passed* const to = ring() + column +
                        wrapped(head * lines_per_row() + line, lines_per_row()) * shape.ring_pitch;
     POOLGRAD_UNROLL
@@ -204,7 +208,8 @@ struct March : Plan {
         wrapped(tail + offset) * pitch, pitch, (kBand + shape.lead) * pitch};
     const int32_t run = tile.rows.first_run + uint32_t(row) / kRun;
     const int32_t kind = kIsLong<kRun> && !down.is_at_edge(run) ? kPlain : down.kind_of(run);
-    const auto cells = correlated_run<typename Op::Later, kRun>(line, down, kind, tile.pivot_down);
+    const auto cells = correlated_run<typename Op::Later, kRun>(
+        line, down, kind, tile.sample_offset, tile.pivot_down);
 
     const int32_t step = kHasPivots ? 1 : down.dilation, count = tile.rows.count - row;
     const int32_t x = tile.columns.first + column * across.dilation;

@@ -97,11 +97,13 @@ constexpr int32_t kPlain = -1;
 template <typename R, int kRun, typename Line>
 POOLGRAD_DEVICE Fields<typename R::Cell, kRun> correlated_run(const Line& line,
                                                               const AxisTable& axis, int32_t kind,
+                                                              uint32_t sample_offset,
                                                               int32_t pivot_tap) {
   if constexpr (kIsLong<kRun>) {
-    if (kind == kPlain) return slide<R, kRun, true>(line, axis.plain, axis.taps, pivot_tap);
+    if (kind == kPlain)
+      return slide<R, kRun, true>(line, axis.plain + sample_offset, axis.taps, pivot_tap);
   }
-  const float* const weights = axis.weights + uint32_t(kind * axis.taps * kRun);
+  const float* const weights = axis.weights + (sample_offset + kind * axis.taps * kRun);
   return slide<R, kRun, false>(line, weights, axis.taps, pivot_tap);
 }
 

@@ -4,6 +4,7 @@
 
 #include "families/weighted/cuda/march.h"
 #include "families/weighted/cuda/means.h"
+#include "families/weighted/samples.h"
 
 namespace poolgrad::cuda {
 namespace weighted {
@@ -47,14 +48,16 @@ bool fits(const WeightedCall& call, const Passes& passes, bool transposed) {
   settings.transposed = transposed;
   const Sweeps sweeps = sweeps_of(g, settings);
   if (call.dtype == Dtype::kFloat64 || settings.rank == 1 || !fits_32_bits(g)) return false;
-  double most_blocks = double(g.outer) * double(g.inner);
+  double most_blocks = double(g.outer) * double(g.inner), table = 0;
   for (int i = 0; i < 3; ++i) {
     const Axis& a = sweeps[i].axis;
     if (a.dilation > kMostDilation || a.kernel > kMostTaps) return false;
     if (!can_tabulate(sweeps[i])) return false;
     const Index size = greater(a.input, a.output);
+    table += double(job_for(sweeps[i], passes.flat.sizes.run).weights + size + 2 * a.reach() + 16);
     most_blocks *= double(i < 2 ? size + a.dilation - 1 : a.dilation * ceil_div(size, kLeastWidth));
   }
+  if (settings.samples > 1 && double(settings.samples) * table > INT32_MAX) return false;
   const auto has_room = [](const Pass& pass, Index down, Index across) {
     return Shape(pass.sizes, pass.deep, down, across, kMostHeight, kLeastWidth, 1).bytes <=
            kMaxSharedBytes;
@@ -73,9 +76,10 @@ class Tiles {
     const Geometry& g = call_.geometry;
     const Point from = op.sweeps.sources(), to = op.sweeps.results();
     const bool adjoint = op.settings.transposed;
-    const auto [d, h, w] = tabulate(call_, op, passes.flat.sizes.run, passes.pivots > 0);
+    const auto [d, h, w, sample_step] =
+        tabulate(call_, op, passes.flat.sizes.run, passes.pivots > 0);
     const AxisTable down = h.swept(adjoint), across = w.swept(adjoint);
-    const Job whole = job_of(op);
+    const Job whole = job_of(op, sample_step);
     if (op.settings.rank == 2) return march(passes.flat, whole, d.idle(1, false), down, across);
 
     // Between the two, there is memory for only as many volumes as fill the GPU.
@@ -106,23 +110,23 @@ class Tiles {
   struct Job {
     Tensors tensors;  // all but their places
     View views[kTensors], means;
-    Index outer, inner;
+    Index outer, inner, first_slice;
+    int32_t sample_step;
 
     Job part(Index first, Index count) const {
       Job job = *this;
-      const auto move = [&](View& v) {
-        if (v.data) v.data = static_cast<char*>(v.data) + first * v.step.outer * size_of(v.dtype);
-      };
-      std::for_each(job.views, job.views + kTensors, move), move(job.means);
-      return job.outer = count, job;
+      for (View& view : job.views) view = from_slice(view, first);
+      job.means = from_slice(means, first), job.outer = count, job.first_slice = first;
+      return job;
     }
   };
 
-  Job job_of(const Ends<float>& op) const {
+  Job job_of(const Ends<float>& op, int32_t sample_step) const {
     const Weighted& s = op.settings;
     const WeightedBuffers& b = op.b;
     Job job{};
-    job.outer = call_.geometry.outer, job.inner = call_.geometry.inner;
+    job.outer = call_.geometry.outer, job.inner = call_.geometry.inner,
+    job.sample_step = sample_step;
     job.views[kInputs] = b.input, job.views[kInputs + 1] = b.other, job.views[kGrad] = b.grad;
     std::copy_n(b.slopes, 3, job.views + kMaps), std::copy_n(b.offsets, 2, job.views + kMaps + 3);
     std::copy_n(b.results, kMostResults, job.views + kResults);
@@ -171,9 +175,10 @@ class Tiles {
   bool march(const Pass& pass, Job job, const AxisTable& beside, const AxisTable& down,
              const AxisTable& across) const {
     Sizes sizes = pass.sizes;
+    const Index samples = call_.settings.samples;
     // Narrow planes share a block as channels do.
     if (sizes.channels > 1 && job.inner == 1 && 2 * across.results <= sizes.lanes &&
-        job.outer <= INT32_MAX) {
+        job.outer <= INT32_MAX && samples == 1) {
       sizes.channels = int(sizes.lanes / round_up(across.results, sizes.run));
       for (View& view : job.views) std::swap(view.step.outer, view.step.inner);
       std::swap(job.outer, job.inner);
@@ -199,7 +204,8 @@ class Tiles {
     pass.launch(machine_, blocks,
                 {tensors, beside, down, across, shape, grid, int32_t(job.inner), By(down.dilation),
                  By(across.dilation), By(shape.channels), By(shape.slots_across * shape.channels),
-                 By(shape.width / sizes.run), terms});
+                 By(shape.width / sizes.run), By(call_.geometry.outer / samples),
+                 int32_t(job.first_slice), job.sample_step, terms});
     if (!terms) return true;
     machine_.run(job.outer * job.inner, kWarps * sizeof(float),
                  PlaneMeans{terms, By(job.inner), int32_t(grid.cells.count()),
