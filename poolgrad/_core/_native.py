@@ -98,7 +98,7 @@ def run_kernel(name: str, *args: Any) -> Any:
 
 
 def diagnose(gpu: int, sizes: list[int], item_bytes: int, sorting: bool) -> tuple[bool, str]:
-    """For csrc/torch/tensors.h: whether an allocation or a sort lacked memory, and torch's message."""
+    """For csrc/torch/tensors.h: whether an allocation or sort lacked memory, and the message."""
     device = torch.device("cuda", gpu) if gpu >= 0 else torch.device("cpu")
     try:
         memory = torch.empty(math.prod(sizes) * item_bytes, dtype=torch.uint8, device=device)

@@ -17,8 +17,9 @@ pytestmark = pytest.mark.emulator
 X = torch.arange(260, dtype=torch.int32)
 RIGHT = [*range(4, 256, 4), 252]
 # The kernels that resize, after those that fill their tables.
-RESIZES = ["TabulateStrips", "TabulateIntervals", "BestClass", "Above", "SumSlopes<true>"]
-RESIZES += ["AcrossThenDown", "DownThenAcross", "CellLosses", "CellSlopes", "SumSlopes<false>"]
+RESIZES = ["TabulateStrips", "TabulateIntervals", "BestClass", "Above", "AcrossThenDown"]
+RESIZES += ["DownThenAcross", "CellLosses", "CellSlopes"]
+RESIZES += [f"SumSlopes<(resize::PerClass){kind}>" for kind in range(3)]
 
 
 def run_faulty(fault, mode="forward", counting=False):

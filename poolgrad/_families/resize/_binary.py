@@ -18,7 +18,7 @@ from poolgrad._core._derivatives import refusing
 from poolgrad._core._op import Op, fuse, library
 from poolgrad._families.resize._ops import plane_sums, resized, transposed
 
-_PIECE = {"cpu": 1 << 18, "cuda": 1 << 23}  # elements
+_PIECE = {"cpu": 1 << 18, "cuda": 1 << 24}  # elements
 _LEAST_CHANNELS_LAST = 16  # Fewer would use a part of each cache line.
 
 
@@ -134,7 +134,7 @@ class _Derivatives:
 
     def along(self, direction: Tensor) -> Tensor:
         change = _slopes(self.p, *self.operands) * resized(direction, *self.resizing)
-        return change.flatten(-self.rank).sum(-1)
+        return change.sum(list(range(-self.rank, 0)))
 
     def hessian_times(self, direction: Tensor, grad: Tensor) -> Tensor:
         target, weight, pos_weight = self.operands

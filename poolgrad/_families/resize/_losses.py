@@ -159,7 +159,8 @@ def interpolate_dice_loss(
         loss = _primitives.total(loss) / (loss.numel() if reduction == "mean" else 1)
     if share != 0:
         divisor = _primitives.total(counts) if reduction == "mean" else 1
-        loss = loss + share * _primitives.total(losses) / divisor
+        # Forward mode would take the product of a scalar and a float to float64.
+        loss = loss.add(_primitives.total(losses) / divisor, alpha=share)
     return loss.to(loss_dtype(input))
 
 

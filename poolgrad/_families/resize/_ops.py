@@ -150,7 +150,7 @@ def _softmax_along(
 ) -> tuple[Tensor, Tensor]:
     near = _Derivatives(input, target, weight, *settings, 0.0)
     change = near.p * near.centred(resized(direction, *near.resizing)) * near.counted
-    return near.along(direction), change.flatten(near.axis + 1).sum(-1)
+    return near.along(direction), change.sum(list(range(near.axis + 1, 0)))
 
 
 def _softmax_hessian_times(

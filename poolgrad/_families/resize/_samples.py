@@ -67,15 +67,17 @@ def _weighted_loss(x: Tensor) -> Tensor:
 
 def _dice(x: Tensor) -> Tensor:
     target = (torch.arange(x.shape[0] * 42, device=x.device) % 5 % 3).view(-1, 6, 7)
-    return P.interpolate_dice_loss(x, target, "bilinear", ignore_index=2, cross_entropy_weight=0.5)
+    loss = functools.partial(P.interpolate_dice_loss, x, target, "bilinear", ignore_index=2)
+    return loss(reduction="none") + loss(cross_entropy_weight=0.5)
 
 
 def _binary_loss(x: Tensor) -> Tensor:
     target = torch.arange(x.shape[0] * x.shape[1] * 42, device=x.device) % 5 < 2
     positive = torch.arange(1, x.shape[1] + 1, dtype=x.dtype, device=x.device).view(-1, 1, 1)
-    return P.interpolate_binary_cross_entropy_with_logits(
+    loss = P.interpolate_binary_cross_entropy_with_logits(
         x, target.view(*x.shape[:2], 6, 7), "bilinear", pos_weight=positive
     )
+    return loss.expand(x.shape[:1])
 
 
 _timed = functools.partial(quick, timed=Timed((21, 48, 48), 16))
@@ -107,6 +109,6 @@ SAMPLES = [
     ),
     Sample("cross_entropy", IMAGE, _weighted_loss, sharded=True),
     Sample("dice", IMAGE, _dice),
-    quick("binary_cross_entropy", IMAGE, _binary_loss),
+    Sample("binary_cross_entropy", IMAGE, _binary_loss),
     quick("resize max", IMAGE, lambda x: P.interpolate_max(x, (7, 9), "bilinear").values),
 ]

@@ -1,6 +1,7 @@
 """scatter_indices, gather_indices and unpooling."""
 
 import math
+import re
 
 import pytest
 import torch
@@ -74,18 +75,21 @@ def test_no_values_scatter_to_zeros(device):
 
 
 @pytest.mark.parametrize("index", [-2, 6, 2**40, -(2**63), 2**63 - 1])
-def test_an_index_out_of_range_is_an_error(device, index):
+def test_an_index_out_of_range_is_an_error(device, index, request):
     if device.type == "cuda":
         pytest.skip("a device-side assertion ends the process; see test_gpu.py")
     indices = torch.zeros(64, 64, 2, 6, dtype=torch.int64)  # Enough for several threads.
     indices[-1, -1, 1, 2] = index
     torch.set_num_threads(2)
+    words = f"from 0 to 5, or -1 for none; got {index}"
+    if request.node.get_closest_marker("emulator"):  # A device-side assertion is a literal.
+        words = f"from 0 to the size of a plane - 1, or -1 for none; got {index:.17g}"
     for call in (
         lambda: P.scatter_indices(indices.float(), indices, (2, 3)),
         lambda: P.gather_indices(torch.ones(64, 64, 2, 3), indices),
         lambda: P.max_unpool2d(torch.ones(64, 64, 2, 3), indices[..., :3], 1),
     ):
-        with pytest.raises(RuntimeError, match=f"from 0 to 5, or -1 for none; got {index}"):
+        with pytest.raises(RuntimeError, match=re.escape(words)):
             call()
 
 
