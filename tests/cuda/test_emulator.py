@@ -75,7 +75,7 @@ def test_the_self_test_reaches_every_family(device):
     general += [f"TileMedians<{shape}>" for shape in ("3,1", "5,1", "7,1", "3,3")]
     general += ["FlatMorphTile", "WeightedMorphTile", "TileAdjoints", "SkeletonAdjoint"]
     general += ["PlaceEntries", "FindOffsets", "FillFromWinners", "InputGradient<Half,8>"]
-    general += ["SearchOutwards", "LowerEnvelopes", "CountVotes"]
+    general += ["SearchOutwards", "LowerEnvelopes", "CountVotes", "SortBallots"]
     assert not [name for name in [*emulator.TUNED, *RESIZES, *general] if name not in launched]
     # Weighted pools, three kinds of moments and their gradient; each on slices, and through them.
     assert len({name for name in launched.split() if "weighted::March<" in name}) == 10

@@ -93,7 +93,15 @@ SAMPLES = [
         "mode_pool2d",
         IMAGE,
         lambda x: P.mode_pool2d(x, 3, 1, 1, ignore_index=0, padding_mode="zeros"),
-        first_use=[FirstUse("mode", _mode, sliding([5, 6], 3, 1, 1), _WIDTHS)],
+        first_use=[
+            FirstUse("mode", _mode, sliding([5, 6], 3, 1, 1), _WIDTHS),
+            *[
+                FirstUse(
+                    f"{k}x{k} mode", _mode, sliding([9, 10], k, 2, 1), (torch.int8, torch.int64)
+                )
+                for k in (5, 7, 9)
+            ],
+        ],
     ),
     quick("mode_pool3d", VOLUME, lambda x: P.mode_pool3d(x, 2)),
 ]

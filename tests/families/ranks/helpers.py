@@ -4,5 +4,5 @@ QUANTILE_KERNELS = [
     f"quantile.{name}"
     for name in ("fixed", "network", "masks", "sliding", "reduction", "any", "reference")
 ]
-MODE_KERNELS = ["mode.pairs", "mode.reference", "mode.any"]
+MODE_KERNELS = ["mode.pairs", "mode.reference", "mode.network", "mode.any"]
 KERNELS = QUANTILE_KERNELS + MODE_KERNELS

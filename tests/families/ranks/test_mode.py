@@ -64,7 +64,7 @@ def check(device, x, windows, ignored=None, mode=None, footprint=None, last=Fals
 
 @pytest.mark.kernels
 @pytest.mark.forced
-def test_each_kernel_on_drawn_windows(device):
+def test_each_kernel_on_drawn_windows(device, request):
     reached = set()
     for seed in range(5 * len(DTYPES)):
         rng, dtype = random.Random(seed), DTYPES[seed % len(DTYPES)]
@@ -74,7 +74,8 @@ def test_each_kernel_on_drawn_windows(device):
         x = values_for(shape, dtype, rng.randrange(60)) if seed % 5 < 2 else labels
         ignored = rng.choice([None, None, 0, 1, -1, 255])
         reached |= check(device, x, windows, ignored, mode, footprint, rng.random() < 0.4)
-    assert reached == set(MODE_KERNELS) & set(_kernels.names(device.type == "cuda"))
+    offered = set(MODE_KERNELS) & set(_kernels.names(device.type == "cuda"))
+    assert reached == ({"mode.any"} if "emulator-wide" in request.node.name else offered)
 
 
 @pytest.mark.kernels
@@ -93,6 +94,18 @@ def test_a_majority_gives_way_only_to_a_nan(device):
     x[0, 1, 4, 20] = math.nan
     for ignored in (None, 3):
         check(device, x, sliding([6, 40], 3), ignored, "replicate")
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.float64], ids=str)
+def test_values_at_the_edges_of_32_bits(device, dtype):
+    most = 2**31 - 1
+    edges = [0, 1, 2**30 - 1, 2**30, -(2**30) - 1, most - 255, most - 190, most, -most - 1]
+    edges += [] if dtype == torch.int32 else [2**32, 2**32 + 1]
+    x = torch.tensor(edges, dtype=dtype)[torch.randint(len(edges), (1, 2, 8, 9))]
+    x[0, 1] = torch.randint(2, (8, 9))
+    for side, ignored in [(2, 2**32), (2, most - 190), (4, 1), (8, None)]:
+        check(device, x, sliding([8, 9], side), ignored)
 
 
 def test_scipys_mode(real_device):

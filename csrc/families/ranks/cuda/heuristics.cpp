@@ -23,6 +23,7 @@ constexpr Row kRows[] = {
     kQuantile.row<shares_a_sort>("quantile.masks"),
     kQuantile.row<has_large_windows>("quantile.reduction"),
     kQuantile.row("quantile.any"),
+    kMode.row("mode.network"),
     kMode.row("mode.any"),
 };
 [[maybe_unused]] const bool offered = offer(kRows);
