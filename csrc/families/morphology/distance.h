@@ -74,6 +74,9 @@ POOLGRAD_SHARED void lower_envelope(const Lines& lines, float* line, Parabola* s
   for (int32_t i = 0; i < length; ++i) {
     const float height = line[i * step];
     if (height == INFINITY) continue;
+    // Of a run of zeros, only the ends are nearest to anything else.
+    const bool is_inner = height == 0 && i > 0 && i + 1 < length;
+    if (is_inner && line[(i - 1) * step] == 0 && line[(i + 1) * step] == 0) continue;
     while (count > 1) {
       const double p = top.vertex - under.vertex, q = i - top.vertex, middle = top.height;
       if (q * (middle - under.height) + p * (middle - height) < weight * p * q * (p + q)) break;
@@ -83,6 +86,7 @@ POOLGRAD_SHARED void lower_envelope(const Lines& lines, float* line, Parabola* s
   }
   if (count == 0) return;
   for (int32_t i = length - 1; i >= 0; --i) {
+    if (line[i * step] == 0) continue;
     const auto value = [&](Parabola parabola) {
       const double offset = i - parabola.vertex;
       return parabola.height + weight * offset * offset;

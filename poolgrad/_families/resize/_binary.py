@@ -18,7 +18,7 @@ from poolgrad._core._derivatives import refusing
 from poolgrad._core._op import Op, fuse, library
 from poolgrad._families.resize._ops import plane_sums, resized, transposed
 
-_PIECE = {"cpu": 1 << 18, "cuda": 1 << 24}  # elements
+_PIECE = {"cpu": 1 << 20, "cuda": 1 << 24}  # elements
 _LEAST_CHANNELS_LAST = 16  # Fewer would use a part of each cache line.
 
 
