@@ -99,16 +99,21 @@ enum class Side { kInput, kOutput };
 class Shapes {
  public:
   Shapes(const Tensor& tensor, const char* name, Side side, const Sizes& windows,
-         bool channels_last) {
+         bool channels_last)
+      : Shapes(tensor.sizes().vec(), name, windows, channels_last) {
+    expect(tensor, name, side);
+  }
+
+  // With the leading axes of these sizes.
+  Shapes(const Sizes& sizes, const char* name, const Sizes& windows, bool channels_last) {
     if (windows.empty() || windows.size() % kAxisFields || windows.size() > 3 * kAxisFields) {
       refuse("windows must have 7, 14 or 21 entries; got ", windows.size());
     }
     rank_ = static_cast<int>(windows.size() / kAxisFields);
-    const auto sizes = tensor.sizes();
     if (sizes.size() < static_cast<size_t>(rank_)) {
-      refuse(name, " must have at least ", rank_, " axes; got shape ", sizes.vec());
+      refuse(name, " must have at least ", rank_, " axes; got shape ", sizes);
     }
-    input_ = output_ = sizes.vec();
+    input_ = output_ = sizes;
     const size_t leading = sizes.size() - rank_;
     channels_last_ = channels_last && leading > 0;
 
@@ -125,7 +130,6 @@ class Shapes {
     for (size_t i = 0; i < leading; ++i) {
       (channels_last_ && i + 1 == leading ? geometry_.inner : geometry_.outer) *= sizes[i];
     }
-    expect(tensor, name, side);
   }
 
   const Geometry& geometry() const { return geometry_; }

@@ -69,15 +69,14 @@ class Tensors {
     check_device(tensor, name, first_);
   }
 
-  Tensor empty(Sizes sizes, ScalarType type, bool channels_last = false) const {
-    const Index last = std::exchange(sizes.back(), 0);
-    const Tensor none = torch::stable::new_empty(first_, sizes, type);
-    return last == 0 ? none : memory_.empty(shapes(none, last, channels_last), Side::kInput, type);
+  Tensor empty(const Sizes& sizes, ScalarType type, bool channels_last = false) const {
+    if (sizes.back() == 0) return torch::stable::new_empty(first_, sizes, type);
+    return memory_.empty(shapes(sizes, channels_last), Side::kOutput, type);
   }
 
   const void* dense(const Tensor& tensor, bool channels_last = false) {
     if (tensor.numel() == 0) return nullptr;
-    return memory_.dense(tensor, shapes(tensor, 1, channels_last), Side::kOutput);
+    return memory_.dense(tensor, shapes(tensor.sizes().vec(), channels_last), Side::kOutput);
   }
 
   Call call(const Geometry& g) { return {g, dtype_of(first_), CodeType::kFlat, memory_}; }
@@ -85,10 +84,9 @@ class Tensors {
   void run(const Request& request) const { serve(memory_.cuda(), request); }
 
  private:
-  // With the tensor on the output's side, and on the input's, its like with another last axis.
-  static Shapes shapes(const Tensor& tensor, Index other, bool channels_last) {
-    const Sizes windows{other, from_end(tensor, 1), 1, 1, 1, 0, 0};
-    return {tensor, "a tensor", Side::kOutput, windows, channels_last};
+  // With these sizes on the output's side.
+  static Shapes shapes(const Sizes& sizes, bool channels_last) {
+    return {sizes, "a tensor", {1, sizes.back(), 1, 1, 1, 0, 0}, channels_last};
   }
 
   const Tensor& first_;

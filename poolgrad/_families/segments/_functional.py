@@ -166,8 +166,9 @@ def masked_pool(input: Tensor, mask: Tensor, reduction: str, dim: Ints = 1) -> T
         firsts: Any = (..., *[0] * (mask.dim() - last - 1))
         x, mask = _rows_last(input, last), mask[firsts] if len(firsts) > 1 else mask
     pooled = _ops.pool(x, _for_each_sample(mask, x), "mask", 1, reduction)
-    pooled = pooled.squeeze(pooled.dim() - 1)
-    return pooled if rows_last else _channels_as(pooled, input.shape[last + 1 :])
+    if rows_last or input.dim() == last + 2:
+        return pooled.squeeze(pooled.dim() - 1)
+    return pooled.reshape([*input.shape[:last], *input.shape[last + 1 :]])
 
 
 def _group_numbers(caller: str, name: str, value: Any, input: Tensor) -> Tensor:
