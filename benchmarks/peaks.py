@@ -17,7 +17,7 @@ def _gpu_peak(step: Step) -> int:
     return torch.cuda.max_memory_allocated() - before
 
 
-def _resident(field: str) -> int:
+def resident(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
@@ -31,9 +31,9 @@ def resident_peak(step: Step, device: str) -> int:
         return _gpu_peak(step)
     ctypes.CDLL(None).malloc_trim(0)  # Memory that the allocator has kept would come for free.
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    before = _resident("VmRSS")
+    before = resident("VmRSS")
     step()
-    return _resident("VmHWM") - before
+    return resident("VmHWM") - before
 
 
 def tensor_peak(step: Step, device: str) -> int:

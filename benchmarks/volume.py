@@ -5,11 +5,11 @@
 Torch would need 49 GB for the resized scores, so it checks a sample of the voxels.
 """
 
-import resource
 import time
 
 import torch
 import torch.nn.functional as F
+from peaks import resident
 
 import poolgrad.functional as P
 
@@ -22,7 +22,7 @@ def main() -> None:
     start = time.perf_counter()
     labels = P.interpolate_argmax(scores, SIZE, "trilinear", dtype=torch.uint8)
     seconds = time.perf_counter() - start
-    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = resident("VmHWM")  # getrusage would count the parent's peak too.
     print(f"{seconds:.1f} s; the process peaked at {peak / 1e9:.2f} GB")
     print(
         f"The scores are {scores.nbytes / 1e9:.2f} GB of that, the labels {labels.nbytes / 1e9:.2f}"

@@ -34,7 +34,7 @@ def test_a_new_shape_leaves_nothing_on_the_heap():
 
 
 CHANGING_SHAPES = """
-import random, resource, sys, torch, poolgrad.functional
+import random, sys, torch, poolgrad.functional
 pool = sys.modules[sys.argv[1]].avg_pool2d
 random.seed(0)
 losses = []
@@ -43,7 +43,7 @@ for _ in range(6000):
     loss = pool(torch.ones(shape, requires_grad=True), 2).sum()
     loss.backward()
     losses.append(loss.detach())
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))
 """
 
 

@@ -325,12 +325,12 @@ def test_only_the_arguments_are_saved():
 def test_memory_does_not_grow_with_the_resized_scores():
     """They would take 315 MB."""
     result = python("""
-import resource, torch, poolgrad.functional as P
+import torch, poolgrad.functional as P
 x, target = torch.randn(1, 300, 16, 16), torch.zeros(1, 512, 512, dtype=torch.uint8)
 def run(target):
     torch.func.grad(lambda x: P.interpolate_cross_entropy(x, target, "bilinear"))(x)
     P.interpolate_argmax(x, target.shape[1:], "bilinear")
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])
 before = run(target[:, :16, :16])
 print(run(target) - before)
 """)
