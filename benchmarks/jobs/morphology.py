@@ -116,4 +116,5 @@ GPU_JOBS = [
     *(for_gpu(job, rivals={"CuPy": _cupy}, tolerance=5e-3) for job in _GPU_DILATIONS),
     for_gpu(_skeleton("skeleton-3d", (2, 1, 128, 128, 128), 10), tolerance=5e-3),
     for_gpu(_skeleton("skeleton-2d", (16, 1, 512, 512), 10), tolerance=5e-3),
+    for_gpu(_distance("distance", (128, 128, 128))),
 ]

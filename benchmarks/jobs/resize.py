@@ -118,4 +118,7 @@ GPU_JOBS = [
         _cross_entropy("loss-cityscapes", (8, 19, 128, 256), (1024, 2048), "bilinear"), faster=10
     ),
     for_gpu(_cross_entropy("loss-3d", (2, 14, 64, 64, 64), (128,) * 3, "trilinear"), faster=10),
+    for_gpu(_dice("dice-ade", *_ADE)),
+    for_gpu(_binary("binary-loss", (4, 150, 128, 128), (512, 512), "bilinear")),
+    for_gpu(_confidence("confidence-ade", *_ADE)),
 ]
