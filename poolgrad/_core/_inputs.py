@@ -142,6 +142,19 @@ def check_beside(caller: str, name: str, value: Any, input: Tensor) -> None:
         raise RuntimeError(f"{caller}: {name} must be on {input.device}; got {value.device}")
 
 
+def can_read(tensor: Tensor) -> bool:
+    """Whether a check may look at its values, with no wait for a device and no harm to a trace."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or not _torch_private.AVAILABLE:
+        return False
+    plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.is_cpu
+    return plain and not _torch_private.transforms_are_active()
+
+
+def slack(dtype: torch.dtype) -> float:
+    """How far rounding may have taken a probability past 0 or 1, as in a resized mask."""
+    return max(2 * torch.finfo(dtype).eps, 1e-4) if dtype.is_floating_point else 0.0
+
+
 def differ(a: Sequence[int], b: Sequence[int]) -> bool:
     return not torch.jit.is_tracing() and tuple(a) != tuple(b)  # A trace's sizes are tensors.
 

@@ -39,11 +39,6 @@ def _check_tensors(input: Tensor, target: Tensor) -> None:
     check_dtype("cldice", "target", target)
 
 
-def _slack(dtype: torch.dtype) -> float:
-    """How far rounding may have taken a probability past 0 or 1, as in a resized mask."""
-    return max(2 * torch.finfo(dtype).eps, 1e-4) if dtype.is_floating_point else 0.0
-
-
 def _totals(x: Tensor, per_sample: bool) -> Tensor:
     """Sums each sample or the whole batch. Unlike torch's sum, it ignores the thread count."""
     if not _inputs.has_kernels(x):
@@ -120,7 +115,7 @@ def cldice(
     dtype = torch.promote_types(floats[0], floats[-1])
     if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
         dtype = wide(dtype)
-    slacks = {"input": _slack(input.dtype), "target": _slack(target.dtype)}
+    slacks = {"input": _inputs.slack(input.dtype), "target": _inputs.slack(target.dtype)}
     input, target = input.to(wide(dtype)), target.to(wide(dtype))
 
     def share(name: str, of: Tensor, within: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from poolgrad._core import _geometry, _shapes
+from poolgrad._core import _arguments, _geometry, _inputs, _shapes, _torch_private
 from poolgrad._core._derivatives import refusing
 from poolgrad._core._op import Op, fuse, library
 from poolgrad._families.resize._ops import plane_sums, resized, transposed
@@ -40,6 +40,19 @@ def _check(input: Tensor, windows: list[int], **others: Tensor | None) -> None:
             raise RuntimeError(
                 f"poolgrad: {name} must have shape {shape}; got {tuple(other.shape)}"
             )
+
+
+def check_range(target: Tensor, dtype: torch.dtype) -> None:
+    """Refuses a mask of 0 and 255, say. `target` is in floats, and was given in `dtype`."""
+    if dtype == torch.bool or not _arguments.holds(target.numel() > 0):
+        return
+    rule = "interpolate_binary_cross_entropy_with_logits: target must be from 0 to 1"
+    (least, most), slack = target.detach().aminmax(), _inputs.slack(dtype)
+    outside = (least < -slack) | (most > 1 + slack)
+    if not _inputs.can_read(outside):
+        _torch_private.assert_async(~outside, rule)
+    elif outside:
+        raise ValueError(f"{rule}; got values from {float(least):g} to {float(most):g}")
 
 
 def _pieces(target: Tensor, rank: int, channels_last: bool) -> Iterator[tuple[slice, ...]]:
@@ -79,6 +92,7 @@ def _loss_kernel(
     for piece in _pieces(target, rank, resizing[1]):
         scores = resized(input[piece], *resizing)
         t, w, positive = _parts(piece, scores, target, weight, pos_weight)
+        check_range(t, target.dtype)
         losses = F.binary_cross_entropy_with_logits(scores, t, w, None, None, "none", positive)
         sums[piece] = plane_sums(losses, rank, not losses.is_contiguous())
     return sums

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from poolgrad._core import _arguments, _inputs, _shapes
+from poolgrad._core import _arguments, _inputs, _shapes, _torch_private
 from poolgrad._core._derivatives import is_differentiated
 from poolgrad._core._plans import plan_cached
 from poolgrad._families.pools import _primitives
@@ -210,7 +210,8 @@ def interpolate_binary_cross_entropy_with_logits(
 
     Args:
         input: `(N, C, *spatial)` logits, with 1 to 3 spatial dimensions.
-        target: `(N, C, *size)` masks or probabilities: bools, integers or floats.
+        target: `(N, C, *size)` masks or probabilities: bools, integers or floats. A value outside
+            [0, 1] by more than rounding is an error.
         mode: A mode of `interpolate`, or one per axis. Most models want `"bilinear"`.
         align_corners: For linear and cubic modes: whether to line up the centres of the corner
             pixels, in place of their outer edges.
@@ -261,7 +262,10 @@ def interpolate_binary_cross_entropy_with_logits(
     else:
         scores = interpolate(input.to(wide), size, None, mode, align_corners)
         options = (weight, None, None, "none", pos_weight)
-        loss = F.binary_cross_entropy_with_logits(scores, target.to(wide), *options)
+        traced, floats = torch.jit.is_tracing() or _inputs.exporting_to_onnx(), target.to(wide)
+        if not traced and not _torch_private.transforms_are_active():
+            _binary.check_range(floats, target.dtype)
+        loss = F.binary_cross_entropy_with_logits(scores, floats, *options)
     if reduction != "none":
         loss = _primitives.total(loss) / (target.numel() if reduction == "mean" else 1)
     return loss.to(loss_dtype(input))

@@ -113,7 +113,7 @@ def parse_gaussian(
         rank = len(sizes) if isinstance(sizes, tuple | list) else 2
     if not 1 <= rank <= 3:
         raise ValueError(f"{caller}: kernel_size must be for 1 to 3 axes; got {kernel_size!r}")
-    if _given.is_per_sample(sigma):
+    if _given.is_per_sample(sigma := _given.as_table(caller, sigma)):
         return _given.odd_sizes(caller, sizes, rank), _given.sigmas_of_samples(caller, sigma, rank)
     if not isinstance(sizes, tuple | list) or len(sizes) == 1:
         _check_sigmas_have_sizes(caller, kernel_size, sigma)
@@ -204,7 +204,7 @@ def gaussian_blur(
     x, window = _given.in_floats(caller, "input", input), _given.centred(sizes)
     mode = _borders.parse(caller, padding_mode)
     rows = _given.gaussians(sizes, widths, wide(x.dtype), x)
-    rows = _for_samples(caller, x, rows) if _given.is_per_sample(sigma) else rows
+    rows = _for_samples(caller, x, rows) if rows[0].dim() == 2 else rows
     if input.is_floating_point():
         return _blurred(caller, x, rows, window, mode)
     blurred = _blurred(caller, x, [row.detach() for row in rows], window, mode)
@@ -218,7 +218,7 @@ def gaussian_blur(
 
 def _normalised(caller: str, row: Tensor) -> Tensor:
     shares = row / row.sum()
-    if not _given.can_read(row):
+    if not _inputs.can_read(row):
         return shares.where(row >= 0, torch.nan)
     if not (row.min() >= 0 and shares.max() > 0):
         raise ValueError(

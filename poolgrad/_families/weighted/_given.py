@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from poolgrad._core import _arguments, _borders, _geometry, _inputs, _torch_private
+from poolgrad._core import _arguments, _borders, _geometry, _inputs
 from poolgrad._core._constants import beside
 from poolgrad._core._geometry import Window
 from poolgrad._families.pools import _primitives
@@ -41,14 +41,6 @@ def alike(caller: str, input: Tensor, name: str, other: Any) -> tuple[Tensor, Te
     input, other = in_floats(caller, "input", input), in_floats(caller, name, other)
     dtype = torch.promote_types(input.dtype, other.dtype)
     return input.to(dtype), other.to(dtype)
-
-
-def can_read(tensor: Tensor) -> bool:
-    """Whether a check may look at its values, with no wait for a device and no harm to a trace."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or not _torch_private.AVAILABLE:
-        return False
-    plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.is_cpu
-    return plain and not _torch_private.transforms_are_active()
 
 
 def has_axes(value: Any) -> bool:
@@ -146,6 +138,19 @@ def is_per_sample(sigma: Any) -> bool:
     return isinstance(sigma, Tensor) and sigma.dim() == 2
 
 
+def as_table(caller: str, sigma: Any) -> Any:
+    """Rows of numbers, in lists or an array, become a tensor. Any other sigma stays as it is."""
+    if isinstance(sigma, Tensor) or not has_axes(sigma) or not len(sigma):
+        return sigma
+    if isinstance(sigma[0], Tensor) or not has_axes(sigma[0]):
+        return sigma
+    try:
+        rows = [_arguments.listed(row) for row in sigma]
+        return torch.tensor(rows, dtype=torch.float64, device="cpu")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{caller}: sigma must have equal rows of numbers ({error})") from None
+
+
 def sigmas_of_samples(caller: str, sigma: Tensor, rank: int) -> list[float | Tensor]:
     """A column for each axis, which gives a row of weights for each sample."""
     if _inputs.differ(sigma.shape[1:], [rank]) or sigma.is_complex():
@@ -153,7 +158,7 @@ def sigmas_of_samples(caller: str, sigma: Tensor, rank: int) -> list[float | Ten
             f"{caller}: a sigma for each sample must be real, of shape (N, {rank}) or (1, {rank}); "
             f"got {sigma.dtype} of shape {tuple(sigma.shape)}"
         )
-    for extreme in sigma.detach().aminmax() if can_read(sigma) and sigma.numel() else ():
+    for extreme in sigma.detach().aminmax() if _inputs.can_read(sigma) and sigma.numel() else ():
         positive(caller, "sigma", extreme)
     return list(sigma.unsqueeze(2).unbind(1))
 
@@ -167,7 +172,7 @@ def sigmas(caller: str, sigma: Any, rank: int) -> list[float | Tensor]:
         )
     widths: list[float | Tensor] = []
     for entry in _arguments.per_axis(caller, "sigma", entries, rank, ValueError):
-        if isinstance(entry, Tensor) and can_read(entry):
+        if isinstance(entry, Tensor) and _inputs.can_read(entry):
             positive(caller, "sigma", entry.detach())
         widths.append(entry if isinstance(entry, Tensor) else positive(caller, "sigma", entry))
     return widths

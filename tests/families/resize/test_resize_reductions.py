@@ -252,6 +252,8 @@ def test_nothing_to_count():
             "'mean' or 'sum'",
         ),
         (lambda: binary(X, TARGET), ValueError, "batch and channels"),
+        (lambda: binary(X, 255 * MASKS.byte()), ValueError, "got values from 0 to 255"),
+        (lambda: binary(X, 2.0 * MASKS - 1, reduction="none"), ValueError, "from -1 to 1"),
         (lambda: binary(X, MASKS, reduction="all"), ValueError, "reduction"),
         (lambda: binary(X, MASKS, pos_weight=torch.ones(3)), ValueError, r"\(3, 1, 1\)"),
         (lambda: binary(X, MASKS, weight=torch.ones(2, 2)), RuntimeError, "weight must be real"),

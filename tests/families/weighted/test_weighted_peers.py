@@ -202,10 +202,13 @@ def test_an_exported_sigma_for_each_sample_takes_any_batch(mode):
 def test_a_sigma_for_each_sample_must_fit():
     x, sigma = torch.randint(256, (2, 3, 8, 8), dtype=torch.uint8), torch.tensor([[1.0, 1], [2, 2]])
     assert torch.equal(P.gaussian_blur(x, 5, sigma)[1], P.gaussian_blur(x[1], 5, 2.0))
+    for given in (sigma.tolist(), sigma.numpy()):
+        assert torch.equal(P.gaussian_blur(x, 5, given), P.gaussian_blur(x, 5, sigma))
     assert P.gaussian_blur(x[:0], 5, sigma[:0]).shape == (0, 3, 8, 8)
     for wrong, words in [
         (sigma.repeat(2, 1), "got 4 rows for input of shape"),
         (sigma[:, :1], r"of shape \(N, 2\) or \(1, 2\)"),
+        ([[1, 2], [3]], "equal rows of numbers"),
         (sigma - 1, "sigma must be positive and finite; got 0.0"),
     ]:
         with pytest.raises(ValueError, match=words):
