@@ -58,8 +58,8 @@ def test_every_op_is_reached():
                 torch.autograd.grad(dx, grad, x)
                 step(sample.call, x)
     ours = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("poolgrad::")}
-    # Only a GPU needs the first. The others run inside `deform_partials`, where no mode sees them.
-    unseen = ["constant", "deform_sample", "deform_spread", "deform_dots"]
+    # Only a GPU needs the first. The others run inside other ops, where no mode sees them.
+    unseen = ["constant", "resize_binary", "deform_sample", "deform_spread", "deform_dots"]
     assert ours - reached.names == {f"poolgrad::{name}" for name in unseen}
 
 

@@ -155,6 +155,13 @@ POOLGRAD_DEVICE float exponential(float x) {
   return power;
 }
 
+// To an ulp, for a normal number.
+POOLGRAD_DEVICE float reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 // Gives 0 for a count above 31.
 POOLGRAD_DEVICE uint32_t shift_left(uint32_t bits, uint32_t count) {
   return __funnelshift_lc(0, bits, count);

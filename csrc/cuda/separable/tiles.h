@@ -34,6 +34,10 @@ class Planes {
     return quad;
   }
 
+  POOLGRAD_DEVICE E* address(int32_t offset, int c) const {
+    return kAdjacent ? advanced(lanes_[0], offset) + c : advanced(lanes_[c], offset);
+  }
+
   POOLGRAD_DEVICE void put(int32_t offset, const Pack<E, 4>& elements) const {
     if constexpr (kAdjacent) {
       store(advanced(lanes_[0], offset), elements);
@@ -87,7 +91,8 @@ struct Tiling {
   Index depth;
 };
 
-// What the two orders share. `Finish` turns the sums into elements of the result.
+// What the two orders share. `Finish` turns the sums into elements of the result, and is told where
+// each will go.
 template <typename T, typename Finish, bool kAdjacent>
 struct Tiles {
   using Result = typename Finish::Element;
@@ -165,7 +170,9 @@ struct Tiles {
     const auto put_rows = [&](int32_t rows) {
       POOLGRAD_UNROLL
       for (int k = 0; k < kRows; ++k) {
-        if (k < rows) planes.put(top + k * to.w * inner, finish(sums.at[k]));
+        const int32_t offset = top + k * to.w * inner;
+        const auto where = [&](int c) { return planes.address(offset, c); };
+        if (k < rows) planes.put(offset, finish(sums.at[k], where));
       }
     };
     kRows == 1 || at.h + kRows <= to.h ? put_rows(kRows) : put_rows(to.h - at.h);

@@ -1,5 +1,6 @@
 // The ops that resize class scores and reduce them at once. The classes are the axis before those
 // of the windows.
+#include "families/resize/binary.h"
 #include "families/resize/cpu/reference.h"
 #include "torch/checks.h"
 #include "torch/definitions.h"
@@ -195,6 +196,28 @@ Tensor resize_threshold(const Tensor& input, const Sizes& windows, bool channels
   return above;
 }
 
+// Each score's loss, or with `slopes`, that loss's derivative by the score.
+Tensor resize_binary(const Tensor& input, const Tensor& target, const std::optional<Tensor>& weight,
+                     const std::optional<Tensor>& pos_weight, const Sizes& windows,
+                     bool channels_last, const std::string& filters, bool align_corners,
+                     bool slopes) {
+  Resizing op(input, windows, channels_last, filters, align_corners, /*least_classes=*/0);
+  op.settings.classes = op.shapes.geometry().inner;
+  const bool bytes = target.scalar_type() == ScalarType::Byte;
+  const auto dense = [&](const std::optional<Tensor>& tensor, const char* name, bool is_wide) {
+    if (!tensor) return static_cast<const void*>(nullptr);
+    op.shapes.expect(*tensor, name, Side::kOutput), check_device(*tensor, name, input);
+    if (is_wide) op.check_wide(*tensor, name);
+    return tensor->numel() > 0 ? op.memory.dense(*tensor, op.shapes, Side::kOutput) : nullptr;
+  };
+  const BinaryTerms terms{dense(target, "target", !bytes), dense(weight, "weight", true),
+                          dense(pos_weight, "pos_weight", true), bytes, slopes};
+  Tensor result = op.memory.empty(op.shapes, Side::kOutput, op.wide_type());
+  if (result.numel() == 0) return result;
+  serve(op.memory.cuda(), kResizeBinary.request(op.call(), {op.buffers(result), terms}));
+  return result;
+}
+
 std::tuple<Tensor, Tensor> resize_loss(const Tensor& input, const Tensor& target,
                                        const Tensor& weight, const Sizes& windows,
                                        bool channels_last, const std::string& filters,
@@ -254,6 +277,10 @@ constexpr Definition kOps[] = {
      "resize_softmax_backward(Tensor grad, Tensor class_grad, Tensor input, Tensor target, "
      "Tensor weight, SymInt[] windows, bool channels_last, str filters, bool align_corners, "
      "int ignore_index) -> Tensor"},
+    {TORCH_BOX(&resize_binary),
+     "resize_binary(Tensor input, Tensor target, Tensor? weight, Tensor? pos_weight, "
+     "SymInt[] windows, bool channels_last, str filters, bool align_corners, bool slopes) -> "
+     "Tensor"},
     {nullptr,
      "resize_binary_loss(Tensor input, Tensor target, Tensor? weight, Tensor? pos_weight, "
      "SymInt[] windows, bool channels_last, str filters, bool align_corners) -> Tensor"},

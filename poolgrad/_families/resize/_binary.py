@@ -1,7 +1,8 @@
 """The op for the binary cross-entropy of resized scores, summed over each plane.
 
-Planes do not depend on each other, so the kernels resize a few at a time, and torch's pointwise ops
-find those in the cache. `target`, `weight` and `pos_weight` have the resized scores' shape.
+Planes do not depend on each other, so the kernels take a few at a time. A native op gives their
+pixels' losses or slopes, which `resample` adds up. `target`, `weight` and `pos_weight` have the
+resized scores' shape.
 """
 
 import itertools
@@ -10,11 +11,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from poolgrad._core import _arguments, _geometry, _inputs, _shapes, _torch_private
 from poolgrad._core._derivatives import refusing
+from poolgrad._core._native import run_kernel
 from poolgrad._core._op import Op, fuse, library
 from poolgrad._families.resize._ops import plane_sums, resized, transposed
 
@@ -43,7 +44,7 @@ def _check(input: Tensor, windows: list[int], **others: Tensor | None) -> None:
 
 
 def check_range(target: Tensor, dtype: torch.dtype) -> None:
-    """Refuses a mask of 0 and 255, say. `target` is in floats, and was given in `dtype`."""
+    """Refuses a mask of 0 and 255, say. It was given in `dtype`."""
     if dtype == torch.bool or not _arguments.holds(target.numel() > 0):
         return
     rule = "interpolate_binary_cross_entropy_with_logits: target must be from 0 to 1"
@@ -73,8 +74,14 @@ def _pieces(target: Tensor, rank: int, channels_last: bool) -> Iterator[tuple[sl
     )
 
 
-def _parts(piece: Any, like: Tensor, *tensors: Tensor | None) -> list[Any]:
-    return [None if t is None else t[piece].to(like.dtype) for t in tensors]
+def _terms(piece: Any, input: Tensor, target: Tensor, *arguments: Any) -> Tensor:
+    """Of a piece. After the weights and the resize's settings, a flag asks for the slopes."""
+    wide, own = _shapes.wide(input.dtype), target[piece]
+    own = own.view(torch.uint8) if own.dtype in (torch.bool, torch.uint8) else own.to(wide)
+    if not arguments[-1]:
+        check_range(own, target.dtype)
+    weights = [None if t is None else t[piece].to(wide) for t in arguments[:2]]
+    return run_kernel("resize_binary", input[piece], own, *weights, *arguments[2:])
 
 
 def _slopes(p: Tensor, target: Tensor, weight: Tensor | None, pos_weight: Tensor | None) -> Tensor:
@@ -90,11 +97,8 @@ def _loss_kernel(
     sums = _loss_shape(input, target, weight, pos_weight, *resizing).zero_()
     rank = _rank(resizing[0])
     for piece in _pieces(target, rank, resizing[1]):
-        scores = resized(input[piece], *resizing)
-        t, w, positive = _parts(piece, scores, target, weight, pos_weight)
-        check_range(t, target.dtype)
-        losses = F.binary_cross_entropy_with_logits(scores, t, w, None, None, "none", positive)
-        sums[piece] = plane_sums(losses, rank, not losses.is_contiguous())
+        losses = _terms(piece, input, target, weight, pos_weight, *resizing, False)
+        sums[piece] = plane_sums(losses, rank, resizing[1])
     return sums
 
 
@@ -111,10 +115,7 @@ def _gradient_kernel(
     rank = _rank(resizing[0])
     grad = grad.reshape([*grad.shape, *[1] * rank])
     for piece in _pieces(target, rank, resizing[1]):
-        y = resized(input[piece], *resizing)
-        # On the CPU, the last bit of torch's sigmoid depends on the number of threads.
-        p = y.sigmoid_() if y.is_cuda else y.neg_().exp_().add_(1).reciprocal_()
-        slopes = _slopes(p, *_parts(piece, p, target, weight, pos_weight))
+        slopes = _terms(piece, input, target, weight, pos_weight, *resizing, True)
         result[piece] = transposed(slopes, *resizing).mul_(grad[piece])
     return result
 
@@ -144,7 +145,7 @@ class _Derivatives:
     def __init__(self, input: Tensor, *arguments: Any) -> None:
         self.resizing, self.dtype = arguments[3:], input.dtype
         self.rank, self.p = _rank(self.resizing[0]), resized(input, *self.resizing).sigmoid()
-        self.operands = _parts(..., self.p, *arguments[:3])
+        self.operands: Any = [None if t is None else t.to(self.p.dtype) for t in arguments[:3]]
 
     def along(self, direction: Tensor) -> Tensor:
         change = _slopes(self.p, *self.operands) * resized(direction, *self.resizing)

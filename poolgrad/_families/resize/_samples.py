@@ -36,7 +36,10 @@ def _resize(filters: str, smoothing: float, draw: Draw, windows: list[int], last
     loss = (x, target, weight, *resizing, -1, smoothing)
     losses, cell_weights = run_kernel("resize_loss", *loss)
     class_grad = draw((), -2, 3, shape=LEADING, dtype=wide)
+    masks = draw(_geometry.output_sizes(windows), 0, 2, dtype=wide)
     return {
+        "binary loss": run_kernel("resize_binary", x, masks, None, None, *resizing, False),
+        "binary slope": run_kernel("resize_binary", x, masks, None, masks, *resizing, True),
         "maximum": run_kernel("resize_max", x, *resizing)[0],
         "argmax": run_kernel("resize_argmax", x, *resizing, torch.uint8),
         "threshold": run_kernel("resize_threshold", x, *resizing, 0.25),

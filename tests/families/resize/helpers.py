@@ -6,6 +6,7 @@ import torch.nn.functional as F
 TUNED = {
     "argmax": ("rows", "columns"),
     "threshold": ("rows", "separable"),
+    "binary": ("rows", "separable"),
     "loss": ("rows", "columns"),
     "loss_backward": ("tiles", "columns"),
 }

@@ -27,6 +27,32 @@ def loss_and_gradient(function, x, grad=None):
     return loss.detach(), torch.autograd.grad(loss, x, grad)[0]
 
 
+def check_binary(x, size, words, corners, rng):
+    target = torch.rand(*x.shape[:2], *size)
+    target = rng.choice([target, target > 0.5])
+    shapes = {"weight": (len(x), 1, *size), "pos_weight": (x.shape[1], *[1] * len(size))}
+    weights = {name: 2 * torch.rand(shape) for name, shape in shapes.items() if rng.random() < 0.5}
+    answers = loss_and_gradient(
+        lambda x: F.binary_cross_entropy_with_logits(
+            resized(x, size, words, corners),
+            target.double(),
+            **{name: weight.double() for name, weight in weights.items()},
+        ),
+        x.to("cpu", torch.promote_types(x.dtype, torch.float32)),
+        torch.tensor(512.0),  # float16 has few digits for small gradients.
+    )
+    own = {name: weight.to(x.device) for name, weight in weights.items()}
+    results = loss_and_gradient(
+        lambda x: P.interpolate_binary_cross_entropy_with_logits(
+            x, target.to(x.device), words, corners, **own
+        ),
+        x,
+        torch.tensor(512.0),
+    )
+    for result, answer in zip(results, answers, strict=True):
+        assert_near(result, answer)
+
+
 def check(device, shape, size, words, corners, dtype, last, rng):
     """With each of the device's kernels forced in turn. Gives those that ran."""
     x = torch.randn(shape).to(dtype)
@@ -57,6 +83,8 @@ def check(device, shape, size, words, corners, dtype, last, rng):
             elif "threshold" in name:
                 above = P.interpolate_threshold(x, size, 0.25, words, corners).cpu()
                 assert ((above == (scores > 0.25)) | ((scores - 0.25).abs() < slack)).all()
+            elif "binary" in name:
+                check_binary(x, size, words, corners, random.Random(sum(shape)))
             else:
                 results = loss_and_gradient(
                     lambda x: P.interpolate_cross_entropy(
@@ -84,7 +112,7 @@ def test_each_kernel_gives_torchs_results(device, request):
         dtype, last = FLOATS[seed % 4], rng.random() < 0.5
         names, reached = check(device, shape, size, words, corners, dtype, last, rng)
         missing = (names if missing is None else missing) - reached
-    assert len(names) == 8
+    assert len(names) == 10
     beyond_32_bits = "emulator-wide" in request.node.name
     assert missing == {name for name in names if beyond_32_bits and not name.endswith(".any")}
 

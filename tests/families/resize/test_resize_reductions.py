@@ -153,6 +153,20 @@ def test_the_binary_loss_is_torchs_in_pieces_of_any_size(
             )
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("score", [-1e4, -40.0, -17.0, -1e-3, 0.0, 0.7, 17.0, 40.0, 1e4, math.nan])
+def test_a_small_binary_loss_keeps_its_digits(device, score):
+    x = torch.full((1, 1, 2, 5), score)
+    for target in (torch.zeros(1, 1, 2, 20), torch.ones(1, 1, 2, 20)):
+        sign = 1 - 2 * float(target.max())
+        results = step(lambda x, t=target: binary(x, t.to(device)), x.to(device))
+        answers = step(lambda x, s=sign: F.softplus(s * x, threshold=100).mean(), x.double())
+        for result, answer in zip(results, answers, strict=True):
+            torch.testing.assert_close(
+                result.cpu().double(), answer, rtol=1e-5, atol=0, equal_nan=True
+            )
+
+
 def test_a_soft_target_gets_its_gradient():
     y = F.interpolate(X, (7, 9), mode="bilinear")
     assert_same_step(

@@ -109,6 +109,7 @@ I pinned(I number) {
 }
 
 inline float exponential(float x) { return std::exp2(x * 1.44269504f); }
+inline float reciprocal(float x) { return 1 / x; }
 inline uint32_t shift_left(uint32_t bits, uint32_t count) { return count < 32 ? bits << count : 0; }
 inline int32_t lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
 

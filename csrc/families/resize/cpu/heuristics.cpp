@@ -1,4 +1,4 @@
-#include "families/resize/resize.h"
+#include "families/resize/binary.h"
 
 namespace poolgrad::cpu {
 namespace {
@@ -8,6 +8,8 @@ constexpr Row kRows[] = {
     kResizeArgmax.row("resize_argmax.reference"),
     kResizeThreshold.row("resize_threshold.rows"),
     kResizeThreshold.row("resize_threshold.reference"),
+    kResizeBinary.row("resize_binary.rows"),
+    kResizeBinary.row("resize_binary.reference"),
     kResizeLoss.row("resize_loss.rows"),
     kResizeLoss.row("resize_loss.reference"),
     kResizeLossBackward.row("resize_loss_backward.tiles"),

@@ -5,6 +5,7 @@
 
 #include "cpu/runtime/parallel.h"
 #include "cpu/runtime/scratch.h"
+#include "families/resize/binary.h"
 
 namespace poolgrad::cpu {
 
@@ -31,7 +32,7 @@ void check_target(const ResizeCall& call, const void* target) {
   parallel(call, g.outer * g.inner / r.classes * g.output_cells(), [&](Range cells) {
     for (Index at = cells.begin; at < cells.end; ++at) {
       if (target_class(r, target, at) != kOutOfRange) continue;
-      // _resize.py knows an IndexError by these first words.
+      // _ops.py knows an IndexError by these first words.
       throw std::runtime_error(
           "poolgrad: target is out of bounds: it must hold classes from 0 to " +
           std::to_string(r.classes - 1) + ", or ignore_index (" + std::to_string(r.ignore_index) +
@@ -87,6 +88,17 @@ bool threshold(const ResizeCall& call, const Buffers& b) {
     parallel_cells(call, r, scores, [&](const auto& cell, Index at) {
       uint8_t* above = static_cast<uint8_t*>(b.result) + at * r.classes;
       for (Index c = 0; c < r.classes; ++c) above[c] = cell.score(c) > limit;
+    });
+  });
+}
+
+bool binary(const ResizeCall& call, const BinaryBuffers& b) {
+  return with_scores(call, b, [&](const auto& r, auto* scores) {
+    auto* const result = static_cast<decltype(widen(*scores))*>(b.result);
+    parallel_cells(call, r, scores, [&](const auto& cell, Index at) {
+      for (Index c = 0, i = at * r.classes; c < r.classes; ++c, ++i) {
+        result[i] = b.terms.at(i, cell.score(c));
+      }
     });
   });
 }
@@ -150,6 +162,7 @@ bool loss_backward(const ResizeCall& call, const LossBuffers& b) {
 constexpr Kernel kKernels[] = {
     kResizeArgmax.kernel<always, argmax>("resize_argmax.reference"),
     kResizeThreshold.kernel<always, threshold>("resize_threshold.reference"),
+    kResizeBinary.kernel<always, binary>("resize_binary.reference"),
     kResizeLoss.kernel<always, loss>("resize_loss.reference"),
     kResizeLossBackward.kernel<always, loss_backward>("resize_loss_backward.reference"),
 };

@@ -2,6 +2,7 @@
 // its classes. In the backward, a thread takes an input cell of a few classes, and asks each output
 // cell that read it.
 #include "cuda/runtime/launch.h"
+#include "families/resize/binary.h"
 #include "families/resize/cuda/target.h"
 
 namespace poolgrad::cuda::resize {
@@ -82,6 +83,23 @@ struct ResizeThreshold {
   static void run(const ResizeCall& call, const Buffers& b, const S& s) {
     const auto limit = threshold_for<typename S::Element>(s.settings);
     s.for_each_cell(call, ResizeThreshold{s, limit, static_cast<uint8_t*>(b.result)}, s.r.classes);
+  }
+};
+
+template <typename S>
+struct ResizeBinary {
+  S s;
+  BinaryTerms terms;
+  typename S::W* result;
+
+  POOLGRAD_DEVICE void operator()(Item<Index> item) const {
+    const Index at = s.number(item) * s.r.classes + item.channel;
+    write(result + at, terms.at(at, s.cell(item).score(item.channel)));
+  }
+
+  static void run(const ResizeCall& call, const BinaryBuffers& b, const S& s) {
+    auto* const result = static_cast<typename S::W*>(b.result);
+    s.for_each_cell(call, ResizeBinary{s, b.terms, result}, s.r.classes);
   }
 };
 
@@ -192,6 +210,7 @@ bool run(const ResizeCall& call, const OwnBuffers& b) {
 constexpr Kernel kKernels[] = {
     kResizeArgmax.kernel<always, run<ResizeArgmax, ArgmaxBuffers>>("resize_argmax.any"),
     kResizeThreshold.kernel<always, run<ResizeThreshold>>("resize_threshold.any"),
+    kResizeBinary.kernel<always, run<ResizeBinary, BinaryBuffers>>("resize_binary.any"),
     kResizeLoss.kernel<always, run<ResizeLoss, LossBuffers>>("resize_loss.any"),
     kResizeLossBackward.kernel<always, run<ResizeGradient, LossBuffers>>(
         "resize_loss_backward.any"),

@@ -1,4 +1,4 @@
-#include "families/resize/resize.h"
+#include "families/resize/binary.h"
 
 namespace poolgrad::cuda {
 namespace {
@@ -8,6 +8,8 @@ constexpr Row kRows[] = {
     kResizeArgmax.row("resize_argmax.any"),
     kResizeThreshold.row("resize_threshold.separable"),
     kResizeThreshold.row("resize_threshold.any"),
+    kResizeBinary.row("resize_binary.separable"),
+    kResizeBinary.row("resize_binary.any"),
     kResizeLoss.row("resize_loss.columns"),
     kResizeLoss.row("resize_loss.any"),
     kResizeLossBackward.row("resize_loss_backward.columns"),

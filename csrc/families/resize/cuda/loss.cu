@@ -37,6 +37,11 @@ struct CellLosses : Softmax {
 
 namespace {
 
+// A single class has a loss of exactly 0, but smoothing rounds its score a second way.
+bool supports(const ResizeCall& call) {
+  return call.settings.classes > 1 && Scores::supports(call);
+}
+
 bool run(const ResizeCall& call, const LossBuffers& b) {
   const auto tiling = ColumnTiling::plan(call, CellLosses::kThreads);
   if (!tiling) return false;
@@ -47,7 +52,7 @@ bool run(const ResizeCall& call, const LossBuffers& b) {
   return true;
 }
 
-constexpr Kernel kKernels[] = {kResizeLoss.kernel<Scores::supports, run>("resize_loss.columns")};
+constexpr Kernel kKernels[] = {kResizeLoss.kernel<supports, run>("resize_loss.columns")};
 [[maybe_unused]] const bool offered = offer(kKernels, "cuda");
 
 }  // namespace

@@ -10,7 +10,10 @@ template <typename T>
 struct Rounded {
   using Element = T;
 
-  POOLGRAD_DEVICE Pack<T, 4> operator()(const Quad& sums) const { return narrowed<T>(sums); }
+  template <typename Where>
+  POOLGRAD_DEVICE Pack<T, 4> operator()(const Quad& sums, const Where&) const {
+    return narrowed<T>(sums);
+  }
 };
 
 namespace {
