@@ -120,6 +120,10 @@ def _gradient_kernel(
     return result
 
 
+def _terms_shape(input: Tensor, _target: Any, _weight: Any, _pos_weight: Any, *rest: Any) -> Tensor:
+    return _shapes.outputs(input, *rest[:2], _shapes.wide(input.dtype))
+
+
 def _loss_shape(
     input: Tensor, target: Tensor, weight: Tensor | None, pos_weight: Tensor | None, *resizing: Any
 ) -> Tensor:
@@ -162,6 +166,7 @@ class _Derivatives:
 
 library.impl("resize_binary_loss", _loss_kernel, "CPU")
 library.impl("resize_binary_loss_backward", _gradient_kernel, "CPU")
+Op("resize_binary", _terms_shape)
 loss = Op("resize_binary_loss", _loss_shape)
 loss_backward = Op("resize_binary_loss_backward", _gradient_shape)
 
