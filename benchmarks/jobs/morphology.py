@@ -78,6 +78,16 @@ def _scipy() -> Function:
     return transform
 
 
+def _all_pairs(mask: Tensor) -> Tensor:
+    """The distance transform that stays on a GPU: each axis tries every pair on its lines."""
+    squares = torch.where(mask, torch.inf, 0.0)
+    for size in mask.shape:
+        places = torch.arange(size, device=mask.device)
+        lines = squares.movedim(0, -1).unsqueeze(-2)
+        squares = (lines + (places[:, None] - places).square()).amin(-1)
+    return squares.sqrt()
+
+
 def _blobs(shape: tuple[int, ...]) -> list[Tensor]:
     return [F.interpolate(torch.rand(1, 1, 6, 6, 6), shape, mode="trilinear")[0, 0] > 0.5]
 
@@ -116,5 +126,9 @@ GPU_JOBS = [
     *(for_gpu(job, rivals={"CuPy": _cupy}, tolerance=5e-3) for job in _GPU_DILATIONS),
     for_gpu(_skeleton("skeleton-3d", (2, 1, 128, 128, 128), 10), tolerance=5e-3),
     for_gpu(_skeleton("skeleton-2d", (16, 1, 512, 512), 10), tolerance=5e-3),
-    for_gpu(_distance("distance", (128, 128, 128))),
+    for_gpu(
+        _distance("distance", (128, 128, 128)),
+        description="distance transform by all pairs along each axis, 128x128x128",
+        peer=lambda: _all_pairs,
+    ),
 ]
