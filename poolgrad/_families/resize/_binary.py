@@ -121,7 +121,7 @@ def _gradient_kernel(
 
 
 def _terms_shape(input: Tensor, _target: Any, _weight: Any, _pos_weight: Any, *rest: Any) -> Tensor:
-    return _shapes.outputs(input, *rest[:2], _shapes.wide(input.dtype))
+    return _shapes.outputs(input, rest[0], rest[1], _shapes.wide(input.dtype))
 
 
 def _loss_shape(
