@@ -74,20 +74,11 @@ def _pieces(target: Tensor, rank: int, channels_last: bool) -> Iterator[tuple[sl
     )
 
 
-def _terms(piece: Any, input: Tensor, target: Tensor, *arguments: Any) -> Tensor:
-    """Of a piece. After the weights and the resize's settings, a flag asks for the slopes."""
+def _operands(piece: Any, input: Tensor, target: Tensor, *weights: Tensor | None) -> list[Any]:
+    """A piece of each, in the dtypes that the native op takes."""
     wide, own = _shapes.wide(input.dtype), target[piece]
     own = own.view(torch.uint8) if own.dtype in (torch.bool, torch.uint8) else own.to(wide)
-    if not arguments[-1]:
-        check_range(own, target.dtype)
-    weights = [None if t is None else t[piece].to(wide) for t in arguments[:2]]
-    return run_kernel("resize_binary", input[piece], own, *weights, *arguments[2:])
-
-
-def _slopes(p: Tensor, target: Tensor, weight: Tensor | None, pos_weight: Tensor | None) -> Tensor:
-    """Of the losses, from the sigmoid of the scores."""
-    slopes = p - target if pos_weight is None else p * (1 - target) - (1 - p) * target * pos_weight
-    return slopes if weight is None else slopes * weight
+    return [input[piece], own, *[None if t is None else t[piece].to(wide) for t in weights]]
 
 
 @torch.no_grad()
@@ -97,7 +88,9 @@ def _loss_kernel(
     sums = _loss_shape(input, target, weight, pos_weight, *resizing).zero_()
     rank = _rank(resizing[0])
     for piece in _pieces(target, rank, resizing[1]):
-        losses = _terms(piece, input, target, weight, pos_weight, *resizing, False)
+        scores, own, *weights = _operands(piece, input, target, weight, pos_weight)
+        check_range(own, target.dtype)
+        losses = run_kernel("resize_binary", scores, own, *weights, *resizing, False)
         sums[piece] = plane_sums(losses, rank, resizing[1])
     return sums
 
@@ -115,7 +108,8 @@ def _gradient_kernel(
     rank = _rank(resizing[0])
     grad = grad.reshape([*grad.shape, *[1] * rank])
     for piece in _pieces(target, rank, resizing[1]):
-        slopes = _terms(piece, input, target, weight, pos_weight, *resizing, True)
+        operands = _operands(piece, input, target, weight, pos_weight)
+        slopes = run_kernel("resize_binary", *operands, *resizing, True)
         result[piece] = transposed(slopes, *resizing).mul_(grad[piece])
     return result
 
@@ -152,7 +146,10 @@ class _Derivatives:
         self.operands: Any = [None if t is None else t.to(self.p.dtype) for t in arguments[:3]]
 
     def along(self, direction: Tensor) -> Tensor:
-        change = _slopes(self.p, *self.operands) * resized(direction, *self.resizing)
+        p, (target, weight, pos_weight) = self.p, self.operands
+        y = p - target if pos_weight is None else p * (1 - target) - (1 - p) * target * pos_weight
+        y = y if weight is None else y * weight
+        change = y * resized(direction, *self.resizing)
         return change.sum(list(range(-self.rank, 0)))
 
     def hessian_times(self, direction: Tensor, grad: Tensor) -> Tensor:
